@@ -1,0 +1,17 @@
+"""Errors that a person is expected to read. Each message says what happened and what to do next."""
+
+
+class WaybillError(Exception):
+    """Something that was asked for could not be done."""
+
+    exit_status = 1
+
+
+class SettingsError(WaybillError):
+    """The settings, a template or the way a command was called is wrong."""
+
+    exit_status = 2
+
+
+class UnavailableError(WaybillError):
+    """Kafka, ClickHouse or the file store did not answer. Trying again later may work."""

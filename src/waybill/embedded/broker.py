@@ -1,0 +1,99 @@
+"""The embedded broker: one Kafka node on a loopback port, with a generated password."""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from waybill.embedded.address import BrokerAddress, find_broker, record_broker
+from waybill.embedded.claims import LOOPBACK, free_ports, is_port_free
+from waybill.embedded.jars import MAVEN_CENTRAL, fetch_jars
+from waybill.embedded.node import Node
+from waybill.embedded.properties import Ports, node_properties
+from waybill.errors import UnavailableError
+
+_USERNAME = "waybill"
+_HEAP_MB = 384
+_READY_TIMEOUT_S = 120
+
+
+class Broker:
+    """Hand `command()` to a supervisor, or use it as a context manager that runs the process itself."""
+
+    def __init__(self, data_dir: Path, repository: str = MAVEN_CENTRAL) -> None:
+        self._data_dir = data_dir
+        self._repository = repository
+        self._prepared: tuple[Node, BrokerAddress] | None = None
+
+    def prepare(self) -> BrokerAddress:
+        """Fetch the jars, write the settings and make the storage. Later calls give the same address."""
+        return self._prepare_once()[1]
+
+    @property
+    def address(self) -> BrokerAddress:
+        return self.prepare()
+
+    @property
+    def pid(self) -> int:
+        return self._node.pid
+
+    def command(self) -> list[str]:
+        return self._node.command()
+
+    def is_ready(self) -> bool:
+        return self._node.is_ready()
+
+    def wait_ready(
+        self, timeout: float = _READY_TIMEOUT_S, is_running: Callable[[], bool] | None = None
+    ) -> None:
+        """Whoever runs `command()` can pass `is_running`, to hear at once of a broker that dies as it starts."""
+        self._node.wait_ready(timeout, is_running)
+
+    def start(self) -> None:
+        """Start the process and wait until it serves."""
+        self._node.start()
+        try:
+            self.wait_ready()
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self) -> None:
+        self._node.stop()
+
+    def kill(self) -> None:
+        self._node.kill()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def _node(self) -> Node:
+        return self._prepare_once()[0]
+
+    def _prepare_once(self) -> tuple[Node, BrokerAddress]:
+        if self._prepared is None:
+            jars = fetch_jars(self._repository)
+            ports, password = _ports_and_password(self._data_dir)
+            node = Node(self._data_dir / "kafka", jars, ports.client, _HEAP_MB)
+            node.configure(node_properties(0, [ports], _USERNAME, password))
+            node.format(cluster_id=secrets.token_urlsafe(16))
+            address = BrokerAddress(f"{LOOPBACK}:{ports.client}", _USERNAME, password)
+            record_broker(self._data_dir, address)
+            self._prepared = node, address
+        return self._prepared
+
+
+def _ports_and_password(data_dir: Path) -> tuple[Ports, str]:
+    """Those of the last run where possible, so that clients which outlived it reconnect."""
+    first, second = free_ports(2)
+    try:
+        last = find_broker(data_dir)
+    except UnavailableError:
+        return Ports(first, second), secrets.token_hex(24)
+    client = last.port if is_port_free(last.port) else first
+    return Ports(client, controller=first if client == second else second), last.password

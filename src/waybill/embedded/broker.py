@@ -8,7 +8,7 @@ from typing import Self
 from waybill.embedded.address import BrokerAddress, find_broker, record_broker
 from waybill.embedded.claims import LOOPBACK, free_ports, is_port_free
 from waybill.embedded.jars import MAVEN_CENTRAL, fetch_jars
-from waybill.embedded.node import Node
+from waybill.embedded.node import Node, new_cluster_id
 from waybill.embedded.properties import Ports, node_properties
 from waybill.errors import UnavailableError
 
@@ -46,7 +46,7 @@ class Broker:
     def wait_ready(
         self, timeout: float = _READY_TIMEOUT_S, is_running: Callable[[], bool] | None = None
     ) -> None:
-        """Whoever runs `command()` can pass `is_running`, to hear at once of a broker that dies as it starts."""
+        """Whoever runs `command()` passes `is_running`, to hear at once if the broker dies as it starts."""
         self._node.wait_ready(timeout, is_running)
 
     def start(self) -> None:
@@ -81,7 +81,7 @@ class Broker:
             ports, password = _ports_and_password(self._data_dir)
             node = Node(self._data_dir / "kafka", jars, ports.client, _HEAP_MB)
             node.configure(node_properties(0, [ports], _USERNAME, password))
-            node.format(cluster_id=secrets.token_urlsafe(16))
+            node.format(new_cluster_id())
             address = BrokerAddress(f"{LOOPBACK}:{ports.client}", _USERNAME, password)
             record_broker(self._data_dir, address)
             self._prepared = node, address

@@ -47,7 +47,8 @@ def check_port_free(listen: str, setting_name: str) -> None:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise WaybillError(
-                f"{listen} is already in use. Stop the program that has it, or set {setting_name} to another port."
+                f"{listen} is already in use. "
+                f"Stop the program that has it, or set {setting_name} to another port."
             ) from None
         raise SettingsError(
             f"Cannot listen on {listen}: {error.strerror}. Set {setting_name} to another address."

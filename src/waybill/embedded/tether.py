@@ -45,7 +45,7 @@ class Tethered:
         self._process.send_signal(number)
 
     def end(self, grace_s: float = 0) -> int:
-        """Give it this long to exit, kill whatever is left of it and its descendants, and return its status."""
+        """Give it this long to exit, kill what is left of it and its descendants, and return its status."""
         try:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace_s)

@@ -99,3 +99,15 @@ class SandboxServer:
 
     def _await(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=60)
+
+
+def an_email(delivery_id="d1", **fields):
+    """A valid email as a sender would post it."""
+    return {
+        "from": "Forms <forms@example.com>",
+        "to": ["staff@example.com"],
+        "subject": "Leaking tap",
+        "text": "It drips.",
+        "tags": [{"name": "delivery_id", "value": delivery_id}],
+        **fields,
+    }

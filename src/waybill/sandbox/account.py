@@ -93,6 +93,8 @@ class Account:
         """Does the work, whether or not the client is still there. Call it once for each `begin`."""
         reply = call.verdict or self._perform(call, now)
         self._remember(call, reply)
+        if self.profile.reports_quota and _is_send(call.request) and reply.status in (200, 202, 429):
+            call.headers.update(self._quotas.headers(self.settings, now))
         reply = reply.with_headers(call.headers)
         if call.fault:
             reply = call.fault.spoil(reply, now)
@@ -164,10 +166,7 @@ class Account:
     def _perform(self, call: Call, now: float) -> Reply:
         request = call.request
         if _is_send(request):
-            reply = self._send(call, now)
-            if self.profile.reports_quota:
-                call.headers.update(self._quotas.headers(self.settings, now))
-            return reply
+            return self._send(call, now)
         if (request.method, request.path) == ("GET", "/domains"):
             return self._domains()
         return (_WRONG_METHOD if request.path in (*SEND_PATHS, "/domains") else _NOT_FOUND).reply()

@@ -16,7 +16,7 @@ MAX_EMAIL_BYTES = 40 * 1024 * 1024
 MAX_SCHEDULE_SECONDS = 30 * 86_400
 
 _ATOM = r"[^\s\x00-\x1f\x7f()<>\[\]:;@\\,.\"]+"
-_LABEL = r"(?!-)(?:[^\W_]|-){1,63}(?<!-)"
+_LABEL = r"(?!-)(?:[A-Za-z0-9-]|[^\x00-\xa0\s]){1,63}(?<!-)"
 _ADDRESS = re.compile(rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+")
 _NAMED = re.compile(r'(?:"(?:[^"\\\r\n]|\\[^\r\n])*" *|[^<>"\r\n]*)<([^<>]*)>')
 
@@ -109,16 +109,11 @@ def read_email(raw: bytes, settings: AccountSettings, now: float) -> Email | Pro
 
 
 def _missing_field(email: Email) -> Problem | None:
-    required = {
-        "`to`": email.to,
-        "`from`": email.sender,
-        "`subject`": email.subject,
-        "`html` or `text`": email.html or email.text,
-    }
+    required = {"to": email.to, "from": email.sender, "subject": email.subject}
     for name, value in required.items():
         if not value:
-            return Problem(422, "missing_required_field", f"Missing {name} field.")
-    return None
+            return Problem(422, "missing_required_field", f"Missing `{name}` field.")
+    return None if email.html or email.text else invalid("Missing `html` or `text` field.")
 
 
 def _bad_address(email: Email, settings: AccountSettings) -> Problem | None:

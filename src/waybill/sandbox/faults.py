@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from waybill.sandbox.emails import HeaderName, Line
-from waybill.sandbox.messages import Problem, Reply, Request, json_reply
+from waybill.sandbox.messages import Problem, Reply, Request
 from waybill.sandbox.settings import Count, Seconds
 
 Kind = Literal[
@@ -104,7 +104,7 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 def html_error(status: int) -> Reply:
-    page = f"<!DOCTYPE html><html><head><title>{status}</title></head><body><h1>Error {status}</h1></body></html>"
+    page = f"<!DOCTYPE html><html><title>{status}</title><body><h1>Error {status}</h1></body></html>"
     return Reply(status, {"content-type": "text/html"}, page.encode())
 
 
@@ -124,7 +124,7 @@ def _miscounted(reply: Reply) -> Reply:
         return reply
     answer = reply.json
     short = {**answer, "data": answer["data"][:-1]} if "data" in answer else {}
-    return replace(reply, body=json_reply(reply.status, short).body)
+    return replace(reply, body=msgspec.json.encode(short))
 
 
 class Script:

@@ -21,7 +21,7 @@ class RateWindow:
 
     def take(self, settings: AccountSettings, now: float) -> tuple[Reply | None, dict[str, str]]:
         """The refusal, if the window is full, and the headers that describe the window."""
-        if settings.rate is None:
+        if not settings.rate:
             return None, {}
         if int(now) != self._second:
             self._second, self._used = int(now), 0
@@ -30,6 +30,7 @@ class RateWindow:
             "ratelimit-limit": str(settings.rate),
             "ratelimit-remaining": str(max(room - 1, 0)),
             "ratelimit-reset": "1",
+            "ratelimit-policy": f"{settings.rate};w=1",
         }
         if room <= 0:
             message = f"Too many requests. The limit is {settings.rate} a second."

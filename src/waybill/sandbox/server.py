@@ -6,12 +6,15 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from urllib.parse import quote
 
 from aiohttp import web
 from yarl import URL
 
 from waybill.errors import WaybillError
 from waybill.sandbox.account import Account
+from waybill.sandbox.control import Control
+from waybill.sandbox.inbox import Inbox
 from waybill.sandbox.messages import Problem, Request
 from waybill.sandbox.webhooks import Webhooks
 from waybill.sandbox.wire import write_reply
@@ -50,6 +53,8 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 def _application(account: Account, webhooks: Webhooks) -> web.Application:
     app = web.Application(client_max_size=MAX_REQUEST_BYTES)
     app.router.add_get("/healthz", _healthy)
+    app.add_subapp("/_sandbox/", Control(account, webhooks).application())
+    app.add_routes(Inbox(account).routes())
     app.router.add_route("*", "/{path:.*}", partial(_provide, account, webhooks))
     return app
 
@@ -66,7 +71,9 @@ async def _provide(account: Account, webhooks: Webhooks, request: web.Request) -
     except ConnectionError:
         # The client went away in mid-request, so there is nothing to accept and nobody to tell.
         return web.Response(status=400)
-    call = account.begin(Request(request.method, request.path, request.headers, body), time.time())
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.raw_headers}
+    path = quote(request.path, errors="surrogateescape")
+    call = account.begin(Request(request.method, path, headers, body), time.time())
     try:
         if call.delay:
             await asyncio.sleep(call.delay)

@@ -14,7 +14,7 @@ SettingsT = TypeVar("SettingsT", bound=msgspec.Struct)
 
 
 class AccountSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A limit of None is no limit. An `api_key` of None accepts any key, or none."""
+    """A limit of None, or a rate of 0, is no limit. An `api_key` of None accepts any key, or none."""
 
     profile: ProfileName = "iresendly"
     api_key: str | None = None

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from urllib.parse import quote
+from weakref import WeakSet
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from yarl import URL
 
 from waybill.errors import WaybillError
@@ -52,11 +54,30 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 
 def _application(account: Account, webhooks: Webhooks) -> web.Application:
     app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    _end_requests_at_shutdown(app)
     app.router.add_get("/healthz", _healthy)
     app.add_subapp("/_sandbox/", Control(account, webhooks).application())
     app.add_routes(Inbox(account).routes())
     app.router.add_route("*", "/{path:.*}", partial(_provide, account, webhooks))
     return app
+
+
+def _end_requests_at_shutdown(app: web.Application) -> None:
+    """aiohttp loses track of a request whose client has gone, and would leave it running."""
+    running: WeakSet[asyncio.Task[object]] = WeakSet()
+
+    @web.middleware
+    async def track(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if task := asyncio.current_task():
+            running.add(task)
+        return await handler(request)
+
+    async def end(_: web.Application) -> None:
+        tasks = [task for task in running if task.cancel()]
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    app.middlewares.append(track)
+    app.on_shutdown.append(end)
 
 
 async def _healthy(_: web.Request) -> web.Response:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import typer
 
+from waybill.cli.app import app
 from waybill.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class Profile(StrEnum):
     RESEND = "resend"
 
 
+@app.command()
 def sandbox(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to listen.")] = "127.0.0.1:8025",
     profile: Annotated[Profile, typer.Option(help="The provider to imitate.")] = Profile.IRESENDLY,

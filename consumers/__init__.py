@@ -1,0 +1,1 @@
+"""From `requests` to the provider, and from `events` to ClickHouse."""

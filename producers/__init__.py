@@ -1,0 +1,1 @@
+"""Everything that puts a submission or a webhook into Kafka."""

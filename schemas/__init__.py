@@ -1,0 +1,1 @@
+"""The stored formats: Avro schemas, ClickHouse migrations and topics."""

@@ -1,0 +1,126 @@
+"""Records as bytes, in Avro's single-object encoding: each names the schema that wrote it.
+
+A record on `events` is an Avro array of events of one type. Every other record is one value.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args
+
+import msgspec
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from waybill.domain.commands import Command
+from waybill.domain.content import Request
+from waybill.domain.control import Entry
+from waybill.domain.events import Event
+from waybill.domain.work import Checkpoint, Parcel, Sightings
+
+AVRO = Path(__file__).parent / "avro"
+HEADER_BYTES = 10
+EVENT_TYPES: tuple[type, ...] = get_args(Event)
+ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
+RECORD_TYPES: tuple[type, ...] = (Request, Parcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
+
+_EVENTS_PER_RECORD = 500
+_TYPES = {cls.__name__: cls for cls in (*EVENT_TYPES, *RECORD_TYPES)}
+
+T = TypeVar("T")
+
+
+class UndecodableError(Exception):
+    """Its message never quotes the record, which may hold content."""
+
+
+class Layout(NamedTuple):
+    """One version of one type's record."""
+
+    cls: type
+    header: bytes
+    schema: Any  # as in its .avsc; for an event, that of one item
+    parsed: Any
+    target: Any
+
+
+def _load(path: Path) -> Layout:
+    schema = json.loads(path.read_bytes())
+    cls = _TYPES[schema["name"].rpartition(".")[2]]
+    listed = cls in EVENT_TYPES
+    whole = {"type": "array", "items": schema} if listed else schema
+    mark = bytes.fromhex(fingerprint(to_parsing_canonical_form(whole), "CRC-64-AVRO"))
+    target = list[cls] if listed else cls  # type: ignore[valid-type]
+    return Layout(cls, b"\xc3\x01" + mark, schema, parse_schema(whole), target)
+
+
+@cache
+def current(cls: type) -> Layout:
+    return _load(AVRO / f"{cls.__name__}.avsc")
+
+
+@cache
+def _layouts() -> dict[bytes, Layout]:
+    superseded = map(_load, AVRO.glob("superseded/*.avsc"))
+    return {layout.header: layout for layout in (*superseded, *map(current, _TYPES.values()))}
+
+
+def layout_of(data: bytes) -> Layout:
+    """The layout that a record was written in."""
+    layout = _layouts().get(data[:HEADER_BYTES])
+    if layout is None:
+        raise UndecodableError("the record names no schema that this version knows")
+    return layout
+
+
+def _write(layout: Layout, value: object) -> bytes:
+    out = BytesIO()
+    out.write(layout.header)
+    schemaless_writer(out, layout.parsed, msgspec.to_builtins(value, builtin_types=(bytes,)))
+    return out.getvalue()
+
+
+def encode(value: msgspec.Struct) -> bytes:
+    return _write(current(type(value)), value)
+
+
+def encode_events(events: Iterable[Event]) -> list[bytes]:
+    by_type: dict[type, list[Event]] = {cls: [] for cls in EVENT_TYPES}
+    for event in events:
+        by_type[type(event)].append(event)
+    return [
+        _write(current(cls), alike[start : start + _EVENTS_PER_RECORD])
+        for cls, alike in by_type.items()
+        for start in range(0, len(alike), _EVENTS_PER_RECORD)
+    ]
+
+
+def _read(data: bytes, expected: Sequence[type]) -> Any:
+    written = layout_of(data)
+    if written.cls not in expected:
+        raise UndecodableError(f"a {written.cls.__name__} does not belong in this topic")
+    latest = current(written.cls)
+    source = BytesIO(data)
+    source.seek(HEADER_BYTES)
+    try:
+        value = schemaless_reader(source, written.parsed, None if written is latest else latest.parsed)
+        return msgspec.convert(value, latest.target)
+    except Exception as error:  # damaged Avro raises nearly anything
+        raise UndecodableError(f"the {written.cls.__name__} is damaged ({type(error).__name__})") from None
+
+
+def decode(data: bytes, cls: type[T]) -> T:
+    value: T = _read(data, (cls,))
+    return value
+
+
+def decode_entry(data: bytes) -> Entry:
+    entry: Entry = _read(data, ENTRY_TYPES)
+    return entry
+
+
+def decode_events(data: bytes) -> list[Event]:
+    events: list[Event] = _read(data, EVENT_TYPES)
+    return events

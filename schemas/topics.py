@@ -1,0 +1,48 @@
+"""The topics, named without the installation's prefix."""
+
+from collections.abc import Iterable
+from zlib import crc32
+
+REQUESTS = "requests"
+REPEATS = "repeats"
+OUTBOX = "outbox"
+PARKED = "parked"
+COMMANDS = "commands"
+UNREADABLE = "unreadable"
+CONTROL = "control"
+EVENTS = "events"
+
+TIERS_MS = {
+    "delay.250ms": 250,
+    "delay.1s": 1_000,
+    "delay.5s": 5_000,
+    "delay.30s": 30_000,
+    "delay.2m": 120_000,
+    "delay.10m": 600_000,
+    "delay.1h": 3_600_000,
+    "delay.6h": 21_600_000,
+}
+
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+
+
+def queue(name: str) -> str:
+    return f"queue.{name}"
+
+
+def due(name: str) -> str:
+    return f"due.{name}"
+
+
+def lanes(queues: Iterable[str]) -> list[str]:
+    """Every topic in which a delivery can wait."""
+    return [PARKED, *TIERS_MS, *(topic for name in queues for topic in (due(name), queue(name)))]
+
+
+def everything(queues: Iterable[str]) -> list[str]:
+    return [CONTROL, REQUESTS, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
+
+
+def shard_of(key: bytes, shards: int) -> int:
+    """Repeats must meet on one shard, so every producer partitions `requests` this way."""
+    return crc32(key) % shards

@@ -1,0 +1,89 @@
+"""How to reach the cluster, and what its topics are called there."""
+
+from pathlib import Path
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+from waybill.config.kafka import KafkaSettings
+from waybill.embedded.address import find_broker
+from waybill.ports import Place
+from waybill.schemas.topics import MAX_RECORD_BYTES
+
+
+class Connection:
+    """Makes clients, with each of kafka-python's unsafe defaults replaced."""
+
+    def __init__(self, settings: KafkaSettings, data_dir: Path) -> None:
+        self.settings = settings
+        self.embedded = not settings.bootstrap_servers
+        self.group = self.name("workers")
+        self._data_dir = data_dir
+
+    def name(self, topic: str) -> str:
+        return self.settings.topic_prefix + topic
+
+    def partition(self, place: Place) -> Any:
+        return TopicPartition(self.name(place.topic), place.shard)
+
+    @property
+    def advice(self) -> str:
+        if self.embedded:
+            return "Check that `waybill up` is running."
+        return "Check that the brokers are up, and the settings under [kafka]."
+
+    def consumer(self, **options: Any) -> Any:
+        return KafkaConsumer(
+            **self.options(),
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            **options,
+        )
+
+    def producer(self, **options: Any) -> Any:
+        return KafkaProducer(
+            **self.options(),
+            acks="all",
+            enable_idempotence=True,
+            allow_auto_create_topics=False,
+            max_request_size=MAX_RECORD_BYTES,
+            batch_size=512 * 1024,
+            metrics_enabled=False,
+            **options,
+        )
+
+    def options(self) -> dict[str, Any]:
+        reach = self._embedded() if self.embedded else self._cluster()
+        return {**reach, "bootstrap_timeout_ms": 3_000, "reconnect_backoff_max_ms": 500}
+
+    def _embedded(self) -> dict[str, Any]:
+        address = find_broker(self._data_dir)
+        return {
+            "bootstrap_servers": address.bootstrap_servers,
+            "security_protocol": "SASL_PLAINTEXT",
+            **_sasl("PLAIN", address.username, address.password),
+        }
+
+    def _cluster(self) -> dict[str, Any]:
+        kafka = self.settings
+        files = {"ssl_cafile": kafka.ca_file, "ssl_certfile": kafka.cert_file, "ssl_keyfile": kafka.key_file}
+        options: dict[str, Any] = {name: str(path) for name, path in files.items() if path}
+        protocol = "SSL" if kafka.tls or options else "PLAINTEXT"
+        if kafka.username:
+            protocol = f"SASL_{protocol}"
+            options |= _sasl(kafka.sasl_mechanism, kafka.username, kafka.password.get_secret_value())
+        return {"bootstrap_servers": kafka.bootstrap_servers, "security_protocol": protocol, **options}
+
+
+def _sasl(mechanism: str, username: str, password: str) -> dict[str, str]:
+    return {"sasl_mechanism": mechanism, "sasl_plain_username": username, "sasl_plain_password": password}
+
+
+def abandon(producer: Any) -> None:
+    """`close` alone flushes first, and raises before it closes anything if that times out."""
+    producer._sender.force_close()
+    producer._sender.join(5)
+    producer.close(timeout=0)

@@ -1,0 +1,147 @@
+"""The consumer group on `requests`, which decides who owns each shard."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kafka import AsyncConsumerRebalanceListener, OffsetAndMetadata
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.errors import KafkaError
+
+from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.session import Session
+from waybill.adapters.kafka.transactor import KafkaTransactor
+from waybill.errors import UnavailableError
+from waybill.ports import Place
+from waybill.schemas import topics
+
+_HANDOVER_S = 90
+_POLL_MS = 200
+_POLLS_PER_REPORT = 5
+
+
+class KafkaMembership:
+    """The member's partitions stay paused: each shard reads its own, from its checkpoint."""
+
+    def __init__(
+        self, connection: Connection, worker: str, assign: Callable[[frozenset[int]], Awaitable[None]]
+    ) -> None:
+        self._connection = connection
+        self._worker = worker
+        self._assign = assign
+        self._loop = asyncio.get_running_loop()
+        self._progress: dict[int, int] = {}
+        self._session = Session(self._connect, lambda c: c.close(timeout_ms=2_000), connection.advice)
+        self._polling = asyncio.create_task(self._poll())
+
+    async def fence(self, shard: int) -> KafkaTransactor:
+        if not await self._session.call(partial(self._confirm, shard), _HANDOVER_S):
+            raise UnavailableError(f"The consumer group has not confirmed that shard {shard} is ours.")
+        transactor = KafkaTransactor(self._connection, shard)
+        try:
+            await transactor.fence()
+        except BaseException:
+            await transactor.aclose()
+            raise
+        return transactor
+
+    def progress(self, shard: int, offset: int) -> None:
+        self._progress[shard] = offset
+
+    async def leave(self) -> None:
+        self._polling.cancel()
+        with suppress(UnavailableError):
+            await self._report()
+        await self._session.aclose(3)
+
+    async def _poll(self) -> None:
+        while True:
+            try:
+                for _ in range(_POLLS_PER_REPORT):
+                    await self._session.call(lambda consumer: consumer.poll(_POLL_MS), _HANDOVER_S)
+                await self._report()
+            except UnavailableError:
+                await self._assign(frozenset())
+                await asyncio.sleep(0.5)
+
+    async def _report(self) -> None:
+        progress, self._progress = self._progress, {}
+        if progress:
+            await self._session.call(partial(self._commit, progress), 5)
+
+    def _confirm(self, shard: int, consumer: Any) -> bool:
+        """Only a member of the present generation can commit, and a frozen worker may not know that it is not."""
+        partition = self._partition(shard)
+        try:
+            return self._commit({shard: consumer.committed(partition, timeout_ms=2_000) or 0}, consumer)
+        except KafkaError:
+            return False
+
+    def _commit(self, progress: dict[int, int], consumer: Any) -> bool:
+        offsets = {
+            partition: OffsetAndMetadata(offset, "", -1)
+            for shard, offset in progress.items()
+            if (partition := self._partition(shard)) in consumer.assignment()
+        }
+        try:
+            consumer.commit(offsets, timeout_ms=2_000)
+        except KafkaError:
+            return False
+        return bool(offsets)
+
+    def _partition(self, shard: int) -> Any:
+        return self._connection.partition(Place(topics.REQUESTS, shard))
+
+    def _connect(self) -> Any:
+        assignor = CooperativeStickyAssignor()
+        consumer = self._connection.consumer(
+            group_id=self._connection.group,
+            client_id=self._worker,
+            partition_assignment_strategy=[assignor],
+            session_timeout_ms=6_000,  # the least that a cluster allows as it ships
+            heartbeat_interval_ms=500,
+            max_poll_interval_ms=_HANDOVER_S * 1_000,
+            request_timeout_ms=8_000,
+        )
+        listener = _Listener(consumer, assignor, self._assign, self._loop)
+        consumer.subscribe([self._connection.name(topics.REQUESTS)], listener=listener)
+        return consumer
+
+
+class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on kafka-python's own loop, which must go on sending heartbeats while a shard winds down."""
+
+    def __init__(
+        self,
+        consumer: Any,
+        assignor: Any,
+        assign: Callable[[frozenset[int]], Awaitable[None]],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self._consumer = consumer
+        self._assignor = assignor
+        self._assign = assign
+        self._loop = loop
+        self._owned: frozenset[int] = frozenset()
+
+    async def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+        await self._own(self._owned | {partition.partition for partition in assigned})
+
+    async def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        await self._own(self._owned - {partition.partition for partition in revoked})
+
+    async def on_partitions_lost(self, lost: Collection[Any]) -> None:
+        self._assignor.member_assignment = None  # or it would claim them again when it rejoins
+        await self.on_partitions_revoked(lost)
+
+    async def _own(self, shards: frozenset[int]) -> None:
+        async def assign() -> None:
+            await self._assign(shards)
+
+        self._owned = shards
+        handed = asyncio.run_coroutine_threadsafe(assign(), self._loop)
+        while not handed.done():
+            await self._consumer._net.sleep(0.005)

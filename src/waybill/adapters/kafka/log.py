@@ -1,0 +1,89 @@
+"""The `Log` port."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kafka import KafkaAdminClient
+
+from waybill.adapters.kafka import layout
+from waybill.adapters.kafka.appender import Appender
+from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.group import KafkaMembership
+from waybill.adapters.kafka.reader import KafkaReader
+from waybill.adapters.kafka.session import Session
+from waybill.config.kafka import KafkaSettings
+from waybill.ports import Bounds, Place, Write
+
+_DEADLINE_S = 4
+_EARLIEST, _LATEST = -2, -1
+
+
+class KafkaLog:
+    """Connects at first use, and again after any outage. It belongs to one event loop."""
+
+    def __init__(self, settings: KafkaSettings, data_dir: Path) -> None:
+        self._connection = connection = Connection(settings, data_dir)
+        self._appender = Appender(connection)
+        self._admin = Session(
+            lambda: KafkaAdminClient(**connection.options(), request_timeout_ms=10_000),
+            lambda admin: admin.close(),
+            connection.advice,
+        )
+        self.shape = layout.Shape(0, 0)
+
+    @property
+    def shards(self) -> int:
+        return self.shape.partitions
+
+    async def prepare(self, topics: Iterable[str]) -> None:
+        self.shape = await self._admin.call(partial(layout.prepare, self._connection, list(topics)), 60)
+
+    async def append(self, writes: Sequence[Write]) -> None:
+        await self._appender.append(writes)
+
+    def reader(self, *, follow: bool = False) -> KafkaReader:
+        return KafkaReader(self._connection, follow=follow)
+
+    async def bounds(self, places: Collection[Place]) -> dict[Place, Bounds]:
+        starts, ends = await self._offsets(places, _EARLIEST), await self._offsets(places, _LATEST)
+        return {place: Bounds(starts[place], ends[place]) for place in places}
+
+    async def offset_at(self, place: Place, at: int) -> int:
+        end = (await self._offsets([place], _LATEST))[place]
+        found = (await self._offsets([place], max(at, 0)))[place]
+        return end if found < 0 else found
+
+    async def trim(self, before: Mapping[Place, int]) -> None:
+        offsets = {self._connection.partition(place): offset for place, offset in before.items()}
+        if offsets:
+            await self._admin.call(lambda admin: admin.delete_records(offsets), 15)
+
+    async def owners(self) -> dict[int, str]:
+        group = self._connection.group
+        described = await self._admin.call(lambda admin: admin.describe_groups([group]), _DEADLINE_S)
+        return {
+            shard: member["client_id"]
+            for member in described[group]["members"]
+            if member["member_assignment"]
+            for topic in member["member_assignment"]["assigned_partitions"]
+            for shard in topic["partitions"]
+        }
+
+    async def join(self, worker: str, assign: Callable[[frozenset[int]], Awaitable[None]]) -> KafkaMembership:
+        return KafkaMembership(self._connection, worker, assign)
+
+    async def aclose(self) -> None:
+        await self._appender.aclose()
+        await self._admin.aclose()
+
+    async def _offsets(self, places: Collection[Place], when: int) -> dict[Place, int]:
+        partitions = {place: self._connection.partition(place) for place in places}
+
+        def ask(admin: Any) -> Any:
+            wanted = dict.fromkeys(partitions.values(), when)
+            return admin.list_partition_offsets(wanted, "read_committed", timeout_ms=_DEADLINE_S * 1_000)
+
+        found = await self._admin.call(ask, _DEADLINE_S)
+        return {place: found[partition].offset for place, partition in partitions.items()}

@@ -1,0 +1,22 @@
+"""The commands. A module here adds its own with `@app.command()`; `wiring/` joins adapters to stages."""
+
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+
+from waybill.cli.app import app
+from waybill.errors import WaybillError
+
+
+def register_commands() -> None:
+    for module in iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+
+
+def main() -> None:
+    register_commands()
+    try:
+        app(prog_name="waybill")
+    except WaybillError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

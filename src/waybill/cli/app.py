@@ -1,0 +1,25 @@
+"""The command group, and the options that commands share.
+
+Every module beside this one is imported to print `--help`, so each imports what it needs inside its
+commands.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    name="waybill",
+    help="Contact forms to email: nothing lost, nothing sent twice, every wait explained.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+DEFAULT_CONFIG = Path("waybill.toml")
+Config = Annotated[
+    Path, typer.Option("--config", envvar="WAYBILL_CONFIG", metavar="FILE", help="The settings file.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

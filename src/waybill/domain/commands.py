@@ -1,0 +1,44 @@
+"""What an operator can ask of a shard's owner."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+MAX_TARGETS = 20_000
+
+
+class Action(StrEnum):
+    REPLAY = "replay"
+    REASSIGN = "reassign"
+    DISCARD = "discard"
+    MARK_SENT = "mark_sent"
+    SEND_AGAIN = "send_again"
+    EXPIRE = "expire"  # a discard that applies only to what is still quarantined
+    ERASE = "erase"
+
+
+class Objection(StrEnum):
+    """Why the owner left a target alone."""
+
+    SETTLED = "settled"  # not waiting or parked on this shard: sent, discarded or never there
+    IN_FLIGHT = "in_flight"
+    IN_DOUBT = "in_doubt"
+    NEEDS_CHOICE = "needs_choice"  # an unknown outcome must be marked sent or sent again
+    NOT_APPLICABLE = "not_applicable"  # the action would change nothing in the delivery's state
+    ERASED = "erased"
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    """One action on up to 20,000 deliveries of one shard. A larger one is split into numbered parts."""
+
+    command_id: str
+    part: int = 0
+    at: int
+    action: str
+    actor: str
+    note: str
+    targets: tuple[str, ...]
+    templates: dict[str, str] = {}  # queue name to the template revision that its targets take
+    queue: str = ""  # for `reassign`, with the next two
+    owner: str = ""
+    recipients: tuple[str, ...] = ()

@@ -1,0 +1,333 @@
+"""The audit trail. No event holds anything that a visitor typed, but for a form's `audit_fields`."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    DEFERRED = "deferred"
+    SENT = "sent"
+    FAILED = "failed"
+    QUARANTINED = "quarantined"
+    DISCARDED = "discarded"
+
+
+class Reason(StrEnum):
+    """Why a delivery waits or has failed."""
+
+    RATE_LIMITED = "rate_limited"
+    DAILY_QUOTA = "daily_quota"
+    MONTHLY_QUOTA = "monthly_quota"
+    ACCOUNT_FAULT = "account_fault"
+    PROVIDER_ERROR = "provider_error"
+    NO_REPLY = "no_reply"
+    UNREACHABLE = "unreachable"
+    IN_PROGRESS = "in_progress"
+    REJECTED = "rejected"
+
+    ATTEMPTS_EXHAUSTED = "attempts_exhausted"
+    TOO_OLD = "too_old"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    KEY_REUSED = "key_reused"
+    UNKNOWN_QUEUE = "unknown_queue"
+    UNKNOWN_TEMPLATE = "unknown_template"
+    TEMPLATE_ERROR = "template_error"
+
+    PAUSED = "paused"
+    DRAINING = "draining"
+    SCHEDULED = "scheduled"
+    QUEUED = "queued"
+    NO_WORKER = "no_worker"
+
+
+class DeliveryRequested(Struct, frozen=True, kw_only=True, gc=False):
+    """A form was accepted, and its ownership pinned. Step 0 of a delivery."""
+
+    delivery_id: str
+    at: int
+    form: str
+    queue: str
+    owner: str
+    recipients: tuple[str, ...]
+    rule: str
+    settings_revision: str
+    template_revision: str
+    delivery_key: str
+    send_at: int = 0
+    suspect: str = ""  # the spam check that it tripped
+    quarantined: bool = False
+    audit_fields: dict[str, str] = {}
+    forwarded_from: str = ""
+    offset: int = -1  # where its content is in the shard's `requests`; the worker fills it in
+
+
+class Step(Struct, frozen=True, kw_only=True, gc=False):
+    """A change of one delivery's state. Only its shard's owner writes one, and `seq` orders them."""
+
+    delivery_id: str
+    seq: int
+    at: int
+    queue: str
+
+
+class Attempted(Step, frozen=True, kw_only=True):
+    """A request to the provider was about to start."""
+
+    attempt: int
+    provider: str
+    request_key: str
+    batch_size: int
+    worker: str
+
+
+class Deferred(Step, frozen=True, kw_only=True):
+    """The delivery waits until `next_attempt_at`."""
+
+    attempt: int
+    reason: str
+    delay_ms: int
+    delay_source: str
+    next_attempt_at: int
+    provider: str = ""
+    status: int = 0
+    status_class: str = ""
+    error_name: str = ""
+    request_id: str = ""
+    retry_after: str = ""
+    in_doubt: bool = False
+
+
+class Sent(Step, frozen=True, kw_only=True):
+    """The provider accepted the email. That is not yet delivery."""
+
+    attempt: int
+    provider: str
+    provider_message_id: str
+    replayed: bool = False
+    refused_recipients: tuple[str, ...] = ()
+
+
+class Failed(Step, frozen=True, kw_only=True):
+    """The delivery is parked, and is not tried again unless someone replays it."""
+
+    attempt: int
+    reason: str
+    provider: str = ""
+    status: int = 0
+    status_class: str = ""
+    error_name: str = ""
+
+
+class Quarantined(Step, frozen=True, kw_only=True):
+    """The form looks like spam. It is parked, and sent only if someone replays it."""
+
+    reason: str
+
+
+class FailedOver(Step, frozen=True, kw_only=True):
+    """The next attempt goes to the queue's fallback, because its own provider is held."""
+
+    provider: str
+    previous_provider: str
+    reason: str
+
+
+class Intervention(Step, frozen=True, kw_only=True):
+    """A step that an operator's command caused. `note` is the reason that they gave."""
+
+    command_id: str
+    action: str
+    actor: str
+    note: str
+
+
+class Correction(Intervention, frozen=True, kw_only=True):
+    """Afterwards the delivery is deferred if it has a `next_attempt_at`, and pending if not."""
+
+    owner: str
+    recipients: tuple[str, ...]
+    template_revision: str
+    previous_queue: str
+    previous_owner: str
+    previous_template_revision: str
+    next_attempt_at: int
+
+
+class Replayed(Correction, frozen=True, kw_only=True):
+    """An operator revived a parked delivery, or gave a waiting one another template revision."""
+
+
+class Reassigned(Correction, frozen=True, kw_only=True):
+    """An operator handed the delivery to another queue."""
+
+
+class Discarded(Intervention, frozen=True, kw_only=True):
+    """The delivery was withdrawn before it was sent: by an operator, an erasure or quarantine's expiry."""
+
+
+class MarkedSent(Intervention, frozen=True, kw_only=True):
+    """An unknown outcome was settled as sent, by an operator or by the provider's feedback."""
+
+
+class Remark(Struct, frozen=True, kw_only=True, gc=False):
+    """A fact about a delivery that leaves its state alone. Any role may write one, more than once:
+    its type, `delivery_id` and `ref` identify it."""
+
+    delivery_id: str
+    ref: str
+    at: int
+
+
+class Duplicate(Remark, frozen=True, kw_only=True):
+    """The submission whose reference is `ref` repeated this delivery, and was not sent."""
+
+
+class Forwarded(Remark, frozen=True, kw_only=True):
+    """An operator sent this delivery's content on to another queue, as the delivery `ref`."""
+
+    queue: str
+    actor: str
+    note: str
+
+
+class Feedback(Remark, frozen=True, kw_only=True):
+    """The provider's later word: delivered, delayed, bounced, complained, suppressed or failed.
+    `ref` is the webhook's id, and `at` the provider's own time."""
+
+    provider: str
+    provider_message_id: str
+    feedback: str
+    recipients: tuple[str, ...] = ()
+
+
+class ContentRead(Remark, frozen=True, kw_only=True):
+    """Someone looked at what the visitor wrote."""
+
+    actor: str
+
+
+class Erased(Remark, frozen=True, kw_only=True):
+    """The content may no longer be shown or sent."""
+
+    actor: str
+    note: str
+
+
+class Notice(Struct, frozen=True, kw_only=True, gc=False):
+    """A fact about a queue, a provider or a shard."""
+
+    at: int
+
+
+class Paused(Notice, frozen=True, kw_only=True):
+    """An operator stopped a queue, until `until` if that is set."""
+
+    queue: str
+    actor: str
+    note: str
+    until: int = 0
+
+
+class Resumed(Notice, frozen=True, kw_only=True):
+    """An operator restarted a queue, at `rate` emails a second until it catches up if that is set."""
+
+    queue: str
+    actor: str
+    rate: float = 0.0
+
+
+class Held(Notice, frozen=True, kw_only=True):
+    """Sending through a provider stopped, but for probes."""
+
+    provider: str
+    reason: str
+    status: int
+    error_name: str
+
+
+class HoldLifted(Notice, frozen=True, kw_only=True):
+    """A probe got through."""
+
+    provider: str
+
+
+class ShardTaken(Notice, frozen=True, kw_only=True):
+    """A worker took a shard, on which nothing had been done since `idle_since`.
+    It ends every earlier `Blocked` of that shard."""
+
+    shard: int
+    worker: str
+    idle_since: int
+
+
+class Blocked(Notice, frozen=True, kw_only=True):
+    """From now until the next such event, this is why a queue's ready work on one shard does not go.
+    An empty `cause` says that nothing blocks it."""
+
+    shard: int
+    queue: str
+    cause: str
+    detail: str
+
+
+class CommandApplied(Notice, frozen=True, kw_only=True):
+    """A shard's owner finished a command. `refused` gives each target that it left alone, and why."""
+
+    shard: int
+    command_id: str
+    part: int
+    applied: int
+    refused: dict[str, str]
+
+
+class SetAside(Notice, frozen=True, kw_only=True):
+    """A record could not be decoded. A copy is in the `unreadable` topic."""
+
+    shard: int
+    topic: str
+    offset: int
+
+
+class FilesExpired(Notice, frozen=True, kw_only=True):
+    """Files that no open or retained delivery named were deleted."""
+
+    count: int
+
+
+class ContentExpired(Notice, frozen=True, kw_only=True):
+    """The shard's `requests` below `offset` passed `content_retention` and were deleted."""
+
+    shard: int
+    offset: int
+
+
+Event = (
+    DeliveryRequested
+    | Quarantined
+    | FailedOver
+    | Attempted
+    | Deferred
+    | Sent
+    | Failed
+    | Replayed
+    | Reassigned
+    | Discarded
+    | MarkedSent
+    | Duplicate
+    | Forwarded
+    | Feedback
+    | ContentRead
+    | Erased
+    | Paused
+    | Resumed
+    | Held
+    | HoldLifted
+    | ShardTaken
+    | Blocked
+    | CommandApplied
+    | SetAside
+    | FilesExpired
+    | ContentExpired
+)

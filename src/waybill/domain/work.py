@@ -1,0 +1,81 @@
+"""Open work, as a shard keeps it in its own topics."""
+
+from msgspec import Struct
+
+from waybill.domain.content import Content
+from waybill.domain.control import Usage
+from waybill.domain.events import DeliveryRequested
+
+MAX_MEMBERS = 100
+MAX_PARCEL_BYTES = 512 * 1024
+"""A parcel closes once its members' content passes this."""
+
+
+class Delivery(Struct, frozen=True, gc=False):
+    """An open delivery, with its content. `pinned` changes only by an operator's recorded action."""
+
+    pinned: DeliveryRequested
+    content: Content
+    size: int  # of its record on `requests`
+    seq: int = 0
+    attempt: int = 0
+    charged: int = 0  # the attempts that count against the queue's limit
+    generation: int = 0  # of its request key
+    max_batch: int = MAX_MEMBERS
+    first_attempt_at: int = 0
+    next_attempt_at: int = 0
+    released_at: int = 0  # when an operator last chose to send it again
+    parked: str = ""  # the reason, or "quarantined"
+    erased: bool = False
+
+
+class Seal(Struct, frozen=True, kw_only=True):
+    """The exact request that a parcel's members went out in."""
+
+    provider: str
+    endpoint: str
+    request_key: str
+    body: bytes  # an LZ4 frame
+    worker: str
+    attempted_at: int
+    doubt_since: int = 0  # on the shard's steady clock
+
+
+class Parcel(Struct, frozen=True):
+    """A list of deliveries: the record of the queue, due, delay, parked and outbox topics.
+
+    With a seal it is an envelope, whose members stay together.
+    """
+
+    members: tuple[Delivery, ...]
+    seal: Seal | None = None
+    ripe_at: int = 0  # in a delay tier, on the shard's steady clock
+
+
+class Position(Struct, frozen=True):
+    """The next member to take from a topic."""
+
+    offset: int
+    index: int = 0
+
+
+class Checkpoint(Struct, frozen=True, kw_only=True):
+    """The last record of each of a shard's transactions: all that a new owner needs."""
+
+    at: int
+    lineage: str  # names this history of the shard, so that a local index of another is not trusted
+    positions: dict[str, Position] = {}
+    envelopes: tuple[int, ...] = ()  # offsets in `outbox`; a negative one counts back from this record
+    rewound_ms: int = 0  # how far the wall clock has ever stepped back
+    usage: tuple[Usage, ...] = ()
+    rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
+    tidied_at: int = 0
+
+
+class Sightings(Struct, frozen=True):
+    """First submissions, in columns: the record of `repeats`, from which the local index is built."""
+
+    keys: list[bytes]
+    delivery_ids: list[str]
+    digests: list[bytes]
+    times: list[int]

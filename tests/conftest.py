@@ -1,0 +1,33 @@
+from uuid import uuid4
+
+import pytest
+
+from waybill.adapters.kafka import KafkaLog
+from waybill.config.kafka import KafkaSettings
+from waybill.embedded.broker import Broker
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """One real broker for the whole run."""
+    with Broker(tmp_path_factory.mktemp("broker")) as started:
+        yield started.address
+
+
+@pytest.fixture
+def kafka_settings(broker):
+    """Topics of the test's own."""
+    return KafkaSettings(
+        bootstrap_servers=broker.bootstrap_servers,
+        username=broker.username,
+        password=broker.password,
+        topic_prefix=f"t{uuid4().hex[:8]}.",
+        partitions=2,
+    )
+
+
+@pytest.fixture
+async def log(kafka_settings, tmp_path):
+    opened = KafkaLog(kafka_settings, tmp_path)
+    yield opened
+    await opened.aclose()

@@ -1,0 +1,109 @@
+"""What the stages rely on from a log."""
+
+import asyncio
+import time
+from contextlib import aclosing
+
+import pytest
+
+from tests.support.waiting import eventually
+from waybill.errors import UnavailableError
+from waybill.journal import scan
+from waybill.ports import Place, Write
+from waybill.schemas import topics
+
+REQUESTS = Place(topics.REQUESTS, 0)
+OUTBOX = Place(topics.OUTBOX, 0)
+
+
+@pytest.fixture
+async def ready(log):
+    await log.prepare([topics.REQUESTS, topics.OUTBOX])
+    return log
+
+
+async def values(log, place, start=0):
+    end = (await log.bounds([place]))[place].end
+    async with aclosing(log.reader()) as reader:
+        return [record.value async for records in scan(reader, place, start, end) for record in records]
+
+
+class Member:
+    def __init__(self):
+        self.shards = frozenset()
+        self.may_let_go = asyncio.Event()
+        self.may_let_go.set()
+
+    async def assign(self, shards):
+        if self.shards - shards:
+            await self.may_let_go.wait()
+        self.shards = shards
+
+    async def join(self, log, name):
+        self.seat = await log.join(name, self.assign)
+        return self
+
+
+async def test_appended_records_are_read_in_order_from_any_offset(ready):
+    await asyncio.gather(*(ready.append([Write(*REQUESTS, b"%d" % n, b"key")]) for n in range(5)))
+    assert await values(ready, REQUESTS) == [b"0", b"1", b"2", b"3", b"4"]
+    assert await values(ready, REQUESTS, start=3) == [b"3", b"4"]
+
+
+async def test_one_reader_moves_between_places_and_goes_back(ready):
+    await ready.append([Write(*REQUESTS, b"r"), Write(*OUTBOX, b"o")])
+    async with aclosing(ready.reader()) as reader:
+        seen = [
+            records[0].value
+            for place in (REQUESTS, OUTBOX, REQUESTS, OUTBOX)
+            async for records in scan(reader, place, 0, 1)
+        ]
+    assert seen == [b"r", b"o", b"r", b"o"]
+
+
+async def test_a_trimmed_offset_reads_from_the_start(ready):
+    await ready.append([Write(*REQUESTS, b"old"), Write(*REQUESTS, b"new")])
+    await ready.trim({REQUESTS: 1})
+    assert (await ready.bounds([REQUESTS]))[REQUESTS] == (1, 2)
+    assert await values(ready, REQUESTS) == [b"new"]
+
+
+async def test_a_time_finds_its_offset_or_else_the_end(ready):
+    await ready.append([Write(*REQUESTS, b"a"), Write(*REQUESTS, b"b")])
+    assert await ready.offset_at(REQUESTS, 0) == 0
+    assert await ready.offset_at(REQUESTS, int(time.time() * 1000) + 10**12) == 2
+
+
+async def test_a_transaction_gives_adjacent_offsets_and_a_fenced_writer_writes_nothing(ready):
+    member = await Member().join(ready, "a")
+    await eventually(lambda: member.shards == {0, 1})
+    first = await member.seat.fence(0)
+    offsets = await first.commit([Write(*OUTBOX, b"1"), Write(*REQUESTS, b"r"), Write(*OUTBOX, b"2")])
+    assert offsets[2] == offsets[0] + 1
+    second = await member.seat.fence(0)
+    with pytest.raises(UnavailableError):
+        await first.commit([Write(*OUTBOX, b"late")])
+    await second.commit([Write(*OUTBOX, b"3")])
+    await second.commit([Write(*REQUESTS, b"the markers before this one are written")])
+    assert await values(ready, OUTBOX) == [b"1", b"2", b"3"]
+    await first.aclose()
+    await second.aclose()
+    await member.seat.leave()
+
+
+async def test_a_shard_moves_only_once_its_owner_lets_go(ready):
+    first = await Member().join(ready, "a")
+    await eventually(lambda: first.shards == {0, 1})
+    first.may_let_go.clear()
+    second = await Member().join(ready, "b")
+    await asyncio.sleep(1.5)
+    assert not second.shards
+    first.may_let_go.set()
+    await eventually(lambda: len(second.shards) == 1)
+    (moved,) = second.shards
+    assert await ready.owners() == {moved: "b", 1 - moved: "a"}
+    with pytest.raises(UnavailableError):
+        await first.seat.fence(moved)
+    await first.seat.leave()
+    await eventually(lambda: second.shards == {0, 1})
+    await second.seat.leave()

@@ -1,0 +1,1 @@
+"""Waybill and its peers side by side: `python -m benchmarks --help`."""

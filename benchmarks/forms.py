@@ -1,0 +1,67 @@
+"""Numbered contact forms. The number travels in the message, where the provider finds it."""
+
+import random
+import re
+from urllib.parse import urlencode
+
+Fields = dict[str, str]
+
+MARKER = re.compile(rb"ZQ(\d{9})")
+KINDS = ("small", "large", "mixed")
+QUEUES = ("emergency", "maintenance", "leasing", "accounting", "review")
+
+_SLOT = "ZQ#########"
+_VARIANTS = 1000
+_LATIN = (
+    "the kitchen tap has been dripping since Monday and water is pooling under sink please could someone "
+    "come round this week I am home after five heating in bedroom makes a noise window does not close "
+    "lease renewal parking space deposit invoice neighbour stairs light door key thanks, isn't flat 4B &"
+)
+_NON_LATIN = (
+    "кран на кухне течёт с понедельника 厨房的 水龙头 一直在 漏水 الصنبور يسرب الماء منذ "
+    "台所の 蛇口が 漏れています η βρύση στάζει नल टपक रहा है 수도꼭지가 샙니다 🚰"
+)
+
+
+def _variant(kind: str, index: int, category: str | None) -> Fields:
+    chance = random.Random(index)
+    words = (_NON_LATIN if kind == "mixed" else _LATIN).split()
+    length = {"small": 54, "large": 3570, "mixed": 30}[kind]
+    return {
+        "name": " ".join(chance.choices(words[:12], k=2)).title(),
+        "email": f"tenant{index}@example.com",
+        "category": category or (QUEUES[index % len(QUEUES)] if kind == "mixed" else "maintenance"),
+        "message": " ".join([_SLOT, *chance.choices(words, k=length)]),
+    }
+
+
+def _request(fields: Fields) -> bytes:
+    """A whole HTTP request, as a format with one slot for the number."""
+    body = urlencode(fields, safe="#").encode()
+    head = (
+        b"POST /forms/contact HTTP/1.1\r\nHost: 127.0.0.1\r\nAccept: application/json\r\n"
+        b"Content-Type: application/x-www-form-urlencoded\r\nContent-Length: %d\r\n\r\n" % len(body)
+    )
+    return head + body.replace(b"%", b"%%").replace(_SLOT.encode(), b"ZQ%09d")
+
+
+class Forms:
+    """Hands out forms numbered from 0, so `issued` is also how many emails are owed."""
+
+    def __init__(self, kind: str, category: str | None = None) -> None:
+        self.issued = 0
+        self._variants = [_variant(kind, index, category) for index in range(_VARIANTS)]
+        self._requests = [_request(fields) for fields in self._variants]
+
+    def next_fields(self) -> Fields:
+        number = self._next_number()
+        fields = self._variants[number % _VARIANTS]
+        return fields | {"message": fields["message"].replace(_SLOT, f"ZQ{number:09d}")}
+
+    def next_request(self) -> bytes:
+        number = self._next_number()
+        return self._requests[number % _VARIANTS] % number
+
+    def _next_number(self) -> int:
+        self.issued += 1
+        return self.issued - 1

@@ -1,0 +1,85 @@
+"""Medians of the runs, and Waybill's ratio to the best peer."""
+
+from collections import defaultdict
+from statistics import median
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.meter import Figures
+
+# Which of the peers' figures is the best one. Other figures get no ratio.
+_BEST = {
+    "emails/s": max,
+    "forms/s": max,
+    "p50, ms": min,
+    "p99, ms": min,
+    "CPU, µs/email": min,
+    "peak PSS, MB": min,
+}
+_CAVEAT = (
+    "The ratio is Waybill's figure over the best peer's. The peers send one email a request, "
+    "as they are meant to be used, and write no audit; Waybill sends batches of up to 100."
+)
+
+
+class Report:
+    def __init__(self) -> None:
+        self._runs: dict[str, dict[str, list[Figures]]] = defaultdict(lambda: defaultdict(list))
+        self.faults: list[dict[str, str]] = []
+
+    def add(self, workload: str, system: str, figures: Figures) -> None:
+        self._runs[workload][system].append(figures)
+
+    def add_fault(self, workload: str, system: str, fault: str) -> None:
+        self.faults.append({"workload": workload, "system": system, "fault": fault})
+
+    def medians(self, workload: str) -> dict[str, Figures]:
+        """One failed run takes a system's figure away: the median of the lucky ones would flatter it."""
+        failed = {fault["system"] for fault in self.faults if fault["workload"] == workload}
+        return {
+            system: {name: median(run[name] for run in runs if name in run) for name in runs[0]}
+            for system, runs in self._runs[workload].items()
+            if system not in failed
+        }
+
+    def ratios(self, workload: str) -> Figures:
+        peers = self.medians(workload)
+        ours = peers.pop("waybill", {})
+        return {
+            name: ours[name] / best(figures[name] for figures in peers.values())
+            for name, best in _BEST.items()
+            if peers and name in ours
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        workloads = {
+            workload: {"medians": self.medians(workload), "ratios": self.ratios(workload), "runs": runs}
+            for workload, runs in self._runs.items()
+        }
+        return {"workloads": workloads, "faults": self.faults, "note": _CAVEAT}
+
+    def print(self, console: Console) -> None:
+        for workload in self._runs:
+            if self.medians(workload):
+                console.print(self._table(workload))
+        if any(self.ratios(workload) for workload in self._runs):
+            console.print(_CAVEAT)
+        for fault in self.faults:
+            console.print("No figure for {workload} on {system}: {fault}".format_map(fault))
+
+    def _table(self, workload: str) -> Table:
+        medians, ratios = self.medians(workload), self.ratios(workload)
+        table = Table(workload, box=box.SIMPLE_HEAD)
+        for heading in [*medians, *(["ratio"] if ratios else [])]:
+            table.add_column(heading, justify="right")
+        for name in dict.fromkeys(name for figures in medians.values() for name in figures):
+            cells = [_number(figures[name]) if name in figures else "" for figures in medians.values()]
+            table.add_row(name, *cells, *([f"{ratios[name]:.2f}x"] if name in ratios else []))
+        return table
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"

@@ -1,0 +1,1 @@
+"""Drivers that start each system and reach it through its public interface."""

@@ -1,0 +1,23 @@
+"""The workloads that Waybill runs alone, since the peers have nothing to compare."""
+
+from collections.abc import Callable
+
+from benchmarks.meter import Figures
+from benchmarks.rig import Options
+from benchmarks.workloads import operating, waiting
+
+WORKLOADS: dict[str, Callable[[Options], Figures]] = {
+    "plan": waiting.plan,
+    "emergency": waiting.emergency,
+    "punctual": waiting.punctual,
+    "memory": waiting.memory,
+    "takeover": operating.takeover,
+    "cli": operating.cli,
+    "publish": operating.publish,
+    "start": operating.start,
+    "rest": operating.rest,
+}
+
+
+def run(name: str, options: Options) -> dict[str, Figures]:
+    return {name: WORKLOADS[name](options)}

@@ -1,26 +1,140 @@
 """`[providers.NAME]`"""
 
-from typing import Literal
+import ipaddress
+import re
+from email.headerregistry import Address
+from email.utils import unquote
+from pathlib import Path
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from emval import validate_email
+from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
+from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from waybill.config.values import Duration, Section
 
+_DEFAULT_URLS = {"iresendly": "https://api.iresendly.com", "resend": "https://api.resend.com"}
+
 
 class ProviderSettings(Section):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     kind: Literal["iresendly", "resend", "smtp"] = "iresendly"
     """The protocol."""
     url: str = ""
-    """The API's base URL, or `smtp://` or `smtps://` and a host."""
+    """The API's base URL, by default the provider's own, or `smtp://` or `smtps://` and a host."""
     sender: str
     """The From of every email."""
     api_key: SecretStr = SecretStr("")
-    """Best given in the environment."""
-    timeout: Duration = 15_000
+    """For an API. Best given in the environment."""
+    webhook_secret: SecretStr = SecretStr("")
+    """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
+    timeout: Duration = Field(default=15_000, gt=0)
     """The longest that one request may take, from connecting to the reply's last byte."""
+    ca_file: Path | None = None
+    """The authority to trust in place of the public ones."""
+    allow_plain_http: bool = False
+    """Lets an API key or an SMTP password leave this machine unencrypted."""
     leave_to_others: float = Field(default=0, ge=0, lt=1)
     """The fraction of the account's rate limit to leave unused, for other programs."""
     daily_quota: int = Field(default=0, ge=0)
     """The plan's emails a day. Needed only for `daily_reserve`."""
     daily_reserve: int = Field(default=0, ge=0)
     """The last emails of `daily_quota`, which only emergencies may use."""
+    username: str = ""
+    """The SMTP login."""
+    password: SecretStr = SecretStr("")
+    """The SMTP password. Best given in the environment."""
+    starttls: bool = True
+    """Encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
+    connections: int = Field(default=4, ge=1, le=64)
+    """SMTP connections for each shard. A crash leaves at most one email in doubt on each."""
+
+    @property
+    def on_loopback(self) -> bool:
+        host = urlsplit(self.url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_url(cls, given: object) -> object:
+        if isinstance(given, dict) and not given.get("url"):
+            return {**given, "url": _DEFAULT_URLS.get(str(given.get("kind", "iresendly")), "")}
+        return given
+
+    @field_validator("url")
+    @classmethod
+    def _url(cls, url: str) -> str:
+        """No message repeats the URL, which may hold a password."""
+        url = url.strip()
+        if "@" in url:
+            raise ValueError("the URL may not hold a login; use api_key, or username and password")
+        if re.search(r"[^!-~]|[?#]", url):
+            raise ValueError("the URL may hold only a scheme, an ASCII host, a port and a path")
+        parts = urlsplit(url)
+        if parts.port == 0:
+            raise ValueError("the URL's port may not be 0")
+        # A provider's docs show the address of the send route, which people paste whole.
+        return parts.geturl().rstrip("/").removesuffix("/emails")
+
+    @field_validator("sender")
+    @classmethod
+    def _sender(cls, sender: str) -> str:
+        """Quotes the name where it must be, as in `Acme, Inc. <forms@example.com>`."""
+        name, _, address = sender.strip().removesuffix(">").rpartition("<")
+        try:
+            checked = validate_email(
+                address.strip(),
+                allow_smtputf8=False,
+                deliverable_address=False,
+                allowed_special_domains=["test", "local", "localhost", "invalid"],
+            )
+            return str(Address(unquote(name.strip()), checked.local_part, checked.ascii_domain))
+        except (SyntaxError, ValueError) as error:
+            raise ValueError(
+                f"{sender!r} is not a sender ({error}); write it like Acme Homes <forms@example.com>"
+            ) from None
+
+    @field_validator("api_key")
+    @classmethod
+    def _api_key(cls, given: SecretStr) -> SecretStr:
+        key = given.get_secret_value().strip()
+        if re.search(r"[^!-~]", key):
+            raise ValueError("the API key holds a space or a character that no key has; copy it again")
+        return SecretStr(key)
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _webhook_secret(cls, given: SecretStr) -> SecretStr:
+        secret = given.get_secret_value().strip()
+        try:
+            if secret:
+                Webhook(secret)
+        except (ValueError, EmptyWebhookSecretError):
+            raise ValueError("the webhook secret is not whsec_ and then base64; copy it again") from None
+        return SecretStr(secret)
+
+    @model_validator(mode="after")
+    def _url_suits_the_kind(self) -> Self:
+        url = urlsplit(self.url)
+        if self.kind != "smtp" and (url.scheme not in ("http", "https") or not url.hostname):
+            raise ValueError(f'kind "{self.kind}" needs a url like {_DEFAULT_URLS[self.kind]}')
+        if self.kind == "smtp" and (url.scheme not in ("smtp", "smtps") or not url.hostname or url.path):
+            raise ValueError('kind "smtp" needs a url like smtp://HOST:587 or smtps://HOST:465')
+        if self.password and not self.username:
+            raise ValueError("a password needs a username")
+        return self
+
+    @model_validator(mode="after")
+    def _secrets_stay_private(self) -> Self:
+        if self.on_loopback or self.allow_plain_http:
+            return self
+        if self.api_key and self.url.startswith("http:"):
+            raise ValueError("the API key would travel unencrypted; use https://, or set allow_plain_http")
+        if self.username and self.url.startswith("smtp:") and not self.starttls:
+            raise ValueError("the password would travel unencrypted; use starttls, or set allow_plain_http")
+        return self

@@ -1,0 +1,31 @@
+"""Email providers, each reduced to the outcomes in `waybill.domain.replies`."""
+
+from contextlib import aclosing
+
+from waybill.adapters.providers import iresendly, resend
+from waybill.adapters.providers.api import ApiProvider
+from waybill.adapters.providers.http import HttpTransport, Transport
+from waybill.adapters.providers.smtp import SmtpProvider
+from waybill.config.providers import ProviderSettings
+from waybill.ports import Provider
+
+__all__ = ["check_key", "open_provider"]
+
+_DIALECTS = {"iresendly": iresendly.DIALECT, "resend": resend.DIALECT}
+
+
+def open_provider(settings: ProviderSettings, transport: Transport | None = None) -> Provider:
+    """Connects at the first send. A `transport` takes the place of an API's sockets."""
+    return _open(settings, transport)
+
+
+async def check_key(settings: ProviderSettings) -> str | None:
+    """Tries the key or login, and sends no email. Gives what is wrong, or None."""
+    async with aclosing(_open(settings)) as provider:
+        return await provider.check_key()
+
+
+def _open(settings: ProviderSettings, transport: Transport | None = None) -> ApiProvider | SmtpProvider:
+    if settings.kind == "smtp":
+        return SmtpProvider(settings)
+    return ApiProvider(settings, _DIALECTS[settings.kind], transport or HttpTransport(settings))

@@ -1,0 +1,102 @@
+"""One HTTP exchange: within a deadline, bounded in size, never redirected and never repeated."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import NamedTuple, Protocol
+
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from waybill.adapters.providers.link import broken_link, tls_context
+from waybill.config.providers import ProviderSettings
+from waybill.domain.replies import Refusal
+
+MAX_REPLY_BYTES = 1024 * 1024
+
+# A request that meets the server's closing of an idle connection is in doubt. Few close before 5 s.
+_POOL = httpx.Limits(max_connections=None, keepalive_expiry=4)
+
+
+class HttpRequest(NamedTuple):
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+
+class HttpReply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    body: bytes  # empty if it could not be read whole
+
+
+class Transport(Protocol):
+    async def exchange(self, request: HttpRequest) -> HttpReply | Refusal:
+        """With no reply, the refusal is `UNREACHABLE`, or `NO_REPLY` and in doubt. Never raises."""
+
+    async def aclose(self) -> None: ...
+
+
+class _Upload(httpx.AsyncByteStream):
+    """Notes whether the body began to leave. Exception types cannot tell: the transport raises
+    `ConnectError` also for a connection that drops after the request."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+        self.began = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self.began = True
+        yield self._body
+
+
+class HttpTransport:
+    """Calls httpx's transport without its client, which would keep cookies and log every URL.
+
+    aiohttp repeats a request on a stale connection only for methods such as GET, never for POST.
+    """
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self._url = settings.url
+        self._timeout_s = settings.timeout / 1000
+        self._pool = AiohttpTransport(verify=tls_context(settings), limits=_POOL)
+
+    async def exchange(self, request: HttpRequest) -> HttpReply | Refusal:
+        upload = _Upload(request.body)
+        reply = None
+        try:
+            async with (
+                asyncio.timeout(self._timeout_s),
+                aclosing(await self._start(request, upload)) as response,
+            ):
+                reply = HttpReply(response.status_code, dict(response.headers.items()), b"")
+                return reply._replace(body=await _read(response))
+        except Exception as error:  # the transport lets aiohttp's own errors through beside httpx's
+            return reply or broken_link(error, in_doubt=upload.began)
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+    async def _start(self, request: HttpRequest, upload: _Upload) -> httpx.Response:
+        headers = {**request.headers, "accept-encoding": "gzip"}
+        if request.body:
+            headers["content-length"] = str(len(request.body))
+        stream = upload if request.body else None
+        outgoing = httpx.Request(request.method, self._url + request.path, headers=headers, stream=stream)
+        return await self._pool.handle_async_request(outgoing)
+
+
+async def _read(response: httpx.Response) -> bytes:
+    """Inflates the body itself, because httpx's decoders take no limit."""
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            return b""
+    if response.headers.get("content-encoding", "").lower() != "gzip":
+        return bytes(body)
+    inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+    inflated = inflater.decompress(body, MAX_REPLY_BYTES)
+    return inflated if inflater.eof else b""

@@ -1,0 +1,59 @@
+"""What HTTP and SMTP connections share: whom to trust, and what a broken link means."""
+
+import socket
+import ssl
+
+import httpx
+
+from waybill.config.providers import ProviderSettings
+from waybill.domain.events import Reason
+from waybill.domain.replies import Refusal
+from waybill.errors import SettingsError
+
+_CAUSES = (
+    (ssl.SSLCertVerificationError, "invalid_certificate"),
+    (ssl.SSLError, "tls_failed"),
+    (socket.gaierror, "unknown_host"),
+    (ConnectionRefusedError, "connection_refused"),
+    (TimeoutError, "timeout"),
+)
+
+
+def tls_context(settings: ProviderSettings) -> ssl.SSLContext:
+    if settings.ca_file is None:
+        return httpx.create_ssl_context()
+    try:
+        return ssl.create_default_context(cafile=settings.ca_file)
+    except OSError as error:
+        raise SettingsError(
+            f"The provider's ca_file {settings.ca_file} is not a readable PEM certificate: {error.strerror}"
+        ) from None
+
+
+def broken_link(error: BaseException, *, in_doubt: bool) -> Refusal:
+    """`in_doubt` says that the provider may have had the whole request."""
+    reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
+    return Refusal(reason=reason, error_name=_cause(error), in_doubt=in_doubt)
+
+
+def describe(settings: ProviderSettings, refusal: Refusal) -> str:
+    """A failed check, for a person."""
+    detail = f"{refusal.status or ''} {refusal.error_name}".strip()
+    if refusal.reason is Reason.ACCOUNT_FAULT:
+        login = "username and password" if settings.kind == "smtp" else "api_key"
+        return f"{settings.url} refused the account ({detail}). Check url, sender and {login}."
+    if refusal.reason is Reason.UNREACHABLE:
+        tls = refusal.error_name in ("invalid_certificate", "tls_failed", "starttls_not_offered")
+        advice = "Check the url's scheme and port, and ca_file" if tls else "Check url and the network"
+        return f"Could not connect to {settings.url} ({detail}). {advice}."
+    return f"{settings.url} gave no clear answer ({detail}). Check url, or try again later."
+
+
+def _cause(error: BaseException | None) -> str:
+    """Goes by type, since an exception's text can quote the reply."""
+    while error is not None:
+        for kind, name in _CAUSES:
+            if isinstance(error, kind):
+                return name
+        error = error.__cause__
+    return "connection_failed"

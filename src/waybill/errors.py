@@ -15,3 +15,19 @@ class SettingsError(WaybillError):
 
 class UnavailableError(WaybillError):
     """Kafka, ClickHouse or the file store did not answer. Trying again later may work."""
+
+
+class SubmissionError(WaybillError):
+    """A submission cannot be accepted as it is, and nothing was kept. The message may quote its field's name."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class UnknownFormError(SubmissionError):
+    """The settings have no form of that name."""
+
+
+class TooLargeError(SubmissionError):
+    """A submission is past a limit of size, count or nesting."""

@@ -2,25 +2,25 @@
 
 from pydantic import Field
 
-from waybill.config.values import Duration, Section
+from waybill.config.values import Address, Name, PositiveDuration, Section, Several
 
 
 class QueueSettings(Section):
-    owner: str
+    owner: str = Field(min_length=1)
     """The team that answers for this queue."""
-    to: list[str] = Field(min_length=1, max_length=50)
+    to: Several[Address] = Field(min_length=1, max_length=50)
     """Staff recipients."""
-    categories: list[str] = []
+    categories: Several[str] = []
     """Category values that come here, besides the queue's own name."""
-    template: str = "default"
+    template: Name = "default"
     """The template's name."""
     priority: int = Field(default=3, ge=0)
     """Lower goes first. 0 is for emergencies, and is the default of a queue named `emergency`."""
-    objective: Duration = 14_400_000
+    objective: PositiveDuration = 14_400_000
     """Alert when work cannot go out within this."""
     max_attempts: int = Field(default=20, ge=1)
     """Attempts before a dead letter. Those that an account's fault refused do not count."""
-    max_age: Duration = 86_400_000
+    max_age: PositiveDuration = 86_400_000
     """How long to go on retrying, from the first attempt or the end of the last pause or hold."""
     provider: str = ""
     """The provider that sends it. The default is `main`, or else the first one."""
@@ -33,7 +33,7 @@ class QueueSettings(Section):
 
 
 class RetrySettings(Section):
-    base_delay: Duration = 1_000
+    base_delay: PositiveDuration = 1_000
     """The longest first backoff. It doubles with each attempt."""
-    max_delay: Duration = 1_800_000
+    max_delay: PositiveDuration = 1_800_000
     """The longest backoff. It also caps `Retry-After`."""

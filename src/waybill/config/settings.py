@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+from pydantic import Field, field_validator
+
 from waybill.config.admin import AdminSettings, AlertSettings
 from waybill.config.audit import ClickHouseSettings
 from waybill.config.intake import FileSettings, FormSettings, IntakeSettings
 from waybill.config.kafka import KafkaSettings
 from waybill.config.providers import ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
-from waybill.config.values import Duration, Name, Section
+from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
+from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section
 from waybill.domain.control import URGENT, QueueDefinition
 
 
@@ -17,9 +20,9 @@ class Settings(Section):
     """Where the embedded services, uploads and local indexes are kept."""
     templates_dir: Path = Path("templates")
     """Where the templates are."""
-    content_retention: Duration = 14 * 86_400_000
+    content_retention: PositiveDuration = 14 * 86_400_000
     """How long the text and files of a finished delivery are kept."""
-    redirect_all_to: str = ""
+    redirect_all_to: OptionalAddress = ""
     """For staging: every email goes to this one address instead."""
 
     intake: IntakeSettings = IntakeSettings()
@@ -29,9 +32,20 @@ class Settings(Section):
     clickhouse: ClickHouseSettings = ClickHouseSettings()
     files: FileSettings = FileSettings()
     retry: RetrySettings = RetrySettings()
-    providers: dict[Name, ProviderSettings]
-    forms: dict[Name, FormSettings]
+    office: OfficeSettings = OfficeSettings()
+    providers: dict[Name, ProviderSettings] = Field(min_length=1)
+    forms: dict[Name, FormSettings] = Field(min_length=1)
     queues: dict[Name, QueueSettings]
+    rules: list[RuleSettings] = []
+    examples: list[ExampleSettings] = []
+
+    @field_validator("queues")
+    @classmethod
+    def _emergencies_are_urgent(cls, queues: dict[str, QueueSettings]) -> dict[str, QueueSettings]:
+        queue = queues.get("emergency")
+        if queue is None or "priority" in queue.model_fields_set:
+            return queues
+        return {**queues, "emergency": queue.model_copy(update={"priority": URGENT})}
 
     @property
     def default_provider(self) -> str:
@@ -41,11 +55,10 @@ class Settings(Section):
         return {name: self._definition(name, queue) for name, queue in self.queues.items()}
 
     def _definition(self, name: str, queue: QueueSettings) -> QueueDefinition:
-        urgent_by_name = name == "emergency" and "priority" not in queue.model_fields_set
         return QueueDefinition(
             name=name,
             owner=queue.owner,
-            priority=URGENT if urgent_by_name else queue.priority,
+            priority=queue.priority,
             objective_ms=queue.objective,
             max_attempts=queue.max_attempts,
             max_age_ms=queue.max_age,

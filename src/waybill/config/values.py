@@ -1,9 +1,13 @@
 """The kinds of value that settings are made of."""
 
 import re
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+from waybill.domain.headers import ascii_address
+
+T = TypeVar("T")
 
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 
@@ -37,9 +41,27 @@ def _name(name: str) -> str:
     return name
 
 
+def _positive(ms: int) -> int:
+    if ms <= 0:
+        raise ValueError("it must be longer than zero")
+    return ms
+
+
+def _address(text: str) -> str:
+    if address := ascii_address(text.strip()):
+        return address
+    raise ValueError(f"{text!r} is not one email address; write it like team@example.com")
+
+
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 """Written like `30m`; held as milliseconds."""
 
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Several = Annotated[list[T], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+"""A list, of which a lone string is the one item."""
+
+Address = Annotated[str, AfterValidator(_address)]
+OptionalAddress = Annotated[str, AfterValidator(lambda text: text and _address(text))]
 Listen = Annotated[str, AfterValidator(_listen)]
 Name = Annotated[str, AfterValidator(_name)]
 

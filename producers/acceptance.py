@@ -1,0 +1,67 @@
+"""The one way onto `requests`: for the form endpoint, the library, file imports and forwarding."""
+
+import asyncio
+from collections.abc import Sequence
+
+from waybill.control import Control
+from waybill.domain.control import Entry
+from waybill.domain.submission import Receipt, Submission
+from waybill.ports import Clock, Log
+from waybill.producers.pinning import Pinned, Pinner
+
+
+class Acceptance:
+    """Accepts under one revision of the settings.
+
+    A `guest` is a producer outside the service. Its copy of the settings may be stale, or lack the
+    service's environment, so it adds the queues that the log lacks and redefines none.
+    """
+
+    def __init__(
+        self, pinner: Pinner, log: Log, clock: Clock, *, control: Control | None = None, guest: bool = False
+    ) -> None:
+        self.pinner = pinner
+        self.ready = False
+        self._log = log
+        self._clock = clock
+        self._control = control or Control(log)
+        self._guest = guest
+        self._opening: asyncio.Task[None] | None = None
+
+    def reloaded(self, pinner: Pinner) -> "Acceptance":
+        """One for new settings, on the same connections. This one goes on working."""
+        return Acceptance(pinner, self._log, self._clock, control=self._control, guest=self._guest)
+
+    async def open(self) -> None:
+        """Puts on `control` all that a request can name. Callers share one try, and may give up on it."""
+        if self.ready:
+            return
+        if self._opening is None or self._opening.done():
+            self._opening = asyncio.create_task(self._open())
+            self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._opening)
+
+    def pin(self, form: str, submission: Submission) -> Pinned:
+        return self.pinner.pin(form, submission, self._clock.now())
+
+    async def accept(self, form: str, submission: Submission) -> Receipt:
+        """Returns once the submission is durable. After `UnavailableError`, it is safe to try again."""
+        pinned = self.pin(form, submission)
+        await self.append([pinned])
+        return pinned.receipt
+
+    async def append(self, batch: Sequence[Pinned]) -> None:
+        if not self.ready:
+            await self.open()
+        shards = self._log.shards
+        await self._log.append([pinned.write(shards) for pinned in batch])
+
+    async def _open(self) -> None:
+        definitions = self.pinner.settings.definitions()
+        if self._guest:
+            await self._control.open()
+            definitions |= self._control.board.queues
+        wanted: list[Entry] = [*definitions.values(), *self.pinner.templates.values(), self.pinner.revision]
+        if not (self._guest and all(map(self._control.board.has, wanted))):
+            await self._control.open(wanted)
+        self.ready = True

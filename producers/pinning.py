@@ -1,0 +1,182 @@
+"""Turning a submission into its record on `requests`: all that is fixed at acceptance is fixed here."""
+
+import os
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from hashlib import sha256
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from waybill.config.load import settings_revision
+from waybill.config.settings import Settings
+from waybill.config.taxonomy import route_to, routing_of
+from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request
+from waybill.domain.control import TemplateRevision
+from waybill.domain.events import DeliveryRequested
+from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.domain.routing import Answers, Routing, route
+from waybill.domain.spelling import did_you_mean, fold
+from waybill.domain.submission import (
+    Receipt,
+    Submission,
+    check_files,
+    flatten,
+    is_text,
+    read_form,
+    text_bytes,
+)
+from waybill.errors import SubmissionError, TooLargeError, UnknownFormError, WaybillError
+from waybill.ports import Write
+from waybill.schemas import codec, topics
+
+MAX_KEY_LENGTH = 256
+MAX_AUDIT_VALUE_LENGTH = 100
+MAX_DAYS_AHEAD = 30
+
+
+class Pinned(NamedTuple):
+    request: Request
+    key: bytes  # the same for a repeat
+    value: bytes
+
+    @property
+    def receipt(self) -> Receipt:
+        return Receipt(self.request.event.delivery_id, self.request.event.queue)
+
+    def write(self, shards: int) -> Write:
+        return Write(topics.REQUESTS, topics.shard_of(self.key, shards), self.value, self.key)
+
+
+class _Form(NamedTuple):
+    routing: Routing
+    audit_fields: dict[str, str]  # from the folded name to the one in the settings
+
+
+class Pinner:
+    """One revision of the settings and templates. It does no I/O."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        templates: Mapping[str, TemplateRevision],
+        random: Callable[[int], bytes] = os.urandom,
+    ) -> None:
+        self.settings = settings
+        self.templates = templates
+        self.revision = settings_revision(settings)
+        self._random = random
+        self._forms = {
+            name: _Form(routing_of(settings, name), {fold(field): field for field in form.audit_fields})
+            for name, form in settings.forms.items()
+        }
+        self._queues = {
+            name: (queue.owner, templates[queue.template].revision) for name, queue in settings.queues.items()
+        }
+
+    def check_form(self, form: str) -> None:
+        if form not in self._forms:
+            raise UnknownFormError(f"There is no form named {form[:64]!r}. {did_you_mean(form, self._forms)}")
+
+    def pin(self, form: str, submission: Submission, now: int) -> Pinned:
+        """Raises `SubmissionError`. Its files must be in the store already."""
+        self.check_form(form)
+        routing, audit_fields = self._forms[form]
+        fields = flatten(submission.fields)
+        text = text_bytes(fields)
+        files = _stored(submission) if submission.files else ()
+        content, answers, honeypot = read_form(fields, files)
+        suspect = "honeypot" if honeypot else submission.suspect
+        send_at = send_time(submission.send_at, now) if submission.send_at else 0
+        chosen = route(routing, answers, send_at or now)
+        owner, template_revision = self._queues[chosen.queue]
+        delivery_id = new_id(now, self._random(RANDOM_BYTES))
+        event = DeliveryRequested(
+            delivery_id=delivery_id,
+            at=now,
+            form=form,
+            queue=chosen.queue,
+            owner=owner,
+            recipients=chosen.recipients,
+            rule=chosen.rule,
+            settings_revision=self.revision.revision,
+            template_revision=template_revision,
+            delivery_key=delivery_id,
+            send_at=send_at,
+            suspect=suspect,
+            quarantined=bool(suspect) and not chosen.urgent,
+            audit_fields=_audited(audit_fields, answers) if audit_fields else {},
+        )
+        if submission.key is not None and (key := _client_key(submission.key)):
+            return _pinned(Request(event, content, keyed=True), f"key\0{form}\0{key}".encode())
+        # A spam check's token differs each time that the same form is sent, so controls are left out.
+        shown = text if len(content.fields) == len(fields) else text_bytes(content.fields)
+        hashes = ",".join([file.sha256 for file in files])
+        about = f"content\0{form}\0{bool(suspect)}\0{send_at}\0{hashes}\0{content.subject}\0"
+        return _pinned(Request(event, content), about.encode() + shown)
+
+    def forward(self, original: DeliveryRequested, content: Content, queue: str, now: int) -> Pinned:
+        """A new delivery of the same content. Forwarding it there again within 24 hours is a repeat."""
+        if queue not in self._queues:
+            raise WaybillError(f"There is no queue named {queue!r}. {did_you_mean(queue, self._queues)}")
+        chosen = route_to(self.settings, queue, "forwarded")
+        owner, template_revision = self._queues[chosen.queue]
+        delivery_id = new_id(now, self._random(RANDOM_BYTES))
+        event = replace(
+            original,
+            delivery_id=delivery_id,
+            at=now,
+            queue=chosen.queue,
+            owner=owner,
+            recipients=chosen.recipients,
+            rule=chosen.rule,
+            settings_revision=self.revision.revision,
+            template_revision=template_revision,
+            delivery_key=delivery_id,
+            send_at=0,
+            quarantined=False,
+            forwarded_from=original.delivery_id,
+            offset=-1,
+        )
+        identity = f"forward\0{original.delivery_id}\0{queue}".encode()
+        return _pinned(Request(event, content, keyed=True), identity)
+
+
+def send_time(when: datetime, now: int) -> int:
+    """In milliseconds, rounded up; 0 for a time that has come."""
+    if not isinstance(when, datetime) or when.utcoffset() is None:
+        raise SubmissionError("send_at must be a datetime with a time zone.", "send_at")
+    at = -(-round(when.timestamp() * 1_000_000) // 1_000)
+    if at > now + MAX_DAYS_AHEAD * 86_400_000:
+        raise SubmissionError(f"The send time can be {MAX_DAYS_AHEAD} days ahead at most.", "send_at")
+    return at if at > now else 0
+
+
+def _pinned(request: Request, identity: bytes) -> Pinned:
+    value = codec.encode(request)
+    if len(value) > MAX_REQUEST_BYTES:
+        raise TooLargeError(f"The form comes to more than {MAX_REQUEST_BYTES // 1024} KiB.")
+    return Pinned(request, sha256(identity).digest()[:16], value)
+
+
+def _client_key(key: object) -> str:
+    text = str(key).strip()
+    if len(text) > MAX_KEY_LENGTH or not is_text(text):
+        raise SubmissionError(f"The idempotency key must be text of {MAX_KEY_LENGTH} characters at most.")
+    return text
+
+
+def _stored(submission: Submission) -> tuple[File, ...]:
+    files = tuple(file for file in submission.files if isinstance(file, File))
+    if len(files) != len(submission.files):
+        raise TypeError("a submission's files must be stored before it is pinned")
+    check_files(len(files), sum(file.size for file in files))
+    return files
+
+
+def _audited(names: Mapping[str, str], answers: Answers) -> dict[str, str]:
+    return {
+        name: ", ".join(answers[folded])[:MAX_AUDIT_VALUE_LENGTH]
+        for folded, name in names.items()
+        if folded in answers
+    }

@@ -1,0 +1,117 @@
+"""Reading `waybill.toml`, and naming what was read."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+
+import webencodings
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+
+from waybill.config.consistency import Key, Problem, inconsistencies
+from waybill.config.environment import kind_at, names_in, override
+from waybill.config.settings import Settings
+from waybill.domain.control import SettingsRevision
+from waybill.domain.spelling import did_you_mean
+from waybill.errors import SettingsError
+
+T = TypeVar("T")
+
+
+def load_settings(path: Path) -> Settings:
+    """The file with the environment laid over it. Every path in the result is absolute."""
+    if not path.exists():
+        raise SettingsError(f"There is no {path}. Run `waybill init .` to write one, or pass --config FILE.")
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.") from None
+    origins = override(document, os.environ)
+    try:
+        settings = Settings.model_validate(document)
+    except ValidationError as error:
+        raise _refusal(map(_problem, error.errors()), path, origins) from None
+    if problems := list(inconsistencies(settings)):
+        raise _refusal(problems, path, origins)
+    return _anchored(settings, path.absolute().parent)
+
+
+def read_text(path: Path) -> str:
+    """The same text however an editor saved it, so that a revision does not depend on the machine."""
+    try:
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def settings_revision(settings: Settings) -> SettingsRevision:
+    document = json.dumps(_public(settings.model_dump()), sort_keys=True, ensure_ascii=False, default=str)
+    return SettingsRevision(revision=revision_of(document), document=document)
+
+
+def revision_of(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:16]
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            k: _public(item) for k, item in value.items() if not isinstance(item, SecretStr | Path | None)
+        }
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    if isinstance(value, str) and "://" in value:  # a URL's user, password and query may all be secret
+        return re.sub(r"(?<=://).*@", "", value).partition("?")[0]
+    return value
+
+
+def _anchored(value: T, folder: Path) -> T:
+    changed: Any = value
+    if isinstance(value, Path):
+        changed = folder / value.expanduser()
+    elif isinstance(value, dict):
+        changed = {key: _anchored(item, folder) for key, item in value.items()}
+    elif isinstance(value, BaseModel):
+        moved = {key: new for key, old in value if (new := _anchored(old, folder)) != old}
+        changed = value.model_copy(update=moved)
+    return changed  # type: ignore[no-any-return]
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    """Pydantic's messages never quote the value, which may be a secret."""
+    key = tuple(step for step in error["loc"] if step != "[key]")
+    match error["type"]:
+        case "extra_forbidden":
+            return key, f"there is no such setting. {_suggestion(key)}"
+        case "missing":
+            return key, "this is required."
+        case "model_type" | "dict_type":
+            return key, "this must be a section, with settings of its own."
+        case _:
+            message = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+            return key, message.removesuffix(" after validation, not 0") + "."
+
+
+def _suggestion(key: Key) -> str:
+    if len(key) > 1 and key[-1] in Settings.model_fields:
+        return "It belongs at the top of the file, before the first [section]."
+    return did_you_mean(str(key[-1]), names_in(kind_at(key[:-1])))
+
+
+def _refusal(problems: Iterable[Problem], path: Path, origins: dict[Key, str]) -> SettingsError:
+    lines = []
+    for key, message in problems:
+        prefixes = (key[:length] for length in range(len(key), 0, -1))
+        source = next((origins[prefix] for prefix in prefixes if prefix in origins), path)
+        dotted = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in key)
+        lines.append(f"{source}: {dotted[1:]}: {message}")
+    return SettingsError("\n".join(lines))

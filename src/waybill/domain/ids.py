@@ -1,0 +1,38 @@
+"""Delivery ids: ULIDs, which sort by time and can be read over the phone."""
+
+from functools import lru_cache
+
+RANDOM_BYTES = 16
+
+_DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_TIME_DIGITS = 10
+_FIVE_BITS = _DIGITS.encode() * 8
+_LOOKALIKES = str.maketrans("OIL", "011", "-#")
+
+
+def new_id(now: int, random: bytes) -> str:
+    """Each of the `RANDOM_BYTES` gives one digit: 80 bits in all."""
+    return _time_digits(now) + random.translate(_FIVE_BITS).decode()
+
+
+@lru_cache(maxsize=1)
+def _time_digits(now: int) -> str:
+    return "".join([_DIGITS[now >> shift & 31] for shift in range(5 * _TIME_DIGITS - 5, -1, -5)])
+
+
+def normalise_reference(typed: str) -> str:
+    """The id that a person meant. Text that is no id may be another producer's, and is only trimmed."""
+    cleaned = "".join(typed.split()).upper().translate(_LOOKALIKES)
+    return cleaned if _is_id(cleaned) else typed.strip()
+
+
+def time_of(delivery_id: str) -> int:
+    """When an id was made, or 0 if it is not of this shape."""
+    if not _is_id(delivery_id):
+        return 0
+    digits = reversed(delivery_id[:_TIME_DIGITS])
+    return sum(_DIGITS.index(digit) << 5 * place for place, digit in enumerate(digits))
+
+
+def _is_id(text: str) -> bool:
+    return len(text) == _TIME_DIGITS + RANDOM_BYTES and not text.strip(_DIGITS)

@@ -1,0 +1,83 @@
+"""Which queue owns a form, and by which rule."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from waybill.domain.office import Office
+from waybill.domain.spelling import Keywords, caseless, fold
+
+REVIEW = "review"
+
+Answers = Mapping[str, Sequence[str]]
+"""A form's values, under their fields' folded names."""
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    rule: str
+    queue: str
+    recipients: tuple[str, ...]
+    urgent: bool
+
+
+class Condition(Struct, frozen=True, kw_only=True):
+    """Holds if some value of a field is one of `values`, or has one of `keywords`."""
+
+    field: str
+    values: frozenset[str]
+    keywords: Keywords
+
+    def holds(self, answers: Answers) -> bool:
+        return any(
+            fold(value) in self.values or self.keywords.found_in(caseless(value))
+            for value in answers.get(self.field, ())
+        )
+
+
+class Rule(Struct, frozen=True, kw_only=True):
+    """Applies when every part that is set holds."""
+
+    route: Route
+    keywords: Keywords | None = None  # in any field
+    conditions: tuple[Condition, ...] = ()
+    office_open: bool | None = None
+
+
+class Routing(Struct, frozen=True, kw_only=True):
+    """One form's rules, with every outcome worked out in advance. Names and categories are folded."""
+
+    rules: tuple[Rule, ...]
+    office: Office
+    category_field: str
+    categories: Mapping[str, Route]
+    missing: Route
+    unknown: Route
+    contradictory: Route
+
+
+def route(routing: Routing, answers: Answers, at: int) -> Route:
+    """The first rule that applies, or else the category."""
+    if routing.rules:
+        # The NUL keeps a phrase from matching across two fields.
+        text = caseless("\0".join([value for values in answers.values() for value in values]))
+        for rule in routing.rules:
+            if (
+                (rule.keywords is None or rule.keywords.found_in(text))
+                and all(condition.holds(answers) for condition in rule.conditions)
+                and (rule.office_open is None or rule.office_open == routing.office.is_open(at))
+            ):
+                return rule.route
+    return _by_category(routing, answers.get(routing.category_field, ()))
+
+
+def _by_category(routing: Routing, values: Sequence[str]) -> Route:
+    chosen = None
+    for value in values:
+        if category := fold(value):
+            found = routing.categories.get(category)
+            if found is None:
+                return routing.unknown
+            if chosen and chosen.queue != found.queue:
+                return routing.contradictory
+            chosen = chosen or found
+    return chosen or routing.missing

@@ -1,0 +1,58 @@
+"""Comparing text as people type it."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from unicodedata import normalize
+
+_SPACING = re.compile(r"[\s_\-:*\[\]\u200b-\u200f\u2010-\u2015\ufeff]+")
+# Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no space between a word and what follows it.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_LETTER = rf"[^\W_{_UNSPACED}]"
+_REMEMBERED_LENGTH = 100
+
+
+def caseless(text: str) -> str:
+    return text.lower() if text.isascii() else normalize("NFKC", text).casefold().replace("’", "'")
+
+
+def fold(text: str) -> str:
+    """The same for `Unit Number`, `unit_number` and `unitNumber`. A leading `_` stays: it marks a control."""
+    return _remembered(text) if len(text) <= _REMEMBERED_LENGTH else _fold(text)
+
+
+def _fold(text: str) -> str:
+    return ("_" if text.lstrip().startswith("_") else "") + _SPACING.sub("", caseless(text))
+
+
+_remembered = lru_cache(maxsize=2048)(_fold)
+
+
+class Keywords:
+    """Finds any of some words or phrases, whole, in text that is already `caseless`."""
+
+    def __init__(self, keywords: Iterable[str]) -> None:
+        phrases = [caseless(keyword).replace("-", " ").split() for keyword in keywords]
+        # Looking for a substring first is several times faster than the pattern alone.
+        self._searches = [(max(words, key=len), _pattern(words)) for words in phrases if words]
+
+    def found_in(self, text: str) -> bool:
+        for word, pattern in self._searches:  # noqa: SIM110
+            if word in text and pattern.search(text):
+                return True
+        return False
+
+
+def _pattern(words: list[str]) -> re.Pattern[str]:
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, words[0][0]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
+    return re.compile(before + r"[\s-]+".join(map(re.escape, words)) + after)
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """A sentence to follow an error about an unknown name."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    nearest = get_close_matches(typed[:_REMEMBERED_LENGTH].lower(), names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"The choices are: {', '.join(names)}."

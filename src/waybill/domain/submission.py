@@ -1,0 +1,235 @@
+"""What a producer hands over, and how that becomes a delivery's content."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime, time
+from numbers import Number
+from os import PathLike
+from typing import IO, Any, NamedTuple
+from uuid import UUID
+
+from msgspec import Struct
+
+from waybill.domain.content import Content, Field, File
+from waybill.domain.headers import MAX_SUBJECT_LENGTH, display_name, one_line, parse_mailbox
+from waybill.domain.routing import Answers
+from waybill.domain.spelling import fold
+from waybill.errors import SubmissionError, TooLargeError
+
+MAX_FIELDS = 500
+MAX_NAME_LENGTH = 500
+MAX_VALUE_LENGTH = 200_000
+MAX_DEPTH = 8
+MAX_TEXT_BYTES = 256 * 1024
+MAX_FILES = 10
+MAX_FILE_BYTES = 25_000_000
+"""Of all a form's files together. In base64 that is under the 40 MB that providers take."""
+
+_HONEYPOT = "_gotcha"
+_CONTROLS = frozenset(
+    fold(name)
+    for name in (
+        *(_HONEYPOT, "_subject", "_next", "_cc", "_format", "_language", "_charset_"),
+        *("cf-turnstile-response", "g-recaptcha-response", "h-captcha-response"),
+        *("csrfmiddlewaretoken", "csrf_token"),
+    )
+)
+_ADDRESS_FIELDS = ("_replyto", "email", "emailaddress", "youremail", "youremailaddress", "replyto")
+_NAME_FIELDS = ("name", "fullname", "yourname")
+
+Fields = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+
+class Upload(NamedTuple):
+    """A file that is not at a path: its bytes, or a file object open for reading them."""
+
+    filename: str
+    data: bytes | IO[bytes]
+    content_type: str = ""
+
+
+Attachment = File | Upload | PathLike[str] | str
+
+
+class Submission(Struct, frozen=True):
+    """One filled-in form. Submissions with the same `key` within 24 hours are one delivery."""
+
+    fields: Fields
+    files: Sequence[Attachment] = ()
+    key: str | None = None
+    send_at: datetime | None = None
+    suspect: str = ""  # the name of a spam check that it tripped
+
+
+class Receipt(Struct, frozen=True, gc=False):
+    """Kafka holds the submission. `id` is its reference."""
+
+    id: str
+    queue: str
+
+
+class Reading(NamedTuple):
+    content: Content
+    answers: Answers
+    honeypot: bool
+
+
+class _Object(list[tuple[str, Any]]):
+    """A JSON object, with any names that it repeats."""
+
+
+_JSON = json.JSONDecoder(
+    object_pairs_hook=_Object, parse_float=str, parse_int=str, parse_constant=str, strict=False
+)
+
+
+def parse_json(text: str) -> Fields:
+    """Keeps repeated names, and numbers as they were written."""
+    try:
+        parsed = _JSON.decode(text)
+    except json.JSONDecodeError as error:
+        raise SubmissionError(f"The JSON is malformed at character {error.pos + 1}: {error.msg}.") from None
+    except RecursionError:
+        raise TooLargeError(f"The JSON is nested more than {MAX_DEPTH} deep.") from None
+    if not isinstance(parsed, _Object):
+        raise SubmissionError('The JSON must be an object of fields, like {"message": "..."}.')
+    return parsed
+
+
+def flatten(fields: Fields) -> list[Field]:
+    """Every value in order, as text. A list repeats its name, and an object's names are joined with dots."""
+    flat: list[Field] = []
+    for name, value in _pairs(fields):
+        _add(flat, str(name).removesuffix("[]"), value, 1)
+    return flat
+
+
+def _pairs(fields: Any) -> Iterable[tuple[Any, Any]]:
+    if type(fields) is dict:
+        return fields.items()
+    if hasattr(fields, "getlist"):  # a web framework's form, whose items() keeps one value of each name
+        return [(name, value) for name in fields for value in fields.getlist(name)]
+    if isinstance(fields, Mapping):
+        return fields.items()
+    if isinstance(fields, str | bytes) or not isinstance(fields, Iterable):
+        raise SubmissionError(f"The fields must be a dict or a list of pairs, not {type(fields).__name__}.")
+    return fields
+
+
+def _add(flat: list[Field], name: str, value: Any, depth: int) -> None:
+    if len(name) > MAX_NAME_LENGTH:
+        raise _past_limit(name, f"has a name of more than {MAX_NAME_LENGTH} characters")
+    if type(value) is not str:
+        if isinstance(value, Mapping | list | tuple) and value:
+            _add_nested(flat, name, value, depth)
+            return
+        value = _as_text(name, value)
+    if len(value) > MAX_VALUE_LENGTH:
+        raise _past_limit(name, f"is longer than {MAX_VALUE_LENGTH:,} characters")
+    if len(flat) == MAX_FIELDS:
+        raise TooLargeError(f"The form has more than {MAX_FIELDS} fields.")
+    flat.append(Field(name, value.replace("\r\n", "\n") if "\r" in value else value))
+
+
+def _add_nested(flat: list[Field], name: str, value: Any, depth: int) -> None:
+    if depth == MAX_DEPTH:
+        raise _past_limit(name, f"is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, Mapping | _Object):
+        for inner, item in _pairs(value):
+            _add(flat, f"{name}.{inner}", item, depth + 1)
+    else:
+        for number, item in enumerate(value, 1):
+            nested = isinstance(item, Mapping | list | tuple)
+            _add(flat, f"{name}.{number}" if nested else name, item, depth + 1)
+
+
+def _as_text(name: str, value: object) -> str:
+    if value is None or isinstance(value, Mapping | list | tuple):
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Number | date | time | UUID):
+        return str(value)
+    raise _refusal(SubmissionError, name, f"holds {type(value).__name__}, not text; pass files as files")
+
+
+def text_bytes(fields: Sequence[Field]) -> bytes:
+    """Names and values in UTF-8 with NULs between, which no other fields give. Refuses what is not text."""
+    joined = "\0".join([f"{field.name}\0{field.value}" for field in fields])
+    try:
+        encoded = joined.encode()
+    except UnicodeEncodeError:
+        encoded = b""
+    if fields and encoded.count(0) != 2 * len(fields) - 1:
+        name = next(field.name for field in fields if not is_text(field.name + field.value))
+        raise _refusal(SubmissionError, name, "holds a NUL or half of a character, which is not text")
+    if len(encoded) > MAX_TEXT_BYTES:
+        longest = max(fields, key=lambda field: len(field.value))
+        raise _past_limit(longest.name, f"takes the form's text past {MAX_TEXT_BYTES // 1024} KiB")
+    return encoded
+
+
+def is_text(text: str) -> bool:
+    return "\0" not in text and text.encode(errors="replace").decode() == text
+
+
+def check_files(count: int, size: int) -> None:
+    if count > MAX_FILES:
+        raise TooLargeError(f"A form can have {MAX_FILES} files at most.")
+    if size > MAX_FILE_BYTES:
+        raise TooLargeError(f"A form's files can come to {MAX_FILE_BYTES // 1_000_000} MB at most.")
+
+
+def read_form(fields: Sequence[Field], files: tuple[File, ...]) -> Reading:
+    """Parts the fields that staff see from those that steer the email."""
+    shown = []
+    answers: dict[str, list[str]] = {}
+    filled = bool(files)
+    for field in fields:
+        name = fold(field.name)
+        if value := field.value.strip():
+            answers.setdefault(name, []).append(value)
+        if name not in _CONTROLS:
+            # Forms often give `_replyto` to the box that the visitor types in, so its value must show.
+            shown.append(Field("Reply to", field.value) if name == "_replyto" else field)
+            filled = filled or bool(value)
+    if not filled:
+        raise SubmissionError("The form is empty. Fill in at least one field.")
+    honeypot = answers.pop(_HONEYPOT, None) is not None
+    name, address = _visitor(answers)
+    subject = answers.get("_subject") or answers.get("subject")
+    content = Content(
+        fields=tuple(shown),
+        files=files,
+        reply_to=address,
+        reply_name=display_name(name),
+        subject=one_line(subject[0], MAX_SUBJECT_LENGTH) if subject else "",
+    )
+    return Reading(content, answers, honeypot)
+
+
+def _visitor(answers: Answers) -> tuple[str, str]:
+    for field in _ADDRESS_FIELDS:
+        for value in answers.get(field, ()):
+            name, address = parse_mailbox(value)
+            if address:
+                return name or _name(answers), address
+    return _name(answers), ""
+
+
+def _name(answers: Answers) -> str:
+    for field in _NAME_FIELDS:
+        if field in answers:
+            return answers[field][0]
+    return " ".join([answers[field][0] for field in ("firstname", "lastname") if field in answers])
+
+
+def _past_limit(name: str, fault: str) -> SubmissionError:
+    return _refusal(TooLargeError, name, fault)
+
+
+def _refusal(kind: type[SubmissionError], name: str, fault: str) -> SubmissionError:
+    printable = name[:MAX_NAME_LENGTH].encode(errors="replace").decode()
+    return kind(f'The field "{one_line(printable, 60)}" {fault}.', printable)

@@ -1,0 +1,134 @@
+"""From a template revision and a delivery to an email. The same inputs always give the same bytes."""
+
+import re
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from minijinja import Environment, TemplateError
+
+from waybill.domain.content import Content, Email, Field
+from waybill.domain.control import TemplateRevision
+from waybill.domain.events import DeliveryRequested
+from waybill.domain.headers import MAX_SUBJECT_LENGTH, one_line, reply_header
+from waybill.domain.spelling import fold
+from waybill.errors import WaybillError
+
+MAX_EMAIL_BYTES = 3 * 1024 * 1024
+"""Twice what the largest form comes to when every character of it is escaped."""
+
+_FUEL = 200_000
+_ENTRY = ""
+_FILE_MARK = re.compile(r"\n\{#== file (.+) ==#\}\n")
+_LAST_MINUTE = 4_000_000_000
+
+
+class RenderError(WaybillError):
+    """Its message says where and of what kind. The engine's own can quote a value."""
+
+
+def bundle(source: str, others: Mapping[str, str]) -> str:
+    """One text that holds a template and the files that it extends, includes or imports."""
+    return source + "".join(f"\n{{#== file {name} ==#}}\n{text}" for name, text in sorted(others.items()))
+
+
+class Part:
+    """The subject, the text or the HTML, from its bundle."""
+
+    def __init__(self, bundled: str, *, html: bool, strict: bool = False) -> None:
+        source, *rest = _FILE_MARK.split(bundled)
+        self.sources = {_ENTRY: source, **dict(zip(rest[::2], rest[1::2], strict=True))}
+        self.engine = Environment(
+            templates=self.sources,
+            debug=False,
+            fuel=_FUEL,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_escape_callback=lambda _: "html" if html else False,
+            undefined_behavior="strict" if strict else "chainable",
+        )
+        self.engine.remove_global("debug")
+
+    def render(self, variables: dict[str, Any]) -> str:
+        return self.engine.render_template(_ENTRY, **variables)
+
+
+class Renderer:
+    """Keep one for each revision: it compiles at first use."""
+
+    def __init__(self, revision: TemplateRevision) -> None:
+        self._revision = revision
+        self._subject = Part(revision.subject, html=False)
+        self._text = Part(revision.text, html=False)
+        self._html = Part(revision.html, html=True)
+
+    def render(self, pinned: DeliveryRequested, content: Content) -> Email:
+        values = variables(pinned, content)
+        try:
+            subject = self._subject.render(values)
+            text = self._text.render(values)
+            html = self._html.render(values)
+        except TemplateError as error:
+            raise self._error(f"{error.kind} at line {error.line}") from None
+        except Exception as error:  # from a method of a string that the template called
+            raise self._error(type(error).__name__) from None
+        if len(text) + len(html) > MAX_EMAIL_BYTES // 4 and len((text + html).encode()) > MAX_EMAIL_BYTES:
+            raise self._error("the email is too large")
+        marks = ("[Suspected spam] " if pinned.suspect else "") + ("Fwd: " if pinned.forwarded_from else "")
+        return Email(
+            delivery_id=pinned.delivery_id,
+            to=pinned.recipients,
+            subject=one_line(marks + subject, MAX_SUBJECT_LENGTH) or "(no subject)",
+            text=text,
+            html=html,
+            reply_to=reply_header(content.reply_name, content.reply_to),
+            files=content.files,
+        )
+
+    def _error(self, fault: str) -> RenderError:
+        return RenderError(f"The template {self._revision.name} ({self._revision.revision}) failed: {fault}.")
+
+
+def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
+    """All that a template can see. Tuples, so that it can change nothing."""
+    return {
+        "reference": pinned.delivery_id,
+        "received": _received(pinned.at // 60_000),
+        "form": pinned.form,
+        "queue": pinned.queue,
+        "owner": pinned.owner,
+        "rule": pinned.rule,
+        "suspect": pinned.suspect,
+        "forwarded_from": pinned.forwarded_from,
+        "subject": content.subject,
+        "visitor": content.reply_name,
+        "reply_to": content.reply_to,
+        "fields": tuple([(field.name, field.value) for field in content.fields]),
+        "field": _ByName(content.fields),
+        "files": tuple([(file.filename, file.size) for file in content.files]),
+    }
+
+
+@lru_cache(maxsize=64)
+def _received(minute: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(min(max(minute, 0), _LAST_MINUTE) * 60))
+
+
+class _ByName:
+    """`field.unit_number`, or `field["Unit number"]`. It does no work unless a template asks."""
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: tuple[Field, ...]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: object) -> str:
+        if not isinstance(name, str):
+            raise IndexError
+        wanted = fold(name)
+        return ", ".join([field.value for field in self._fields if fold(field.name) == wanted])
+
+    def __repr__(self) -> str:
+        """The default holds an address in memory, which would differ from one rendering to the next."""
+        return ""

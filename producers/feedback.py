@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from email.utils import parseaddr
 from typing import Annotated
 
 import msgspec
@@ -10,6 +9,7 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from waybill.config.providers import ProviderSettings
 from waybill.domain.events import Feedback
+from waybill.domain.headers import parse_mailbox
 from waybill.domain.tokens import token
 from waybill.errors import WaybillError
 
@@ -99,7 +99,7 @@ def read_feedback(
             provider=provider_name,
             provider_message_id=token(email.email_id),
             feedback=feedback,
-            recipients=tuple(filter(None, (parseaddr(recipient)[1] for recipient in recipients))),
+            recipients=tuple(filter(None, (parse_mailbox(recipient)[1] for recipient in recipients))),
         )
     ]
 

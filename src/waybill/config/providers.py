@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from emval import validate_email
 from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
-from waybill.config.values import Duration, Section
+from waybill.config.values import PositiveDuration, Section
+from waybill.domain.headers import parse_mailbox
 
 _DEFAULT_URLS = {"iresendly": "https://api.iresendly.com", "resend": "https://api.resend.com"}
 
@@ -30,7 +30,7 @@ class ProviderSettings(Section):
     """For an API. Best given in the environment."""
     webhook_secret: SecretStr = SecretStr("")
     """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
-    timeout: Duration = Field(default=15_000, gt=0)
+    timeout: PositiveDuration = 15_000
     """The longest that one request may take, from connecting to the reply's last byte."""
     ca_file: Path | None = None
     """The authority to trust in place of the public ones."""
@@ -85,19 +85,11 @@ class ProviderSettings(Section):
     @classmethod
     def _sender(cls, sender: str) -> str:
         """Quotes the name where it must be, as in `Acme, Inc. <forms@example.com>`."""
-        name, _, address = sender.strip().removesuffix(">").rpartition("<")
-        try:
-            checked = validate_email(
-                address.strip(),
-                allow_smtputf8=False,
-                deliverable_address=False,
-                allowed_special_domains=["test", "local", "localhost", "invalid"],
-            )
-            return str(Address(unquote(name.strip()), checked.local_part, checked.ascii_domain))
-        except (SyntaxError, ValueError) as error:
-            raise ValueError(
-                f"{sender!r} is not a sender ({error}); write it like Acme Homes <forms@example.com>"
-            ) from None
+        name, address = parse_mailbox(sender)
+        if not address or re.search(r"[<>\x00-\x1f]", name):
+            raise ValueError(f"{sender!r} is not a sender; write it like Acme Homes <forms@example.com>")
+        local_part, _, domain = address.rpartition("@")
+        return str(Address(unquote(name), local_part, domain))
 
     @field_validator("api_key")
     @classmethod

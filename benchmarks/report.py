@@ -1,6 +1,7 @@
 """Medians of the runs, and Waybill's ratio to the best peer."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
@@ -75,10 +76,22 @@ class Report:
         table = Table(workload, box=box.SIMPLE_HEAD)
         for heading in [*medians, *(["ratio"] if ratios else [])]:
             table.add_column(heading, justify="right")
-        for name in dict.fromkeys(name for figures in medians.values() for name in figures):
+        for name in _row_names(medians.values()):
             cells = [_number(figures[name]) if name in figures else "" for figures in medians.values()]
             table.add_row(name, *cells, *([f"{ratios[name]:.2f}x"] if name in ratios else []))
         return table
+
+
+def _row_names(columns: Iterable[Figures]) -> list[str]:
+    """A row that only some systems have goes after the row that it follows in theirs."""
+    names: list[str] = []
+    for figures in columns:
+        place = 0
+        for name in figures:
+            if name not in names:
+                names.insert(place, name)
+            place = names.index(name) + 1
+    return names
 
 
 def _number(value: float) -> str:

@@ -10,7 +10,7 @@ import asyncpg
 
 from benchmarks.errors import NoFigure
 from benchmarks.meter import Figures
-from benchmarks.processes import free_port, listening
+from benchmarks.processes import Command, free_port, listening
 from benchmarks.rig import Rig
 
 _PROCESSES = 2
@@ -64,7 +64,7 @@ class PgQueuer:
             self._rig.folder.chmod(0o711)
             shutil.chown(data, user)
         processes.run([programs / "initdb", "-D", data, "-U", "bench", "-A", "trust", "--no-sync"], user)
-        server = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-k", ""]
+        server: Command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-k", ""]
         processes.start("store", [*server, "-p", self._port], user)
         processes.wait_until("Postgres", self._answers)
 

@@ -34,9 +34,13 @@ def due(name: str) -> str:
     return f"due.{name}"
 
 
+def doubt(name: str) -> str:
+    return f"doubt.{name}"
+
+
 def lanes(queues: Iterable[str]) -> list[str]:
     """Every topic in which a delivery can wait."""
-    return [PARKED, *TIERS_MS, *(topic for name in queues for topic in (due(name), queue(name)))]
+    return [PARKED, *TIERS_MS, *(topic for name in queues for topic in (doubt(name), due(name), queue(name)))]
 
 
 def everything(queues: Iterable[str]) -> list[str]:

@@ -1,7 +1,10 @@
+from contextlib import aclosing
 from uuid import uuid4
 
 import pytest
 
+from tests.support.pipeline import Pipeline
+from tests.support.sandbox import SandboxServer
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.broker import Broker
@@ -31,3 +34,15 @@ async def log(kafka_settings, tmp_path):
     opened = KafkaLog(kafka_settings, tmp_path)
     yield opened
     await opened.aclose()
+
+
+@pytest.fixture
+def sandbox():
+    with SandboxServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def pipeline(tmp_path, kafka_settings, log, sandbox):
+    async with aclosing(Pipeline(tmp_path / "site", kafka_settings, log, sandbox)) as running:
+        yield running

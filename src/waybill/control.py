@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 
 from waybill.domain.control import FORMAT_VERSION, Board, Entry, Format, QueueDefinition, subject_of
+from waybill.domain.events import Event
 from waybill.errors import SettingsError, UnavailableError
-from waybill.journal import scan
+from waybill.journal import event_writes, scan
 from waybill.ports import Log, Place, Record, Write
 from waybill.schemas import codec, topics
 
@@ -55,9 +56,9 @@ class Control:
                     self._offset = max(self._offset, batch.next_offset)
                     changed()
 
-    async def publish(self, entries: Iterable[Entry]) -> None:
+    async def publish(self, entries: Iterable[Entry], notices: Iterable[Event] = ()) -> None:
         """Never inside a transaction, where a dead writer would hide every later pause."""
-        await self._log.append([_write(entry) for entry in entries])
+        await self._log.append([*event_writes(notices, 0), *map(_write, entries)])
 
     def _apply(self, records: list[Record]) -> None:
         for record in records:

@@ -26,6 +26,7 @@ class Objection(StrEnum):
     NEEDS_CHOICE = "needs_choice"  # an unknown outcome must be marked sent or sent again
     NOT_APPLICABLE = "not_applicable"  # the action would change nothing in the delivery's state
     ERASED = "erased"
+    UNKNOWN_QUEUE = "unknown_queue"  # it names a queue that does not exist, and must be reassigned
 
 
 class Command(Struct, frozen=True, kw_only=True):

@@ -95,6 +95,7 @@ class Demand(Struct, frozen=True):
     """A shard has more work for a provider than it may send now."""
 
     provider: str
+    since: int
     urgent_since: int = 0
 
 
@@ -114,7 +115,6 @@ class ShardStatus(Struct, frozen=True, kw_only=True):
     worker: str
     demand: tuple[Demand, ...] = ()
     stopped: dict[str, int] = {}  # queue to the `since` of the pause under which nothing is in flight
-    draining: tuple[str, ...] = ()  # queues in a controlled drain that have work here
     drained: dict[str, int] = {}  # queue to the `until` of the pause whose drain has no work left here
     usage: tuple[Usage, ...] = ()
     redirect_to: str = ""

@@ -1,5 +1,7 @@
 """Open work, as a shard keeps it in its own topics."""
 
+from typing import TypedDict
+
 from msgspec import Struct
 
 from waybill.domain.content import Content
@@ -7,8 +9,15 @@ from waybill.domain.control import Usage
 from waybill.domain.events import DeliveryRequested
 
 MAX_MEMBERS = 100
-MAX_PARCEL_BYTES = 512 * 1024
-"""A parcel closes once its members' content passes this."""
+MAX_PARCEL_BYTES = 1024 * 1024
+"""Of its members' records on `requests`."""
+
+
+class StepFields(TypedDict):
+    delivery_id: str
+    seq: int
+    at: int
+    queue: str
 
 
 class Delivery(Struct, frozen=True, gc=False):
@@ -28,6 +37,10 @@ class Delivery(Struct, frozen=True, gc=False):
     parked: str = ""  # the reason, or "quarantined"
     erased: bool = False
 
+    def step(self, at: int) -> StepFields:
+        """The fields that every step has, for the step that brought it to this state."""
+        return {"delivery_id": self.pinned.delivery_id, "seq": self.seq, "at": at, "queue": self.pinned.queue}
+
 
 class Seal(Struct, frozen=True, kw_only=True):
     """The exact request that a parcel's members went out in."""
@@ -44,7 +57,7 @@ class Seal(Struct, frozen=True, kw_only=True):
 class Parcel(Struct, frozen=True):
     """A list of deliveries: the record of the queue, due, delay, parked and outbox topics.
 
-    With a seal it is an envelope, whose members stay together.
+    With a seal it is an envelope. Outside `outbox` that means it is in doubt, and its members stay together.
     """
 
     members: tuple[Delivery, ...]
@@ -69,7 +82,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     rewound_ms: int = 0  # how far the wall clock has ever stepped back
     usage: tuple[Usage, ...] = ()
     rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
-    tidied_at: int = 0
+    filled_at: int = 0  # when the janitor last wrote its fillers
+    repark_at: tuple[
+        int, ...
+    ] = ()  # when to rewrite `parked`, so that what was taken out of it leaves the disk
 
 
 class Sightings(Struct, frozen=True):

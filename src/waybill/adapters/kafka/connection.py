@@ -30,7 +30,7 @@ class Connection:
     def advice(self) -> str:
         if self.embedded:
             return "Check that `waybill up` is running."
-        return "Check that the brokers are up, and the settings under [kafka]."
+        return "Check that the brokers are up, and the address, TLS and password under [kafka]."
 
     def consumer(self, **options: Any) -> Any:
         return KafkaConsumer(

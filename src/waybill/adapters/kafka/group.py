@@ -72,7 +72,7 @@ class KafkaMembership:
             await self._session.call(partial(self._commit, progress), 5)
 
     def _confirm(self, shard: int, consumer: Any) -> bool:
-        """Only a member of the present generation can commit, and a frozen worker may not know that it is not."""
+        """Only a present member can commit, and a worker that was frozen may not know that it is none."""
         partition = self._partition(shard)
         try:
             return self._commit({shard: consumer.committed(partition, timeout_ms=2_000) or 0}, consumer)

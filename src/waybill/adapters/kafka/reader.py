@@ -17,11 +17,11 @@ class KafkaReader:
         self._connection = connection
         self._wait_ms = _FOLLOW_MS if follow else _GLANCE_MS
         self._fetch_bytes = 1024 * 1024 if follow else 512 * 1024
-        self._session = Session(self._connect, lambda cursor: cursor.close(), connection.advice)
+        self._session = Session(self._connect, _Cursor.close, connection.advice)
 
     async def read(self, positions: Mapping[Place, int]) -> dict[Place, Batch]:
         wanted = dict(positions)
-        return await self._session.call(lambda cursor: cursor.read(wanted, self._wait_ms), timeout=15)
+        return await self._session.call(lambda cursor: _Cursor.read(cursor, wanted, self._wait_ms), 15)
 
     async def aclose(self) -> None:
         self._session.drop()

@@ -1,0 +1,85 @@
+"""Finding what a shard's last owner left."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from waybill.consumers.lanes import resume_from
+from waybill.domain.work import Checkpoint, Parcel
+from waybill.errors import SettingsError, UnavailableError
+from waybill.journal import read_next, scan
+from waybill.ports import Log, Place, Reader
+from waybill.schemas import codec, topics
+
+
+class Saved(NamedTuple):
+    offset: int
+    checkpoint: Checkpoint
+
+    @property
+    def envelope_offsets(self) -> list[int]:
+        return [at if at >= 0 else self.offset + at for at in self.checkpoint.envelopes]
+
+
+async def last_checkpoint(log: Log, reader: Reader, shard: int) -> Saved | None:
+    """Reads back from the end, so it costs the same however long the history."""
+    place = Place(topics.OUTBOX, shard)
+    first, end = (await log.bounds([place]))[place]
+    span = 2
+    while end > first:
+        start, found = max(first, end - span), None
+        async for records in scan(reader, place, start, end):
+            for record in records:
+                with suppress(codec.UndecodableError):
+                    found = Saved(record.offset, codec.decode(record.value, Checkpoint))
+        if found:
+            return found
+        end, span = start, span * 4
+    return None
+
+
+async def require_no_history(log: Log, reader: Reader, shard: int) -> None:
+    """Without its checkpoint, a shard that has done work would send all of it again."""
+    place = Place(topics.REPEATS, shard)
+    start, end = (await log.bounds([place]))[place]
+    if start or any([bool(records) async for records in scan(reader, place, start, end)]):
+        raise SettingsError(
+            f"Shard {shard} has done work, but the outbox topic holds no checkpoint for it, so what was sent "
+            "is not known. Restore a backup, or start afresh under another kafka.topic_prefix."
+        )
+
+
+async def open_envelopes(reader: Reader, shard: int, saved: Saved) -> dict[int, Parcel]:
+    envelopes: dict[int, Parcel] = {}
+    wanted = saved.envelope_offsets
+    for offset in wanted:
+        if offset not in envelopes:
+            batch = await read_next(reader, Place(topics.OUTBOX, shard), offset)
+            envelopes |= {
+                r.offset: codec.decode(r.value, Parcel) for r in batch.records if r.offset in wanted
+            }
+        if offset not in envelopes:
+            raise UnavailableError(f"Shard {shard} has moved on since its checkpoint was read. Try again.")
+    return envelopes
+
+
+async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Parcel]:
+    """For any role: what is in flight, and what is in those lanes. While the owner works, a delivery may
+    come up more than once, or just after it was sent."""
+    async with aclosing(log.reader()) as reader:
+        saved = await last_checkpoint(log, reader, shard)
+        if saved is None:
+            return
+        bounds = await log.bounds([Place(topic, shard) for topic in lanes])
+        for envelope in (await open_envelopes(reader, shard, saved)).values():
+            yield envelope
+        for place, known in bounds.items():
+            position = resume_from(saved.checkpoint.positions.get(place.topic), known)
+            async for records in scan(reader, place, position.offset, known.end):
+                for record in records:
+                    with suppress(codec.UndecodableError):
+                        parcel = codec.decode(record.value, Parcel)
+                        skipped = position.index if record.offset == position.offset else 0
+                        yield replace(parcel, members=parcel.members[skipped:])

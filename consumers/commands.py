@@ -1,0 +1,211 @@
+"""Carrying out operators' commands on a shard's waiting and parked deliveries.
+
+A log cannot be edited in the middle, so a lane that holds a target is rewritten: read from its head, and
+written again at its tail. The old records are then behind the checkpoint, and the janitor deletes them.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from waybill.consumers.draft import Draft
+from waybill.consumers.flights import Flights
+from waybill.consumers.inbox import Inbox
+from waybill.consumers.lanes import Lane, Lanes
+from waybill.consumers.station import Station
+from waybill.domain.commands import Action, Command, Objection
+from waybill.domain.corrections import rule
+from waybill.domain.events import CommandApplied
+from waybill.domain.work import Checkpoint, Delivery, Parcel
+from waybill.journal import read_next
+from waybill.ports import Place, Reader
+from waybill.schemas import topics
+
+_OPEN, _APPLIED = 0, 1
+_CODES = {objection: code for code, objection in enumerate(Objection, start=2)}
+"""How a checkpoint stores each ruling. New objections go at the end."""
+_OBJECTIONS = {code: objection for objection, code in _CODES.items()}
+
+_TARGETS_PER_ROUND = 100_000
+_WORTH_A_SEARCH = 64
+_BYTES_PER_STEP = 1024 * 1024
+
+
+@dataclass
+class _Sweep:
+    lane: Lane
+    end: int
+    searched_to: int = 0
+    rewrite_to: int = 0
+
+
+class Commands:
+    """Works in rounds, each on all the commands that have arrived, and a little in each step."""
+
+    def __init__(
+        self, station: Station, draft: Draft, lanes: Lanes, inbox: Inbox, reader: Reader, saved: Checkpoint
+    ) -> None:
+        self.position = inbox.commands_read_to
+        self.repark_at = saved.repark_at
+        self._station = station
+        self._draft = draft
+        self._lanes = lanes
+        self._inbox = inbox
+        self._reader = reader
+        self._inherited = saved.rulings
+        self._round: list[tuple[Command, bytearray]] = []
+        self._round_ends = self.position
+        self._targets: dict[str, list[tuple[int, int]]] = {}
+        self._sweeps: deque[_Sweep] = deque()
+        self._requests_end = 0
+        lanes.sieve = self._sieve
+
+    @property
+    def rulings(self) -> tuple[bytes, ...]:
+        return (*(bytes(codes) for _, codes in self._round), *self._inherited)
+
+    @property
+    def awaits_admission(self) -> bool:
+        return bool(self._round) and not self._sweeps
+
+    async def run(self, flights: Flights, admitted_to: int) -> None:
+        """First in a step, while every waiting delivery is in a lane's records or in `requests`."""
+        now = self._draft.time.now()
+        if not self._round and self._inbox.commands:
+            await self._begin(flights)
+        elif not self._round and not self._sweeps and any(at <= now for at in self.repark_at):
+            parked = self._lanes.by_topic[topics.PARKED]
+            self._sweeps.append(_Sweep(parked, parked.end, parked.end, parked.end))
+        if self._sweeps:
+            await self._sweep()
+            self._draft.time.wake_in(-1)
+        if self._round and not self._sweeps and (admitted_to >= self._requests_end or not self._targets):
+            self._finish()
+
+    async def _begin(self, flights: Flights) -> None:
+        await self._station.control.catch_up()  # for the queues and revisions that a command names
+        await self._lanes.open(self._station.board.queues)
+        requests = Place(topics.REQUESTS, self._draft.shard)
+        self._requests_end = (await self._station.log.bounds([requests]))[requests].end
+        self._targets = defaultdict(list)
+        while self._inbox.commands and len(self._targets) < _TARGETS_PER_ROUND:
+            record = self._inbox.commands.popleft()
+            self._round_ends = record.offset + 1
+            command = self._draft.decode(topics.COMMANDS, record, Command)
+            if command and command.action in list(Action):
+                self._add(command)
+            elif command:
+                self._draft.set_aside(topics.COMMANDS, record)
+        for flight in flights.open:
+            self._refuse(
+                flight.members, Objection.IN_DOUBT if flight.seal.doubt_since else Objection.IN_FLIGHT
+            )
+        lanes = [self._lanes.by_topic[topic] for topic in topics.lanes(self._lanes.queues)]
+        self._sweeps = deque(_Sweep(lane, lane.end) for lane in lanes)
+        if not self._round:
+            self._finish()
+
+    def _add(self, command: Command) -> None:
+        codes = bytearray(self._inherited[0] if self._inherited else len(command.targets))
+        self._inherited = self._inherited[1:]
+        for index, target in enumerate(command.targets):
+            if codes[index] == _OPEN:
+                self._targets[target].append((len(self._round), index))
+        self._round.append((command, codes))
+
+    async def _sweep(self) -> None:
+        moved = 0
+        while self._sweeps and moved < _BYTES_PER_STEP:
+            sweep = self._sweeps[0]
+            lane, start = sweep.lane, max(sweep.searched_to, sweep.lane.position.offset)
+            head = await lane.head() if lane.position.offset < sweep.rewrite_to else None
+            if head and lane.position.offset < sweep.rewrite_to:
+                moved += sum(member.size for member in head.members)
+                self._lanes.place(self._lanes.take(lane))
+            elif self._targets and start < sweep.end:
+                moved += await self._search(sweep, start)
+            else:
+                self._swept(self._sweeps.popleft())
+
+    async def _search(self, sweep: _Sweep, start: int) -> int:
+        """Looking for a few ids in the raw records costs far less than rewriting a lane that has none."""
+        if len(self._targets) > _WORTH_A_SEARCH:
+            sweep.searched_to = sweep.rewrite_to = sweep.end
+            return 0
+        batch = await read_next(self._reader, Place(sweep.lane.topic, self._draft.shard), start)
+        ids = [target.encode() for target in self._targets]
+        if any(target in record.value for record in batch.records for target in ids):
+            keeps_order = sweep.lane.topic != topics.PARKED and sweep.lane.topic not in topics.TIERS_MS
+            sweep.rewrite_to = sweep.end if keeps_order else min(batch.next_offset, sweep.end)
+        sweep.searched_to = batch.next_offset
+        return sum(len(record.value) for record in batch.records) // 8
+
+    def _swept(self, sweep: _Sweep) -> None:
+        """The file that held a removed delivery also holds later ones, and stays until they move too.
+        So `parked` is rewritten once more, when that file is sure to be closed."""
+        if sweep.lane.topic != topics.PARKED or not sweep.rewrite_to:
+            return
+        now, segment_age = self._draft.time.now(), self._station.setup.settings.kafka.segment_age
+        if self._round:
+            self.repark_at = (*self.repark_at[:1], now + segment_age * 3 // 2 + 1_000)
+        else:
+            self.repark_at = self.repark_at[1:]
+        self._draft.moved = True
+
+    def _finish(self) -> None:
+        for command, codes in self._round:
+            applied = CommandApplied(
+                at=self._draft.time.now(),
+                shard=self._draft.shard,
+                command_id=command.command_id,
+                part=command.part,
+                applied=codes.count(_APPLIED),
+                refused={
+                    target: _OBJECTIONS.get(code, Objection.SETTLED).value
+                    for target, code in zip(command.targets, codes, strict=True)
+                    if code != _APPLIED
+                },
+            )
+            self._draft.events.append(applied)
+        self._round, self._targets = [], {}
+        self.position, self._draft.moved = self._round_ends, True
+        self._draft.time.wake_in(-1)
+
+    def _sieve(self, parcel: Parcel) -> Parcel:
+        if not self._targets:
+            return parcel
+        if parcel.seal:
+            self._refuse(parcel.members, Objection.IN_DOUBT)
+            return parcel
+        untouched = []
+        for member in parcel.members:
+            after = self._rule(member)
+            if after is member:
+                untouched.append(member)
+            elif after:
+                self._lanes.place(Parcel((after,)))
+        return Parcel(tuple(untouched))
+
+    def _rule(self, member: Delivery) -> Delivery | None:
+        delivery: Delivery | None = member
+        for number, index in self._targets.pop(member.pinned.delivery_id, ()):
+            command, codes = self._round[number]
+            ruling = (
+                Objection.SETTLED if delivery is None else rule(delivery, command, self._draft.time.now())
+            )
+            if not isinstance(ruling, Objection) and not self._has_lane(ruling[0]):
+                ruling = Objection.UNKNOWN_QUEUE
+            if isinstance(ruling, Objection):
+                codes[index] = _CODES[ruling]
+            else:
+                codes[index], (delivery, event) = _APPLIED, ruling
+                self._draft.events += [event] if event else []
+        return delivery
+
+    def _has_lane(self, delivery: Delivery | None) -> bool:
+        return delivery is None or bool(delivery.parked) or delivery.pinned.queue in self._lanes.queues
+
+    def _refuse(self, members: Sequence[Delivery], objection: Objection) -> None:
+        for member in members:
+            for number, index in self._targets.pop(member.pinned.delivery_id, ()):
+                self._round[number][1][index] = _CODES[objection]

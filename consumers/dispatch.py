@@ -1,0 +1,196 @@
+"""Decides what goes next, and records why the rest does not."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+
+from waybill.consumers.allowances import Drains, Reserves
+from waybill.consumers.draft import Draft
+from waybill.consumers.flights import Flights
+from waybill.consumers.lanes import Lanes
+from waybill.consumers.pacer import Pacer
+from waybill.consumers.sealing import Sealer, Source
+from waybill.consumers.station import Station
+from waybill.domain import holds
+from waybill.domain.control import URGENT, Hold, ShardStatus
+from waybill.domain.events import Blocked, Reason
+from waybill.domain.turns import Turns
+from waybill.domain.work import MAX_MEMBERS
+
+_SEALS_PER_STEP = 24
+_PROBE_STAGGER_MS = 100
+_STAGGERED_SHARDS = 8
+_FREE = ("", "")
+
+
+class Dispatch:
+    def __init__(
+        self, station: Station, draft: Draft, lanes: Lanes, flights: Flights, reserves: Reserves
+    ) -> None:
+        self._station = station
+        self._draft = draft
+        self._time = draft.time
+        self._lanes = lanes
+        self._flights = flights
+        self._reserves = reserves
+        self._sealer = Sealer(station, draft, lanes, flights)
+        self._pacer = Pacer(station, draft.shard, draft.time)
+        self._drains = Drains(station, draft.shard, draft.time)
+        self._turns: dict[str, Turns] = defaultdict(Turns)
+        self._blocks: dict[str, tuple[str, str]] = {}
+        self._recorded: dict[str, tuple[str, str]] = {}
+
+    async def run(self) -> None:
+        self._blocks = {}
+        ready: dict[str, list[Source]] = defaultdict(list)
+        for provider, sources in (await self._unpaused()).items():
+            if hold := self._station.board.hold(provider):
+                sources = await self._hold_back(sources, hold)
+            for source in sources:
+                ready[source.provider].append(source)
+        for provider, sources in ready.items():
+            await self._serve(provider, sources)
+        self._record_blocks()
+
+    def status(self, *, admitted_all: bool) -> ShardStatus:
+        """What the other shards, and a waiting `pause`, need to know after this step."""
+        board, now = self._station.board, self._time.now()
+        flying = {flight.members[0].pinned.queue for flight in self._flights.open}
+        idle = [queue for queue in self._lanes.queues if admitted_all and queue not in self._blocks]
+        return ShardStatus(
+            shard=self._draft.shard,
+            worker=self._station.worker,
+            demand=self._pacer.demands(),
+            stopped={
+                q: pause.since for q, pause in board.pauses.items() if pause.active(now) and q not in flying
+            },
+            drained=self._drains.drained(idle),
+            usage=self._reserves.shared_usage,
+            redirect_to=self._station.setup.settings.redirect_all_to,
+        )
+
+    async def _unpaused(self) -> dict[str, list[Source]]:
+        by_provider = defaultdict(list)
+        for name in self._lanes.queues:
+            for source in await self._sealer.sources(self._station.queue(name)):
+                if pause := self._station.board.pause(name, self._time.now()):
+                    self._block([source], Reason.PAUSED, f"paused by {pause.actor}: {pause.note}")
+                else:
+                    by_provider[source.provider].append(source)
+        return by_provider
+
+    async def _hold_back(self, sources: list[Source], hold: Hold) -> list[Source]:
+        """Sends a probe if one is due, and gives what can go to a fallback."""
+        await self._probe(sources, hold)
+        moved = []
+        for source in sources:
+            if fallback := self._fallback(source):
+                moved.append(
+                    source._replace(provider=fallback, moved_from=hold.provider, moved_for=hold.reason)
+                )
+            elif await self._sealer.has_more(source):
+                self._block([source], Reason(hold.reason), f"the provider {hold.provider} is on hold")
+        return moved
+
+    def _fallback(self, source: Source) -> str:
+        fallback = source.queue.fallback
+        usable = fallback in self._station.setup.providers and not self._station.board.hold(fallback)
+        return fallback if usable and not source.in_doubt else ""
+
+    async def _probe(self, sources: list[Source], hold: Hold) -> None:
+        if any(flight.seal.provider == hold.provider for flight in self._flights.open):
+            return
+        now = self._time.now()
+        source = min(sources, key=lambda source: (self._reluctance(source, hold), source.queue.priority))
+        # Shards go one after another, so that the first can call off the rest.
+        stagger = self._draft.shard % _STAGGERED_SHARDS * _PROBE_STAGGER_MS
+        wait = holds.probe_time(hold, now) + stagger + self._reluctance(source, hold) - now
+        if wait > 0:
+            self._time.wake_in(wait)
+        elif self._allowance(source):
+            self._station.announce(holds.probing(hold, now))
+            await self._seal(source, 1, now)
+
+    def _reluctance(self, source: Source, hold: Hold) -> int:
+        """How much longer to wait for better work to probe with, in milliseconds."""
+        if hold.reason not in holds.DOUBTFUL_REASONS:
+            # A refusal would be remembered under a key that is in doubt, and hide its outcome for good.
+            return _STAGGERED_SHARDS * _PROBE_STAGGER_MS * source.in_doubt
+        if self._fallback(source):
+            return self._station.setup.policy.max_delay_ms  # a failure would tie it to this provider
+        return not source.in_doubt
+
+    async def _serve(self, provider: str, sources: list[Source]) -> None:
+        turns = self._turns[provider]
+        for _ in range(_SEALS_PER_STEP):
+            sources = [s for s in sources if await self._sealer.has_more(s) and self._allowance(s)]
+            if not sources or self._station.board.hold(provider):
+                break
+            waiting = [source.queue for source in sources]
+            queue = turns.next(waiting)
+            source = next(source for source in sources if source.queue is queue)
+            at = self._claim(source, sources)
+            if at is None:
+                return
+            await self._seal(source, self._allowance(source), at)
+            turns.taken(queue, waiting)
+            if self._reserves.applies(provider) and queue.priority != URGENT:
+                break  # the other shards must hear of that before this one takes more
+            await asyncio.sleep(0)  # requests that are due to leave should not wait for the next rendering
+        for source in sources:
+            if await self._sealer.has_more(source):
+                self._blocks.setdefault(source.queue.name, self._recorded.get(source.queue.name, _FREE))
+                self._time.wake_in(-1)
+
+    def _claim(self, source: Source, sources: list[Source]) -> int | None:
+        provider, first = source.provider, min(sources, key=lambda s: s.queue.priority).queue
+        if self._flights.is_full(provider, urgent=source.queue.priority == URGENT):
+            self._block(sources, Reason.QUEUED, f"waiting for earlier requests to {provider}")
+        else:
+            backlog = len(sources) > 1 or any(lane.is_deep for lane in source.lanes)
+            at = self._pacer.claim(provider, urgent=first.priority == URGENT, backlog=backlog)
+            if at is not None:
+                return at
+            if first.priority != URGENT and self._pacer.yields_to_emergency(provider):
+                self._block(sources, Reason.QUEUED, "behind emergencies")
+            else:
+                self._block(sources, Reason.RATE_LIMITED, f"keeping within the rate limit of {provider}")
+        behind = [other for other in sources if other.queue.priority > first.priority]
+        self._block(behind, Reason.QUEUED, f"behind higher-priority work in {first.name}")
+        return None
+
+    def _allowance(self, source: Source) -> int:
+        """The most emails that its next request may carry. If none, it notes why."""
+        drain = self._drains.allowance(source.queue.name)
+        counted = source.queue.priority != URGENT and not source.in_doubt
+        reserve = self._reserves.allowance(source.provider) if counted else MAX_MEMBERS
+        if not reserve:
+            self._block([source], Reason.DAILY_QUOTA, "the rest of today's quota is kept for emergencies")
+        elif not drain:
+            self._block([source], Reason.DRAINING, "catching up at the rate that an operator set")
+        pace, traits = (
+            self._station.board.paces.get(source.provider),
+            self._station.setup.traits(source.provider),
+        )
+        return min(
+            drain, reserve, traits.max_batch if traits else 0, (pace and pace.max_batch) or MAX_MEMBERS
+        )
+
+    async def _seal(self, source: Source, most: int, at: int) -> None:
+        count = await self._sealer.seal(source, most, at)
+        self._drains.spend(source.queue.name, count)
+        if not source.in_doubt:
+            self._reserves.count(source.provider, count, at)
+
+    def _block(self, sources: Iterable[Source], cause: Reason, detail: str) -> None:
+        self._blocks |= {source.queue.name: (cause.value, detail) for source in sources}
+
+    def _record_blocks(self) -> None:
+        now, shard = self._time.now(), self._draft.shard
+        for queue in self._lanes.queues:
+            cause, detail = block = self._blocks.get(queue, _FREE)
+            if block != self._recorded.get(queue, _FREE):
+                self._draft.events.append(
+                    Blocked(at=now, shard=shard, queue=queue, cause=cause, detail=detail)
+                )
+        self._recorded = self._blocks

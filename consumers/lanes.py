@@ -1,0 +1,189 @@
+"""Where a shard's deliveries wait: its partitions of the queue, due, doubt, delay and parked topics."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from waybill.consumers.draft import Draft
+from waybill.domain.outcomes import Decision
+from waybill.domain.work import MAX_MEMBERS, MAX_PARCEL_BYTES, Delivery, Parcel, Position
+from waybill.journal import read_next
+from waybill.ports import Bounds, Log, Place, Reader, Record
+from waybill.schemas import codec, topics
+
+_READ_AHEAD_BYTES = 256 * 1024
+_LONGEST_FIRST = sorted(topics.TIERS_MS.items(), key=lambda tier: -tier[1])
+
+Sieve = Callable[[Parcel], Parcel]
+
+
+def resume_from(position: Position | None, bounds: Bounds) -> Position:
+    return position if position and bounds.start <= position.offset <= bounds.end else Position(bounds.start)
+
+
+class Lane:
+    """A first-in, first-out list: the partition's unread records, then what the draft adds to it.
+
+    The owner is the only writer, so it knows without asking whether there is anything to read. Work that
+    is added and taken within one transaction is never written at all.
+    """
+
+    def __init__(self, topic: str, position: Position, end: int, reader: Reader, draft: Draft) -> None:
+        self.topic = topic
+        self.position = position
+        self.end = end
+        self._reader = reader
+        self._draft = draft
+        self._read_to = position.offset
+        self._records: deque[Record] = deque()
+        self._buffered = 0
+        self._head: Parcel | None = None
+        self._unwritten: deque[Parcel] = deque()
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether it holds work that has already waited, or more than one request's worth."""
+        return self._head is not None or sum(len(parcel.members) for parcel in self._unwritten) > MAX_MEMBERS
+
+    async def head(self) -> Parcel | None:
+        while self._head is None and self.position.offset < self.end:
+            await self._load()
+        return self._head or (self._unwritten[0] if self._unwritten else None)
+
+    def take(self, count: int = MAX_MEMBERS) -> Parcel:
+        """From the front of what `head` last gave."""
+        parcel = self._head or self._unwritten.popleft()
+        rest = replace(parcel, members=parcel.members[count:]) if count < len(parcel.members) else None
+        if self._head is not None:
+            offset, index = self.position.offset, self.position.index
+            self._head, self.position = (
+                rest,
+                Position(offset, index + count) if rest else Position(offset + 1),
+            )
+            self._draft.moved = True
+        elif rest:
+            self._unwritten.appendleft(rest)
+        return replace(parcel, members=parcel.members[:count]) if rest else parcel
+
+    def add(self, parcel: Parcel) -> None:
+        self._unwritten.append(parcel)
+
+    def flush(self) -> None:
+        for parcel in _packed(self._unwritten):
+            self._draft.write(self.topic, codec.encode(parcel))
+        self._unwritten.clear()
+
+    def written(self, record: Record) -> None:
+        """Keeps a committed record to hand if it is next to be read, which saves a fetch."""
+        if self._read_to >= self.end and self._buffered < _READ_AHEAD_BYTES:
+            self._buffer([record], record.offset + 1)
+        self.end = record.offset + 1
+
+    async def _load(self) -> None:
+        if not self._records and self._read_to < self.end:
+            self._buffer(*await read_next(self._reader, Place(self.topic, self._draft.shard), self._read_to))
+        if not self._records:
+            self.position = Position(self._read_to)
+            return
+        record = self._records.popleft()
+        self._buffered -= len(record.value)
+        index = self.position.index if record.offset == self.position.offset else 0
+        parcel = self._draft.decode(self.topic, record, Parcel)
+        if parcel and parcel.members[index:]:
+            self._head, self.position = (
+                replace(parcel, members=parcel.members[index:]),
+                Position(record.offset, index),
+            )
+        else:
+            self.position = Position(record.offset + 1)
+
+    def _buffer(self, records: list[Record], read_to: int) -> None:
+        self._records += records
+        self._buffered += sum(len(record.value) for record in records)
+        self._read_to = read_to
+        self.end = max(self.end, read_to)
+
+
+def _packed(parcels: Collection[Parcel]) -> Iterator[Parcel]:
+    """Envelopes as they are, and loose deliveries in as few parcels as will hold them."""
+    members: list[Delivery] = []
+    size = ripe_at = 0
+    for parcel in parcels:
+        if parcel.seal:
+            yield parcel
+            continue
+        for member in parcel.members:
+            if members and (len(members) == MAX_MEMBERS or size + member.size > MAX_PARCEL_BYTES):
+                yield Parcel(tuple(members), None, ripe_at)
+                members, size, ripe_at = [], 0, 0
+            members.append(member)
+            size += member.size
+            ripe_at = max(ripe_at, parcel.ripe_at)
+    if members:
+        yield Parcel(tuple(members), None, ripe_at)
+
+
+class Lanes:
+    def __init__(self, log: Log, reader: Reader, draft: Draft, positions: Mapping[str, Position]) -> None:
+        self.queues: list[str] = []
+        self.by_topic: dict[str, Lane] = {}
+        self.sieve: Sieve = lambda parcel: parcel
+        """Sees every delivery that leaves a lane, so that a command cannot miss one on the move."""
+        self._log = log
+        self._reader = reader
+        self._draft = draft
+        self._inherited = positions
+
+    async def open(self, queues: Collection[str]) -> None:
+        """Adds lanes for the queues that are new."""
+        if len(queues) == len(self.queues):
+            return
+        names = sorted(queues)
+        places = [
+            Place(topic, self._draft.shard) for topic in topics.lanes(names) if topic not in self.by_topic
+        ]
+        for (topic, _), bounds in (await self._log.bounds(places)).items():
+            position = resume_from(self._inherited.get(topic), bounds)
+            self.by_topic[topic] = Lane(topic, position, bounds.end, self._reader, self._draft)
+        self.queues = names
+
+    def positions(self) -> dict[str, Position]:
+        return {**self._inherited, **{topic: lane.position for topic, lane in self.by_topic.items()}}
+
+    def flush(self) -> None:
+        for lane in self.by_topic.values():
+            lane.flush()
+
+    def take(self, lane: Lane, count: int = MAX_MEMBERS) -> Parcel:
+        return self.sieve(lane.take(count))
+
+    def record(self, decision: Decision) -> None:
+        self._draft.events += decision.events
+        self.place(decision.kept)
+
+    def place(self, parcel: Parcel) -> None:
+        """Puts each delivery where its own state says that it belongs."""
+        now = self._draft.time.now()
+        groups: dict[str, list[Delivery]] = defaultdict(list)
+        for member in parcel.members:
+            groups[_topic_for(member, parcel.seal is not None, now)].append(member)
+        for topic, members in groups.items():
+            ripe_at = 0
+            if topic in topics.TIERS_MS:
+                last_due = max(member.next_attempt_at for member in members)
+                ripe_at = min(now + topics.TIERS_MS[topic], last_due) + self._draft.time.rewound_ms
+            self.by_topic[topic].add(Parcel(tuple(members), parcel.seal, ripe_at))
+
+
+def _topic_for(delivery: Delivery, in_doubt: bool, now: int) -> str:
+    """A wait goes in the longest tier that does not overshoot it, so a tier's head is the next to ripen."""
+    if delivery.parked:
+        return topics.PARKED
+    if (wait := delivery.next_attempt_at - now) > 0:
+        return next((topic for topic, ms in _LONGEST_FIRST if ms <= wait), _LONGEST_FIRST[-1][0])
+    if in_doubt:
+        return topics.doubt(delivery.pinned.queue)
+    return (
+        topics.due(delivery.pinned.queue) if delivery.next_attempt_at else topics.queue(delivery.pinned.queue)
+    )

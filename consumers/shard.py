@@ -1,0 +1,226 @@
+"""One shard, from taking it to a failed transaction or a handover. The commit order lives here."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing, suppress
+from typing import NamedTuple
+
+from waybill.consumers.admission import Admission
+from waybill.consumers.allowances import Reserves
+from waybill.consumers.checkpoints import Saved, last_checkpoint, open_envelopes, require_no_history
+from waybill.consumers.commands import Commands
+from waybill.consumers.dispatch import Dispatch
+from waybill.consumers.draft import Draft
+from waybill.consumers.flights import Flight, Flights
+from waybill.consumers.governor import Governor
+from waybill.consumers.inbox import Inbox
+from waybill.consumers.janitor import Janitor
+from waybill.consumers.lanes import Lanes, resume_from
+from waybill.consumers.relay import relay
+from waybill.consumers.station import Station
+from waybill.consumers.timekeeping import ShardTime
+from waybill.domain.events import ShardTaken
+from waybill.domain.outcomes import Situation, decide
+from waybill.domain.replies import Reply
+from waybill.domain.work import Checkpoint, Parcel, Position
+from waybill.ports import Membership, Place, Reader, Record, Transactor, Write
+from waybill.schemas import codec, topics
+
+_ADMITTED_PER_STEP = 2_000
+_ADMITTED_PER_PACED_STEP = 400
+"""A long step would make a paced shard miss its slots."""
+
+
+class Post(NamedTuple):
+    """What a shard keeps when it has to be taken again."""
+
+    number: int
+    station: Station
+    membership: Membership
+    governor: Governor
+    flights: Flights
+    wake: asyncio.Event
+    leaving: asyncio.Event
+
+
+async def take(post: Post, resources: AsyncExitStack) -> "Shard":
+    """Always in this order: fence, load the checkpoint, seek."""
+    station, log, number = post.station, post.station.log, post.number
+    transactor = await resources.enter_async_context(aclosing(await post.membership.fence(number)))
+    reader = await resources.enter_async_context(aclosing(log.reader()))
+    await station.control.catch_up()
+    saved = await last_checkpoint(log, reader, number)
+    if saved is None:
+        await require_no_history(log, reader, number)
+    post.flights.recover(await open_envelopes(reader, number, saved) if saved else {})
+    checkpoint = saved.checkpoint if saved else Checkpoint(at=0, lineage=station.random.randbytes(8).hex())
+    bounds = await log.bounds([Place(topics.REQUESTS, number), Place(topics.COMMANDS, number)])
+    starts = {
+        topic: resume_from(checkpoint.positions.get(topic), at).offset for (topic, _), at in bounds.items()
+    }
+    shard = Shard(post, transactor, reader, checkpoint, starts)
+    resources.callback(shard.close)
+    await shard.open(*(bounds[Place(topic, number)].end for topic in (topics.REQUESTS, topics.COMMANDS)))
+    return shard
+
+
+class Shard:
+    """Its memory runs ahead of the log between commits, so after any error all of it is thrown away."""
+
+    def __init__(
+        self, post: Post, transactor: Transactor, reader: Reader, saved: Checkpoint, starts: dict[str, int]
+    ) -> None:
+        station, number = post.station, post.number
+        self.time = ShardTime(station.clock, saved.rewound_ms, saved.at)
+        self._post = post
+        self._station = station
+        self._flights = post.flights
+        self._transactor = transactor
+        self._reader = reader
+        self._lineage = saved.lineage
+        self._committed: Saved | None = None
+        self._requests_end = 0
+        self._tasks: list[asyncio.Task[None]] = []
+        self._draft = draft = Draft(number, self.time)
+        self._lanes = lanes = Lanes(station.log, reader, draft, saved.positions)
+        self._inbox = Inbox(station.log, number, starts[topics.REQUESTS], starts[topics.COMMANDS])
+        self._admission = Admission(station, draft, lanes, starts[topics.REQUESTS], saved.lineage)
+        self._commands = Commands(station, draft, lanes, self._inbox, reader, saved)
+        self._reserves = Reserves(station, number, self.time, saved.usage)
+        self._dispatch = Dispatch(station, draft, lanes, post.flights, self._reserves)
+        self._janitor = Janitor(station, draft, lanes, self._admission, saved.filled_at or self.time.now())
+        draft.events.append(
+            ShardTaken(at=self.time.now(), shard=number, worker=station.worker, idle_since=saved.at)
+        )
+
+    async def open(self, requests_end: int, commands_end: int) -> None:
+        """Nothing goes before the commands that were waiting are read: one may withdraw it."""
+        self._requests_end = requests_end
+        await self._lanes.open(self._station.board.queues)
+        await self._inbox.read_commands(self._reader, commands_end)
+        self._start(self._inbox.follow(self._post.wake.set))
+        self._start(self._admission.catch_up(self._post.wake.set))
+        self._start(self._janitor.trim(lambda: self._committed))
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self._admission.close()
+
+    async def run(self, running: Callable[[], None]) -> None:
+        """Returns once the shard is being given up and nothing is in flight."""
+        while True:
+            self._post.wake.clear()
+            leaving = self._post.leaving.is_set()
+            await (self._wind_down() if leaving else self._step())
+            await self._commit()
+            running()
+            if leaving and not self._flights.open:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.time.nap()):
+                    await self._post.wake.wait()
+            for task in self._tasks:
+                if task.done():
+                    task.result()
+
+    async def _step(self) -> None:
+        await self._lanes.open(self._station.board.queues)
+        await self._commands.run(self._flights, self._admission.position)
+        self._settle()
+        await self._admit()
+        await relay(self._lanes, self.time)
+        await self._dispatch.run()
+        await self._janitor.run()
+        self._announce()
+
+    async def _wind_down(self) -> None:
+        self._settle()
+        self._draft.moved |= not self._flights.open  # the next owner learns from this when we stopped
+        self._announce()
+
+    async def _commit(self) -> None:
+        """1. A transaction with `Attempted` and the envelope. 2. The request. 3. In a later transaction,
+        the outcome. One transaction carries the steps of every envelope that is ready."""
+        await self._station.publish()
+        self._lanes.flush()
+        moved, writes = self._draft.moved, self._draft.take()
+        if not writes and not moved:
+            return
+        sealed = [flight for flight in self._flights.open if flight.offset is None]
+        checkpoint = self._checkpoint(len(sealed))
+        outbox = [*(Parcel(flight.members, flight.seal) for flight in sealed), checkpoint]
+        writes += [Write(topics.OUTBOX, self._post.number, codec.encode(record)) for record in outbox]
+
+        offsets = await self._transactor.commit(writes)
+
+        for flight, offset in zip(sealed, offsets[-len(outbox) :], strict=False):
+            flight.offset = offset
+        self._committed = Saved(offsets[-1], checkpoint)
+        self._flights.launch()
+        for write, offset in zip(writes, offsets, strict=True):
+            if lane := self._lanes.by_topic.get(write.topic):
+                lane.written(Record(offset, None, write.value))
+            elif write.topic == topics.REPEATS:
+                self._admission.committed(offset)
+        self._post.membership.progress(self._post.number, self._admission.position)
+
+    def _checkpoint(self, sealed: int) -> Checkpoint:
+        """The envelopes of this transaction lie just before it, since nothing else writes the partition."""
+        earlier = [flight.offset for flight in self._flights.open if flight.offset is not None]
+        return Checkpoint(
+            at=self.time.now(),
+            lineage=self._lineage,
+            positions={
+                **self._lanes.positions(),
+                topics.REQUESTS: Position(self._admission.position),
+                topics.COMMANDS: Position(self._commands.position),
+            },
+            envelopes=(*earlier, *range(-sealed, 0)),
+            rewound_ms=self.time.rewound_ms,
+            usage=self._reserves.usage,
+            rulings=self._commands.rulings,
+            filled_at=self._janitor.filled_at,
+            repark_at=self._commands.repark_at,
+        )
+
+    async def _admit(self) -> None:
+        if self._admission.is_ready:
+            paced = any(pace.rate for pace in self._station.board.paces.values())
+            batch = self._inbox.take_requests(_ADMITTED_PER_PACED_STEP if paced else _ADMITTED_PER_STEP)
+            await self._admission.admit(batch)
+            if not self._inbox.is_empty or self._commands.awaits_admission:
+                self.time.wake_in(-1 if batch.records else 10)
+
+    def _settle(self) -> None:
+        for flight, reply in self._flights.take_landed():
+            self._post.governor.observe(flight, reply)
+            self._decide(flight, reply)
+
+    def _decide(self, flight: Flight, reply: Reply) -> None:
+        station, seal, now = self._station, flight.seal, self.time.now()
+        queue = station.queue(flight.members[0].pinned.queue)
+        situation = Situation(
+            now=now,
+            rewound_ms=self.time.rewound_ms,
+            queue=queue,
+            policy=station.setup.policy,
+            traits=station.setup.traits(seal.provider),
+            last_stoppage=station.board.last_stoppage(queue.name, seal.provider, now),
+            jitter=station.random.random(),
+        )
+        decision = decide(flight.members, seal, reply.outcome, situation)
+        self._lanes.record(decision)
+        unsent = 0 if decision.may_have_gone else len(decision.kept.members)
+        self._reserves.count(seal.provider, -unsent, seal.attempted_at, reply.used_today or 0)
+
+    def _announce(self) -> None:
+        admitted_all = self._inbox.is_empty and self._admission.position >= self._requests_end
+        status = self._dispatch.status(admitted_all=admitted_all)
+        if status != self._station.board.shards.get(status.shard):
+            self._station.announce(status)
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._post.wake.set())
+        self._tasks.append(task)

@@ -1,0 +1,152 @@
+"""A member of the consumer group: runs the shards that it is given, through any outage."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+import structlog
+
+from waybill.consumers import shard as shards
+from waybill.consumers.flights import Flights
+from waybill.consumers.governor import Governor
+from waybill.consumers.station import Setup, Station
+from waybill.errors import UnavailableError
+from waybill.ports import Membership
+
+_RETAKE_S = 0.1
+_LONGEST_RETAKE_S = 2.0
+_CLOCK_STEP_SHOWN_MS = 10_000
+
+logger = structlog.get_logger()
+
+
+class _Tenure:
+    """One shard, for as long as the group says that it is ours."""
+
+    def __init__(self, number: int, station: Station, membership: Membership, governor: Governor) -> None:
+        wake = asyncio.Event()
+        self.post = shards.Post(
+            number, station, membership, governor, Flights(station, wake.set), wake, asyncio.Event()
+        )
+        self.trouble = "it is being taken"
+        self.shard: shards.Shard | None = None
+        self.task = asyncio.create_task(self._run())
+
+    async def end(self) -> None:
+        """Finishes what is in flight, unless Kafka is not there to record it."""
+        self.post.leaving.set()
+        self.post.wake.set()
+        if self.shard is None:
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def _run(self) -> None:
+        pause = _RETAKE_S
+        try:
+            while not self.post.leaving.is_set():
+                try:
+                    await self._serve()
+                except UnavailableError as error:
+                    if self.trouble != str(error):
+                        logger.warning("shard_interrupted", shard=self.post.number, cause=str(error))
+                    pause = min(pause * 2, _LONGEST_RETAKE_S) if self.trouble else _RETAKE_S
+                    self.trouble = str(error)
+                    # An ex-owner that woke late may be taking it too, and the two must not keep in step.
+                    await asyncio.sleep(pause * (0.5 + self.post.station.random.random()))
+        finally:
+            self.post.flights.cancel()
+
+    async def _serve(self) -> None:
+        async with AsyncExitStack() as resources:
+            self.shard = await shards.take(self.post, resources)
+            logger.info("shard_taken", shard=self.post.number)
+            try:
+                await self.shard.run(self._running)
+            finally:
+                self.shard = None
+
+    def _running(self) -> None:
+        self.trouble = ""
+
+
+class Worker:
+    def __init__(self, station: Station) -> None:
+        self._station = station
+        self._governor = Governor(station)
+        self._tenures: dict[int, _Tenure] = {}
+        self._membership: Membership | None = None
+        self._trouble = "Joining the consumer group."
+        self._stopping = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        """Returns after `stop`, once every shard is handed over."""
+        if not await self._open():
+            return
+        following = asyncio.create_task(self._station.control.follow(self._wake))
+        following.add_done_callback(self._ended)
+        try:
+            self._membership = await self._station.log.join(self._station.worker, self._assign)
+            await self._stopping.wait()
+            await self._assign(frozenset())
+            await self._membership.leave()
+        finally:
+            for task in (following, *(tenure.task for tenure in self._tenures.values())):
+                task.cancel()
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def reload(self, setup: Setup) -> None:
+        """Requests in flight finish with the old providers, which the caller closes afterwards."""
+        await self._station.control.open(setup.queues.values())
+        self._station.setup = setup
+        self._governor.probe_now()
+        self._wake()
+
+    def problems(self) -> list[str]:
+        """Why it cannot do its job just now, if it cannot."""
+        found = [self._trouble] if self._trouble else []
+        found += [
+            f"Shard {number}: {tenure.trouble}" for number, tenure in self._tenures.items() if tenure.trouble
+        ]
+        if any(t.shard and t.shard.time.stepped_within(_CLOCK_STEP_SHOWN_MS) for t in self._tenures.values()):
+            found.append("The clock has just stepped.")
+        return found
+
+    async def _open(self) -> bool:
+        while not self._stopping.is_set():
+            try:
+                await self._station.control.open(self._station.setup.queues.values())
+            except UnavailableError as error:
+                if self._trouble != str(error):
+                    logger.warning("waiting_for_kafka", cause=str(error))
+                self._trouble = str(error)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), 0.5)
+            else:
+                self._trouble = ""
+                return True
+        return False
+
+    async def _assign(self, numbers: frozenset[int]) -> None:
+        assert self._membership
+        if self._stopping.is_set():
+            numbers = frozenset()
+        ending = {number: tenure for number, tenure in self._tenures.items() if number not in numbers}
+        await asyncio.gather(*(tenure.end() for tenure in ending.values()))
+        self._tenures = {number: t for number, t in self._tenures.items() if ending.get(number) is not t}
+        for number in sorted(numbers - self._tenures.keys() if not self._stopping.is_set() else ()):
+            tenure = self._tenures[number] = _Tenure(number, self._station, self._membership, self._governor)
+            tenure.task.add_done_callback(self._ended)
+
+    def _wake(self) -> None:
+        for tenure in self._tenures.values():
+            tenure.post.wake.set()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        """An error that is not an outage is a fault: the worker leaves, and others take its shards."""
+        if not task.cancelled() and task.exception():
+            self._failure = self._failure or task.exception()
+            self.stop()

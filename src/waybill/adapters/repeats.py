@@ -1,0 +1,102 @@
+"""The local index of repeats, in SQLite. Its memory is bounded, and a power cut cannot corrupt it."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from waybill.errors import UnavailableError
+from waybill.ports import Sighting
+
+_BUFFERED = 20_000
+"""Keys are random, so a small write touches as many pages as a large one. A lost buffer is read again."""
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+PRAGMA cache_size = -8192;
+CREATE TABLE IF NOT EXISTS sightings (
+    key BLOB PRIMARY KEY, delivery_id TEXT, digest BLOB, at INTEGER
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS progress (lineage TEXT PRIMARY KEY, covered INTEGER);
+"""
+
+
+class IndexFolder:
+    """The first folder that no other worker has. One that is frozen then holds no lock that another needs."""
+
+    def __init__(self, parent: Path) -> None:
+        for slot in count():
+            self._path = parent / str(slot)
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self._path / "lock")
+            with suppress(Timeout):
+                self._lock.acquire(blocking=False)
+                return
+
+    def open(self, shard: int, lineage: str) -> "SqliteIndex":
+        return SqliteIndex(self._path / f"shard-{shard}.sqlite", lineage)
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+class SqliteIndex:
+    def __init__(self, path: Path, lineage: str) -> None:
+        self._path = path
+        self._lineage = lineage
+        self._buffer: dict[bytes, Sighting] = {}
+        with self._guarded():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path)
+            self._db.executescript(_SCHEMA)
+            row = self._db.execute("SELECT covered FROM progress WHERE lineage = ?", (lineage,)).fetchone()
+            if row is None:
+                self._db.executescript("DELETE FROM sightings; DELETE FROM progress;")
+        self.covered: int = row[0] if row else 0
+
+    def find(self, keys: Collection[bytes]) -> dict[bytes, Sighting]:
+        with self._guarded():
+            rows = self._db.execute(
+                f"SELECT * FROM sightings WHERE key IN ({','.join('?' * len(keys))})", [*keys]
+            )
+            stored = {row[0]: Sighting(*row[1:]) for row in rows}
+        return stored | {key: self._buffer[key] for key in self._buffer.keys() & keys}
+
+    def add(self, sightings: Mapping[bytes, Sighting], covered: int) -> None:
+        self._buffer |= sightings
+        self.covered = covered
+        if len(self._buffer) >= _BUFFERED:
+            self._flush()
+
+    def forget(self, before: int) -> None:
+        self._flush()
+        with self._guarded(), self._db:
+            self._db.execute("DELETE FROM sightings WHERE at < ?", (before,))
+
+    def close(self) -> None:
+        with suppress(UnavailableError):
+            self._flush()
+        self._db.close()
+
+    def _flush(self) -> None:
+        with self._guarded(), self._db:
+            rows = [(key, *self._buffer[key]) for key in sorted(self._buffer)]
+            self._db.executemany("INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)", rows)
+            self._db.execute("INSERT OR REPLACE INTO progress VALUES (?, ?)", (self._lineage, self.covered))
+        self._buffer = {}
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Whatever is wrong with the file, the cure is to build it again."""
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            with suppress(OSError):
+                for part in self._path.parent.glob(f"{self._path.name}*"):
+                    part.unlink()
+            raise UnavailableError(f"The index {self._path} failed ({error}), and will be rebuilt.") from None

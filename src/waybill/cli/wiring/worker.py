@@ -1,0 +1,59 @@
+"""The worker role."""
+
+import os
+import socket
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+from random import Random
+
+from waybill.adapters.clock import SystemClock
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.providers import open_provider
+from waybill.adapters.repeats import IndexFolder
+from waybill.cli.wiring.process import on_signals, run_role
+from waybill.config.load import load_settings
+from waybill.config.settings import Settings
+from waybill.consumers.station import Setup, Station
+from waybill.consumers.worker import Worker
+from waybill.ports import Provider
+
+
+class RunningWorker:
+    """A worker with its real parts, which stay open until `resources` closes."""
+
+    def __init__(self, settings: Settings, name: str, resources: AsyncExitStack) -> None:
+        self._resources = resources
+        self._providers: dict[object, Provider] = {}
+        self.log = KafkaLog(settings.kafka, settings.data_dir)
+        resources.push_async_callback(self.log.aclose)
+        indexes = resources.enter_context(closing(IndexFolder(settings.data_dir / "index")))
+        files = FileStore(settings.files, settings.data_dir)
+        self.worker = Worker(
+            Station(name, self.log, SystemClock(), Random(), files, indexes.open, self._setup(settings))
+        )
+
+    async def reload(self, settings: Settings) -> None:
+        await self.worker.reload(self._setup(settings))
+
+    def _setup(self, settings: Settings) -> Setup:
+        """A provider whose settings are unchanged keeps its connections."""
+        for provider in settings.providers.values():
+            if provider not in self._providers:
+                self._providers[provider] = open_provider(provider)
+                self._resources.push_async_callback(self._providers[provider].aclose)
+        return Setup(
+            settings, {name: self._providers[provider] for name, provider in settings.providers.items()}
+        )
+
+
+def run_worker(config: Path) -> None:
+    settings = load_settings(config)
+
+    async def main() -> None:
+        async with AsyncExitStack() as resources:
+            running = RunningWorker(settings, f"{socket.gethostname()}-{os.getpid()}", resources)
+            on_signals(stop=running.worker.stop, reload=lambda: running.reload(load_settings(config)))
+            await running.worker.run()
+
+    run_role(main, "worker")

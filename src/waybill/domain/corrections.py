@@ -1,0 +1,106 @@
+"""What an operator's command does to one delivery that is not in flight or in doubt."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from waybill.domain.commands import Action, Command, Objection
+from waybill.domain.content import Content
+from waybill.domain.events import (
+    DeliveryRequested,
+    Discarded,
+    Event,
+    MarkedSent,
+    Reason,
+    Reassigned,
+    Replayed,
+    State,
+)
+from waybill.domain.work import MAX_MEMBERS, Delivery, StepFields
+
+Ruling = tuple[Delivery | None, Event | None]
+"""The delivery as it is to be kept, if at all, and the event that says so."""
+
+
+class _Intervention(StepFields):
+    command_id: str
+    action: str
+    actor: str
+    note: str
+
+
+def rule(delivery: Delivery, command: Command, now: int) -> Ruling | Objection:
+    action = Action(command.action)
+    if delivery.parked == Reason.OUTCOME_UNKNOWN:
+        return _choose(delivery, action, command, now)
+    match action:
+        case Action.REPLAY | Action.REASSIGN:
+            pinned = _repinned(delivery.pinned, command)
+            if not delivery.parked and pinned == delivery.pinned:
+                return Objection.NOT_APPLICABLE
+            return _correct(delivery, pinned, command, now)
+        case Action.EXPIRE if delivery.parked != State.QUARANTINED:
+            return Objection.NOT_APPLICABLE
+        case Action.DISCARD | Action.ERASE | Action.EXPIRE:
+            return None, Discarded(**_fields(replace(delivery, seq=delivery.seq + 1), command, now))
+        case Action.MARK_SENT | Action.SEND_AGAIN:
+            return Objection.NOT_APPLICABLE
+        case _:
+            assert_never(action)
+
+
+def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> Ruling | Objection:
+    """It may have been sent, so it can be neither corrected nor called withdrawn."""
+    match action:
+        case Action.MARK_SENT:
+            return None, MarkedSent(**_fields(replace(delivery, seq=delivery.seq + 1), command, now))
+        case Action.ERASE:
+            return replace(delivery, content=Content(), erased=True), None
+        case Action.SEND_AGAIN if delivery.erased:
+            return Objection.ERASED
+        case Action.SEND_AGAIN:
+            released = replace(delivery, generation=delivery.generation + 1, released_at=now)
+            return _correct(released, _repinned(delivery.pinned, command), command, now)
+        case _:
+            return Objection.NEEDS_CHOICE
+
+
+def _repinned(pinned: DeliveryRequested, command: Command) -> DeliveryRequested:
+    if command.queue and command.queue != pinned.queue:
+        pinned = replace(pinned, queue=command.queue, owner=command.owner, recipients=command.recipients)
+    return replace(pinned, template_revision=command.templates.get(pinned.queue, pinned.template_revision))
+
+
+def _correct(before: Delivery, pinned: DeliveryRequested, command: Command, now: int) -> Ruling:
+    """The delivery key stays. A revived delivery starts its limits afresh; a waiting one keeps its time."""
+    after = replace(before, pinned=pinned, seq=before.seq + 1)
+    if before.parked:
+        after = replace(
+            after,
+            parked="",
+            charged=0,
+            first_attempt_at=0,
+            max_batch=MAX_MEMBERS,
+            next_attempt_at=pinned.send_at if pinned.send_at > now else 0,
+        )
+    kind = Reassigned if command.action == Action.REASSIGN else Replayed
+    return after, kind(
+        **_fields(after, command, now),
+        owner=pinned.owner,
+        recipients=pinned.recipients,
+        template_revision=pinned.template_revision,
+        previous_queue=before.pinned.queue,
+        previous_owner=before.pinned.owner,
+        previous_template_revision=before.pinned.template_revision,
+        next_attempt_at=after.next_attempt_at,
+    )
+
+
+def _fields(after: Delivery, command: Command, now: int) -> _Intervention:
+    return {
+        **after.step(now),
+        "command_id": command.command_id,
+        "action": command.action,
+        "actor": command.actor,
+        "note": command.note,
+    }

@@ -1,0 +1,86 @@
+"""Which deliveries share a request, and under what key."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from waybill.domain.control import QueueDefinition
+from waybill.domain.events import Attempted, FailedOver
+from waybill.domain.replies import Traits
+from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Seal
+
+_KEY_MEMORY_MARGIN_MS = 600_000
+"""Covers the time from this check to the provider's, and the drift between their clocks."""
+
+
+def request_key(members: Sequence[Delivery]) -> str:
+    """Never random: whoever sends these members, at these generations, uses this key."""
+    keys = [
+        f"{member.pinned.delivery_key}-g{member.generation}"
+        if member.generation
+        else member.pinned.delivery_key
+        for member in members
+    ]
+    return keys[0] if len(keys) == 1 else "batch-" + sha256(" ".join(keys).encode()).hexdigest()[:32]
+
+
+def room_for(waiting: Sequence[Delivery], members: Sequence[Delivery], limit: int) -> int:
+    """How many from the front of `waiting` can join `members` in one request."""
+    count, size = len(members), sum(member.size for member in members)
+    limit = min([limit, *map(_most_company, members)])
+    for candidate in waiting:
+        limit = min(limit, _most_company(candidate))
+        size += candidate.size
+        if count and (count >= limit or size > MAX_PARCEL_BYTES):
+            break
+        count += 1
+    return count - len(members)
+
+
+def _most_company(delivery: Delivery) -> int:
+    return 1 if delivery.content.files else delivery.max_batch  # a batch can drop attachments silently
+
+
+def may_resend(seal: Seal, traits: Traits | None, queue: QueueDefinition, steady_now: int) -> bool:
+    """Whether an envelope in doubt can go again without a duplicate that nobody asked for."""
+    if traits is None or traits.endpoint != seal.endpoint:
+        return False
+    if not traits.key_memory_ms:
+        return queue.prefer_duplicate
+    return steady_now - seal.doubt_since < traits.key_memory_ms - _KEY_MEMORY_MARGIN_MS
+
+
+def attempt(members: Sequence[Delivery], seal: Seal) -> tuple[tuple[Delivery, ...], list[Attempted]]:
+    at = seal.attempted_at
+    attempted = tuple(
+        replace(
+            member,
+            seq=member.seq + 1,
+            attempt=member.attempt + 1,
+            first_attempt_at=member.first_attempt_at or at,
+            next_attempt_at=0,
+        )
+        for member in members
+    )
+    return attempted, [
+        Attempted(
+            delivery_id=member.pinned.delivery_id,
+            seq=member.seq,
+            at=at,
+            queue=member.pinned.queue,
+            attempt=member.attempt,
+            provider=seal.provider,
+            request_key=seal.request_key,
+            batch_size=len(attempted),
+            worker=seal.worker,
+        )
+        for member in attempted
+    ]
+
+
+def fail_over(
+    member: Delivery, previous: str, provider: str, reason: str, now: int
+) -> tuple[Delivery, FailedOver]:
+    moved = replace(member, seq=member.seq + 1)
+    return moved, FailedOver(**moved.step(now), provider=provider, previous_provider=previous, reason=reason)

@@ -1,0 +1,77 @@
+"""When a provider is held, and when it is probed."""
+
+from msgspec.structs import replace
+
+from waybill.domain.control import Hold
+from waybill.domain.events import Reason
+from waybill.domain.replies import Refusal
+from waybill.domain.retry import retry_after_ms
+
+DAY_MS = 86_400_000
+QUOTA_REASONS = frozenset({Reason.DAILY_QUOTA, Reason.MONTHLY_QUOTA})
+ACCOUNT_REASONS = QUOTA_REASONS | {Reason.ACCOUNT_FAULT}
+DOUBTFUL_REASONS = frozenset({Reason.PROVIDER_ERROR, Reason.NO_REPLY})
+OUTAGE_REASONS = DOUBTFUL_REASONS | {Reason.UNREACHABLE}
+
+_FIRST_PROBE_MS = 2_000
+_RAREST_PROBE_MS = 120_000
+_RAREST_OUTAGE_PROBE_MS = 30_000
+
+
+class Streak:
+    """Failures since the provider last gave any other answer."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._unreachable = 0
+        self._deliveries: set[str] = set()
+
+    def add(self, refusal: Refusal, first_member: str) -> None:
+        self._failures += 1
+        self._unreachable += refusal.reason is Reason.UNREACHABLE
+        if len(self._deliveries) < 3:
+            self._deliveries.add(first_member)
+
+    @property
+    def is_outage(self) -> bool:
+        """One email that the provider chokes on must not stop the rest, so several have to fail."""
+        return self._unreachable >= 3 or (self._failures >= 5 and len(self._deliveries) >= 3)
+
+
+def hold_after(refusal: Refusal, provider: str, held: Hold | None, now: int) -> Hold:
+    """Starts a hold, or goes on with one whose probe was refused."""
+    hold = Hold(
+        provider=provider,
+        reason=refusal.reason.value,
+        since=held.since if held else now,
+        probes=held.probes if held else 0,
+        resets_at=_reset(refusal, now),
+        probe_at=0,
+    )
+    asked = retry_after_ms(refusal, now) if refusal.reason in OUTAGE_REASONS else 0
+    return replace(hold, probe_at=max(_next_probe(hold, now), now + min(asked or 0, _RAREST_PROBE_MS)))
+
+
+def probing(hold: Hold, now: int) -> Hold:
+    """Moves the next probe on before this one goes, so that no other shard sends one too."""
+    counted = replace(hold, probes=hold.probes + 1)
+    return replace(counted, probe_at=_next_probe(counted, now))
+
+
+def probe_time(hold: Hold, now: int) -> int:
+    return now if hold.probe_at > now + 2 * _RAREST_PROBE_MS else hold.probe_at  # the clock stepped back
+
+
+def _next_probe(hold: Hold, now: int) -> int:
+    rarest = _RAREST_PROBE_MS if hold.reason in ACCOUNT_REASONS else _RAREST_OUTAGE_PROBE_MS
+    at = now + min(_FIRST_PROBE_MS << min(hold.probes, 16), rarest)
+    return min(at, hold.resets_at) if hold.resets_at > now else at
+
+
+def _reset(refusal: Refusal, now: int) -> int:
+    """When a quota comes back, if that is known. A monthly one may follow the billing cycle."""
+    if refusal.reason not in QUOTA_REASONS:
+        return 0
+    if (asked := retry_after_ms(refusal, now) or 0) > 0:
+        return now + min(asked, 31 * DAY_MS)
+    return (now // DAY_MS + 1) * DAY_MS if refusal.reason is Reason.DAILY_QUOTA else 0

@@ -1,0 +1,77 @@
+"""How long to wait before the next attempt."""
+
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from waybill.domain.events import Reason
+from waybill.domain.replies import Refusal
+
+_FLOOR_MS = 100
+_LONGEST_SPREAD_MS = 5_000
+_HONOURED_ON = (429, 503)
+
+
+class DelaySource(StrEnum):
+    RETRY_AFTER = "retry_after"
+    CAPPED = "capped"
+    BACKOFF = "backoff"
+    MALFORMED = "malformed_retry_after"
+    PAST = "past_retry_after"
+    HOLD = "hold"
+    SPLIT = "split"
+    INTERRUPTED = "interrupted"
+    SCHEDULED = "scheduled"
+
+
+class Delay(NamedTuple):
+    ms: int
+    source: DelaySource
+
+
+class RetryPolicy(NamedTuple):
+    base_delay_ms: int
+    max_delay_ms: int
+
+    def backoff(self, attempt: int, jitter: float) -> int:
+        """Full jitter: anywhere from the floor up to a bound that doubles with each attempt."""
+        bound = min(self.base_delay_ms << min(max(attempt - 1, 0), 32), self.max_delay_ms)
+        floor = min(_FLOOR_MS, bound)
+        return floor + round((bound - floor) * jitter)
+
+
+def next_delay(refusal: Refusal, attempt: int, policy: RetryPolicy, now: int, jitter: float) -> Delay:
+    """The provider's word wins, up to the operator's cap. Jitter only adds to it."""
+    if refusal.reason is Reason.IN_PROGRESS:
+        return Delay(policy.backoff(min(attempt, 3), jitter), DelaySource.BACKOFF)
+    if not refusal.retry_after or refusal.status not in _HONOURED_ON:
+        return Delay(policy.backoff(attempt, jitter), DelaySource.BACKOFF)
+    asked = retry_after_ms(refusal, now)
+    if asked is None or asked <= 0:
+        source = DelaySource.MALFORMED if asked is None else DelaySource.PAST
+        return Delay(policy.backoff(attempt, jitter), source)
+    if asked > policy.max_delay_ms:
+        return Delay(_spread(policy.max_delay_ms, jitter), DelaySource.CAPPED)
+    return Delay(_spread(asked, jitter), DelaySource.RETRY_AFTER)
+
+
+def retry_after_ms(refusal: Refusal, now: int) -> int | None:
+    """A date is measured against the reply's own, so that the two clocks need not agree."""
+    asked = refusal.retry_after.strip()
+    if asked.isascii() and asked.isdigit():
+        return int(asked) * 1_000
+    until = _http_date(asked)
+    return None if until is None else until - (_http_date(refusal.date) or now)
+
+
+def _http_date(text: str) -> int | None:
+    try:
+        moment = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1_000)  # asctime has no zone
+
+
+def _spread(ms: int, jitter: float) -> int:
+    return ms + round(min(ms / 10, _LONGEST_SPREAD_MS) * jitter)

@@ -1,15 +1,8 @@
-"""`[intake]`, `[files]` and `[forms.NAME]`"""
+"""`[files]` and `[forms.NAME]`"""
 
 from pydantic import Field, SecretStr
 
-from waybill.config.values import Listen, Section, Several
-
-
-class IntakeSettings(Section):
-    listen: Listen = "127.0.0.1:8080"
-    """Where forms are posted."""
-    rate_limit: int = Field(default=60, ge=0)
-    """Submissions a minute from one address; 0 is off."""
+from waybill.config.values import Section, Several
 
 
 class FileSettings(Section):

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from waybill.config.admin import AdminSettings, AlertSettings
 from waybill.config.audit import ClickHouseSettings
-from waybill.config.intake import FileSettings, FormSettings, IntakeSettings
+from waybill.config.endpoint import IntakeSettings
+from waybill.config.intake import FileSettings, FormSettings
 from waybill.config.kafka import KafkaSettings
 from waybill.config.providers import ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings

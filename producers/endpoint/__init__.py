@@ -1,0 +1,1 @@
+"""The intake listener: forms, provider webhooks and health checks, as an RSGI application."""

@@ -30,6 +30,13 @@ def split_listen(listen: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def local_address(listen: str) -> str:
+    """Where a client on this machine reaches a listener."""
+    host, port = split_listen(listen)
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _listen(listen: str) -> str:
     split_listen(listen)
     return listen

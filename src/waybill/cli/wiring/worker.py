@@ -6,16 +6,19 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from random import Random
 
+from waybill import control
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.providers import open_provider
 from waybill.adapters.repeats import IndexFolder
+from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.consumers.station import Setup, Station
 from waybill.consumers.worker import Worker
+from waybill.errors import UnavailableError
 from waybill.ports import Provider
 
 
@@ -36,6 +39,14 @@ class RunningWorker:
     async def reload(self, settings: Settings) -> None:
         await self.worker.reload(self._setup(settings))
 
+    async def problems(self) -> list[str]:
+        """An idle worker has nothing to write, and would not otherwise notice that Kafka is down."""
+        try:
+            await self.log.bounds([control.PLACE])
+        except UnavailableError as error:
+            return [str(error)]
+        return self.worker.problems()
+
     def _setup(self, settings: Settings) -> Setup:
         """A provider whose settings are unchanged keeps its connections."""
         for provider in settings.providers.values():
@@ -47,13 +58,14 @@ class RunningWorker:
         )
 
 
-def run_worker(config: Path) -> None:
+def run_worker(config: Path, health: str) -> None:
     settings = load_settings(config)
 
     async def main() -> None:
         async with AsyncExitStack() as resources:
             running = RunningWorker(settings, f"{socket.gethostname()}-{os.getpid()}", resources)
             on_signals(stop=running.worker.stop, reload=lambda: running.reload(load_settings(config)))
+            await resources.enter_async_context(health_listener(health, running.problems))
             await running.worker.run()
 
     run_role(main, "worker")

@@ -1,0 +1,78 @@
+"""Every role as a child process, with the embedded broker if the settings name no other."""
+
+import http.client
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from waybill.cli.wiring.process import configure_logging
+from waybill.config.load import load_settings
+from waybill.config.settings import Settings
+from waybill.config.values import local_address
+from waybill.embedded.broker import Broker
+from waybill.embedded.claims import check_port_free, claim_folder
+from waybill.embedded.supervisor import Supervisor
+from waybill.templates import load_templates
+
+WAYBILL = (sys.executable, "-m", "waybill")
+
+
+def run_up(config: Path, workers: int) -> None:
+    settings = load_settings(config)
+    with suppress(KeyboardInterrupt), running(config, settings, workers) as supervisor:
+        wait_until(supervisor, lambda: is_ready(settings))
+        print(addresses(settings), "Ctrl-C stops it.", sep="\n", flush=True)
+        supervisor.run()
+
+
+@contextmanager
+def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervisor]:
+    """Whatever can be refused is refused before anything starts."""
+    load_templates(settings)
+    configure_logging("up")
+    with claim_folder(settings.data_dir), Supervisor() as supervisor:
+        check_port_free(settings.intake.listen, "intake.listen")
+        check_port_free(settings.admin.listen, "admin.listen")
+        if not settings.kafka.bootstrap_servers:
+            broker = Broker(settings.data_dir, settings.kafka.maven_url)
+            supervisor.start("kafka", broker.command())
+            broker.wait_ready(is_running=lambda: supervisor.is_running("kafka"))
+        roles = {"admin": "admin", "intake": "intake"} | {f"worker-{n + 1}": "worker" for n in range(workers)}
+        if settings.clickhouse.url:
+            roles["projector"] = "projector"
+        for name, role in roles.items():
+            command = [*WAYBILL, "run", role, "--config", str(config.absolute())]
+            supervisor.start(name, command, group="roles", reloads=True)
+        yield supervisor
+
+
+def wait_until(supervisor: Supervisor, condition: Callable[[], object]) -> None:
+    while not condition():
+        supervisor.poll()
+        time.sleep(0.1)
+
+
+def is_ready(settings: Settings) -> bool:
+    return answers(settings.intake.listen, "/readyz") and answers(settings.admin.listen, "/readyz")
+
+
+def answers(listen: str, path: str) -> bool:
+    try:
+        with closing(http.client.HTTPConnection(local_address(listen), timeout=10)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def addresses(settings: Settings) -> str:
+    forms = [
+        f"  Form     http://{local_address(settings.intake.listen)}/forms/{form}" for form in settings.forms
+    ]
+    token = "WAYBILL_ADMIN__TOKEN" if settings.admin.token else settings.data_dir / "admin-token"
+    console = (
+        f"  Console  http://{local_address(settings.admin.listen)}/  (sign in with the token in {token})"
+    )
+    return "\n".join(["Waybill is ready.", *forms, console])

@@ -6,6 +6,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
+from msgspec import json
 from msgspec.structs import replace
 
 from waybill.config.load import settings_revision
@@ -78,8 +79,11 @@ class Pinner:
         if form not in self._forms:
             raise UnknownFormError(f"There is no form named {form[:64]!r}. {did_you_mean(form, self._forms)}")
 
-    def pin(self, form: str, submission: Submission, now: int) -> Pinned:
-        """Raises `SubmissionError`. Its files must be in the store already."""
+    def pin(self, form: str, submission: Submission, now: int, *, imported_as: str | None = None) -> Pinned:
+        """Raises `SubmissionError`. Its files must be in the store already.
+
+        A file's row has no key but its fields, which count as one under the label `imported_as`.
+        """
         self.check_form(form)
         routing, audit_fields = self._forms[form]
         fields = flatten(submission.fields)
@@ -107,6 +111,10 @@ class Pinner:
             quarantined=bool(suspect) and not chosen.urgent,
             audit_fields=_audited(audit_fields, answers) if audit_fields else {},
         )
+        if imported_as is not None:
+            # Not the text as it came: a row is the same after its columns are moved, respelt or padded.
+            row = json.encode(("row", form, imported_as, honeypot, answers), order="sorted")
+            return _pinned(Request(event, content, keyed=True), row)
         if submission.key is not None and (key := _client_key(submission.key)):
             return _pinned(Request(event, content, keyed=True), f"key\0{form}\0{key}".encode())
         # A spam check's token differs each time that the same form is sent, so controls are left out.

@@ -18,7 +18,7 @@ class UnavailableError(WaybillError):
 
 
 class SubmissionError(WaybillError):
-    """A submission cannot be accepted as it is, and nothing was kept. The message may quote its field's name."""
+    """A submission cannot be accepted as it is. Do not log the message: it may quote a field's name."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)

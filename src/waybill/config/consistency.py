@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 
 from waybill.config.settings import Settings
-from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import REVIEW
 from waybill.domain.spelling import did_you_mean, fold
 
@@ -32,10 +31,6 @@ def _known(key: Key, name: str, known: Collection[str], kind: str) -> Iterator[P
 
 def _providers(settings: Settings) -> Iterator[Problem]:
     for name, provider in settings.providers.items():
-        if not (provider.sender.isprintable() and parse_mailbox(provider.sender)[1]):
-            yield ("providers", name, "sender"), 'write it like "Acme Homes <forms@example.com>".'
-        if provider.timeout <= 0:
-            yield ("providers", name, "timeout"), "it must be longer than zero."
         if provider.daily_reserve and provider.daily_reserve >= provider.daily_quota:
             yield ("providers", name, "daily_reserve"), "it must be less than daily_quota."
 

@@ -94,7 +94,7 @@ def _value(text: str, kind: Any) -> Any:
 
 
 def _refuse_near_miss(word: str, document: dict[str, Any]) -> None:
-    """Others set variables with this prefix (Kubernetes does, for a service), so only a likely slip counts."""
+    """Others set variables with this prefix (Kubernetes does, for a service), so only a plain slip counts."""
     keys: list[Key] = [(name,) for name in Settings.model_fields]
     for key in keys:
         inner = names_in(kind_at(key))

@@ -29,7 +29,7 @@ def ascii_address(text: str) -> str:
 
 
 def parse_mailbox(text: str) -> tuple[str, str]:
-    """The name and address in `Ann <ann@example.com>` or a bare address; both empty if mail cannot reach it."""
+    """The name and address in `Ann <ann@example.com>` or a bare address; empty if mail cannot reach it."""
     text = text.strip()
     if len(text) > _MAX_MAILBOX_LENGTH:
         return "", ""

@@ -35,6 +35,7 @@ _CONTROLS = frozenset(
     )
 )
 _ADDRESS_FIELDS = ("_replyto", "email", "emailaddress", "youremail", "youremailaddress", "replyto")
+_NOT_FIELDS = "A submission's fields must be a dict, or a list of (name, value) pairs."
 _NAME_FIELDS = ("name", "fullname", "yourname")
 
 Fields = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -99,20 +100,24 @@ def parse_json(text: str) -> Fields:
 def flatten(fields: Fields) -> list[Field]:
     """Every value in order, as text. A list repeats its name, and an object's names are joined with dots."""
     flat: list[Field] = []
-    for name, value in _pairs(fields):
-        _add(flat, str(name).removesuffix("[]"), value, 1)
+    for pair in _pairs(fields):
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise SubmissionError(_NOT_FIELDS)
+        _add(flat, str(pair[0]).removesuffix("[]"), pair[1], 1)
     return flat
 
 
 def _pairs(fields: Any) -> Iterable[tuple[Any, Any]]:
     if type(fields) is dict:
         return fields.items()
+    if isinstance(fields, list):
+        return fields
     if hasattr(fields, "getlist"):  # a web framework's form, whose items() keeps one value of each name
         return [(name, value) for name in fields for value in fields.getlist(name)]
     if isinstance(fields, Mapping):
         return fields.items()
     if isinstance(fields, str | bytes) or not isinstance(fields, Iterable):
-        raise SubmissionError(f"The fields must be a dict or a list of pairs, not {type(fields).__name__}.")
+        raise SubmissionError(_NOT_FIELDS)
     return fields
 
 

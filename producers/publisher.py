@@ -1,0 +1,232 @@
+"""The library: submitting from a program, straight to Kafka."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable, Sequence
+from concurrent.futures import Future
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from waybill.adapters.clock import SystemClock
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka import KafkaLog
+from waybill.config.load import load_settings
+from waybill.domain.submission import Attachment, Fields, Receipt, Submission
+from waybill.errors import WaybillError
+from waybill.producers.acceptance import Acceptance, Batch
+from waybill.producers.attachments import with_stored_files
+from waybill.producers.pinning import Pinned, Pinner
+from waybill.templates import load_templates
+
+T = TypeVar("T")
+Item = Submission | Fields
+
+
+class IncompleteError(WaybillError):
+    """`submit_many` stopped. The first `len(receipts)` submissions are durable, and `reason` says why."""
+
+    def __init__(self, receipts: list[Receipt], reason: WaybillError) -> None:
+        super().__init__(receipts, reason)
+        self.receipts = receipts
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Stopped after {len(self.receipts):,} submissions. {self.reason}"
+
+
+class _Configured:
+    def __init__(self, pinner: Pinner) -> None:
+        self._pinner = pinner
+
+    @classmethod
+    def from_config(cls, path: str | PathLike[str] | None = None) -> Self:
+        """Reads the settings and templates now, and connects at first use."""
+        settings = load_settings(Path(path or os.environ.get("WAYBILL_CONFIG") or "waybill.toml"))
+        return cls(Pinner(settings, load_templates(settings)))
+
+
+class _Connection:
+    def __init__(self, pinner: Pinner) -> None:
+        settings = pinner.settings
+        self.log = KafkaLog(settings.kafka, settings.data_dir)
+        self.store = FileStore(settings.files, settings.data_dir)
+        self.acceptance = Acceptance(pinner, self.log, SystemClock(), guest=True)
+
+    async def append(self, batch: Sequence[Pinned]) -> list[Receipt]:
+        if batch:
+            await self.acceptance.append(batch)
+        return [pinned.receipt for pinned in batch]
+
+
+class AsyncPublisher(_Configured):
+    """Belongs to one event loop, whose tasks can all share it."""
+
+    def __init__(self, pinner: Pinner) -> None:
+        super().__init__(pinner)
+        self._connection = _Connection(pinner)
+
+    async def submit(
+        self,
+        form: str,
+        fields: Fields,
+        *,
+        key: str | None = None,
+        files: Sequence[Attachment] = (),
+        send_at: datetime | None = None,
+    ) -> Receipt:
+        """Returns once Kafka holds the form. After `UnavailableError`, it is safe to call again."""
+        pinned = await self._pin(form, Submission(fields, files, key, send_at))
+        return (await self._connection.append([pinned]))[0]
+
+    async def submit_many(self, form: str, items: Iterable[Item] | AsyncIterable[Item]) -> list[Receipt]:
+        """Reads one batch while Kafka takes the last. Gives a receipt for each item, in order."""
+        self._pinner.check_form(form)
+        receipts: list[Receipt] = []
+        batch = Batch()
+        sent = asyncio.create_task(self._connection.append([]))
+        try:
+            try:
+                async for item in _each(items):
+                    if batch.add(await self._pin(form, _submission(item))):
+                        receipts += await sent
+                        sent = asyncio.create_task(self._connection.append(batch.take()))
+                    if len(batch) % 50 < 2:  # lets the batch leave, and the program's other tasks run
+                        await asyncio.sleep(0)
+            finally:
+                receipts += await sent
+                if not _cancelling():
+                    receipts += await self._connection.append(batch.take())
+        except WaybillError as error:
+            raise IncompleteError(receipts, error) from error
+        return receipts
+
+    async def aclose(self) -> None:
+        await self._connection.log.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _pin(self, form: str, submission: Submission) -> Pinned:
+        if submission.files:
+            submission = await with_stored_files(submission, self._connection.store)
+        return self._connection.acceptance.pin(form, submission)
+
+
+class Publisher(_Configured):
+    """Threads can share one, and a forked process makes its own connections."""
+
+    def __init__(self, pinner: Pinner) -> None:
+        super().__init__(pinner)
+        # A parent's entry stays after a fork: finalising it would close sockets that the parent uses.
+        self._runners: dict[int, _Runner] = {}
+
+    def submit(
+        self,
+        form: str,
+        fields: Fields,
+        *,
+        key: str | None = None,
+        files: Sequence[Attachment] = (),
+        send_at: datetime | None = None,
+    ) -> Receipt:
+        """Returns once Kafka holds the form. After `UnavailableError`, it is safe to call again."""
+        runner = self._runner()
+        return runner.append([runner.pin(form, Submission(fields, files, key, send_at))]).result()[0]
+
+    def submit_many(self, form: str, items: Iterable[Item]) -> list[Receipt]:
+        """Reads one batch while Kafka takes the last. Gives a receipt for each item, in order."""
+        self._pinner.check_form(form)
+        runner = self._runner()
+        receipts: list[Receipt] = []
+        batch = Batch()
+        sent = runner.append([])
+        try:
+            try:
+                for item in items:
+                    if batch.add(runner.pin(form, _submission(item))):
+                        receipts += sent.result()
+                        sent = runner.append(batch.take())
+            finally:
+                receipts += sent.result()
+                receipts += runner.append(batch.take()).result()
+        except WaybillError as error:
+            raise IncompleteError(receipts, error) from error
+        return receipts
+
+    def close(self) -> None:
+        if runner := self._runners.pop(os.getpid(), None):
+            runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _runner(self) -> "_Runner":
+        pid = os.getpid()
+        return self._runners.get(pid) or self._runners.setdefault(pid, _Runner(self._pinner))
+
+
+class _Runner:
+    """One process's connections, on an event loop with a thread of its own that starts at first use."""
+
+    def __init__(self, pinner: Pinner) -> None:
+        self._connection = _Connection(pinner)
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def pin(self, form: str, submission: Submission) -> Pinned:
+        """On the caller's thread, to which its fields may belong."""
+        if submission.files:
+            submission = self._start(with_stored_files(submission, self._connection.store)).result()
+        return self._connection.acceptance.pin(form, submission)
+
+    def append(self, batch: Sequence[Pinned]) -> Future[list[Receipt]]:
+        return self._start(self._connection.append(batch))
+
+    def close(self) -> None:
+        if loop := self._loop:
+            self._start(self._finish()).result()
+            loop.call_soon_threadsafe(loop.stop)
+
+    async def _finish(self) -> None:
+        """Other threads get their answers first."""
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+        await self._connection.log.aclose()
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_serve, args=(self._loop,), name="waybill", daemon=True).start()
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+def _submission(item: Item) -> Submission:
+    return item if isinstance(item, Submission) else Submission(item)
+
+
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

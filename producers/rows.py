@@ -1,0 +1,192 @@
+"""Reading CSV and JSON Lines files, a row at a time."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import webencodings
+
+from waybill.domain.spelling import fold
+from waybill.domain.submission import Fields, parse_json
+from waybill.errors import SettingsError, SubmissionError, WaybillError
+
+MAX_LINE_LENGTH = 4_000_000
+
+_DELIMITERS = ",;\t|"
+_HEAD_LINES = 30
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
+_USUAL_COLUMNS = ("name", "email", "message", "subject", "phone")
+
+
+class Row(NamedTuple):
+    line: int  # the one that it starts on
+    fields: Fields = ()
+    fault: str = ""
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    line: int
+    names: list[str]
+
+
+class RowFile:
+    """Opening one reads it through, so that a file which is not text is refused before any row is sent."""
+
+    def __init__(self, path: Path, encoding: str, category_field: str, categories: Collection[str]) -> None:
+        """The category field and its values help to tell the header from a title and from a first row."""
+        self.path = path
+        self._codec = _codec(path, encoding)
+        self.lines = self._check()
+        first = next((line.strip() for line in self._read() if line.strip()), "")
+        if not first:
+            raise WaybillError(f"{path} is empty.")
+        if re.match(r"\[\s*(\{|\]|$)|\{$", first):
+            raise WaybillError(f"{path} is one JSON value. Write JSON Lines: an object on each line.")
+        is_json = first.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+        known = {fold(category_field), *_USUAL_COLUMNS}
+        self.header = None if is_json else self._find_header(known, categories)
+
+    def __iter__(self) -> Iterator[Row]:
+        if self.header is None:
+            return _json_rows(self._read())
+        return _csv_rows(self._read(), self.header)
+
+    def _read(self) -> Iterator[str]:
+        errors = "surrogatepass" if self._codec.startswith("utf-16") else "surrogateescape"
+        with open(self.path, encoding=self._codec, errors=errors) as file:
+            while line := file.readline(MAX_LINE_LENGTH + 1):
+                yield line.removeprefix("\ufeff")
+
+    def _check(self) -> int:
+        number = 0
+        try:
+            for number, line in enumerate(self._read(), 1):
+                if len(line) > MAX_LINE_LENGTH:
+                    raise self._refusal(number, f"it is longer than {MAX_LINE_LENGTH:,} characters.")
+                # NULs from the start are UTF-16 that has no byte order mark.
+                if (number == 1 and "\0" in line) or (not line.isascii() and _UNDECODED.search(line)):
+                    raise self._undecodable(number)
+        except UnicodeDecodeError:
+            raise self._undecodable(number + 1) from None
+        return number
+
+    def _undecodable(self, line: int) -> WaybillError:
+        advice = 'Save it as "CSV UTF-8", or name its encoding, as in --encoding windows-1252.'
+        return self._refusal(line, f"this is not {self._codec.upper()} text. {advice}")
+
+    def _refusal(self, line: int, fault: str) -> WaybillError:
+        return WaybillError(f"{self.path}, line {line}: {fault} Nothing was submitted.")
+
+    def _find_header(self, known: set[str], categories: Collection[str]) -> _Header:
+        """The first row with a known name and no row as wide above it, or else the first row."""
+        head = list(islice(self._read(), _HEAD_LINES))
+        declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
+        delimiters = declared[1] if declared else _DELIMITERS
+        head = ["\n", *head[1:]] if declared else head
+        candidates = [_candidate(head, delimiter, known) for delimiter in delimiters]
+        header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
+        is_data = not _known(header.names, known) and _known(header.names, {*map(fold, categories)})
+        if is_data or not _could_be_names(header.names):
+            raise self._refusal(header.line, "the first row must name the columns, like name,email,message.")
+        return header
+
+
+def _codec(path: Path, label: str) -> str:
+    """A byte order mark overrules the label."""
+    if webencodings.lookup(label) is None:
+        raise SettingsError(f"--encoding {label} is unknown. Try utf-8, windows-1252 or macintosh.")
+    if not path.is_file():
+        raise WaybillError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
+    try:
+        with open(path, "rb") as file:
+            start = file.read(4)
+    except OSError as error:
+        raise WaybillError(f"Cannot read {path}: {error.strerror}.") from None
+    if start in _WORKBOOKS:
+        raise WaybillError(f'{path} is a workbook or an archive. Save its sheet as "CSV UTF-8".')
+    return webencodings.decode(start, label)[1].codec_info.name
+
+
+def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if line := line.strip():
+            try:
+                yield Row(number, parse_json(line))
+            except SubmissionError as error:
+                yield Row(number, fault=str(error))
+
+
+def _records(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[tuple[int, list[str] | str]]:
+    """Each record that is not blank, with its line: its cells, or what is wrong with it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    if delimiter != "\t":
+        lines = (_trimmed(line) for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        read = reader.line_num
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            if reader.line_num > read + 1:  # where the next row starts is now unknown
+                yield before + read + 1, "A quote is never properly closed, so no later line was read."
+                return
+            yield before + read + 1, 'A quote is out of place. Inside a quoted cell, write it twice: "".'
+        else:
+            if any(cells):
+                yield before + read + 1, cells
+
+
+def _trimmed(line: str) -> str:
+    """A space after a line's last quote is a slip that a strict reader would refuse."""
+    return (
+        line.rstrip() + "\n" if line.endswith((" \n", "\t\n", " ")) and line.rstrip().endswith('"') else line
+    )
+
+
+def _candidate(head: list[str], delimiter: str, known: set[str]) -> _Header:
+    rows = [_Header(delimiter, n, cells) for n, cells in _records(head, delimiter) if isinstance(cells, list)]
+    widest = 0
+    for row in rows:
+        if _filled(row.names) > widest and _known(row.names, known) and _could_be_names(row.names):
+            return row
+        widest = max(widest, _filled(row.names))
+    return next(chain(rows, [_Header(delimiter, 1, [])]))
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
+def _known(cells: list[str], known: set[str]) -> int:
+    return sum(fold(cell) in known for cell in cells)
+
+
+def _could_be_names(cells: list[str]) -> bool:
+    return any(cells) and not any(re.search(r"\w@\w", cell) for cell in cells)
+
+
+def _csv_rows(lines: Iterable[str], header: _Header) -> Iterator[Row]:
+    names = header.names
+    needed = max(index for index, name in enumerate(names, 1) if name)
+    complete = all(names)
+    records = _records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
+    for line, cells in records:
+        if isinstance(cells, str):
+            yield Row(line, fault=cells)
+        elif cells == names:  # files joined end to end repeat it
+            continue
+        elif len(cells) < needed or any(cells[needed:]):
+            fault = f"The header has {needed} cells, and this row has {len(cells)}."
+            yield Row(line, fault=f"{fault} Quote any cell that holds a line break or {header.delimiter!r}.")
+        elif complete:
+            yield Row(line, list(zip(names, cells, strict=False)))
+        else:
+            columns = enumerate(zip(names, cells, strict=False), 1)
+            yield Row(line, [(name or f"column {n}", cell) for n, (name, cell) in columns if name or cell])

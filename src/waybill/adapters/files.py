@@ -1,0 +1,209 @@
+"""Uploads, each under the hash of its bytes: in a folder, or in an S3-compatible bucket."""
+
+import asyncio
+import hashlib
+import mimetypes
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple, Protocol
+
+from waybill.config.intake import FileSettings
+from waybill.domain.content import File
+from waybill.domain.headers import one_line
+from waybill.domain.submission import check_files
+from waybill.errors import UnavailableError
+
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_CONTENT_TYPE = re.compile(r"(?!multipart/|message/)[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
+_UNKNOWN_TYPE = "application/octet-stream"
+_MAX_FILENAME_LENGTH = 120
+_SPOOL_BYTES = 256 * 1024
+_ABANDONED_S = 3_600
+
+
+class Stored(NamedTuple):
+    sha256: str
+    at: int  # when it was last stored
+
+
+class Shelf(Protocol):
+    """Blocking calls. Each raises `FileNotFoundError` for a missing file, or another `OSError`."""
+
+    def put(self, sha256: str, source: IO[bytes]) -> None: ...
+
+    def read(self, sha256: str) -> bytes: ...
+
+    def stored_at(self, sha256: str) -> int: ...
+
+    def pages(self) -> Iterator[list[Stored]]: ...
+
+    def delete(self, sha256: str) -> None: ...
+
+
+class Draft:
+    """An upload on its way in. It has no name on disk, so a crash leaves nothing behind."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self.size = 0
+        self.spool = spool
+        self.hash = hashlib.sha256()
+
+    def write(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        check_files(1, self.size)
+        self.hash.update(chunk)
+        with _unavailable():
+            self.spool.write(chunk)
+
+    def close(self) -> None:
+        with suppress(OSError):  # closing flushes, to a disk that may be full
+            self.spool.close()
+
+
+class FileStore:
+    def __init__(self, settings: FileSettings, data_dir: Path) -> None:
+        self._folder = data_dir / "files"
+        self._shelf: Shelf = _Folder(self._folder)
+        if settings.url:
+            from waybill.adapters.bucket import Bucket
+
+            self._shelf = Bucket(settings)
+
+    async def put(self, filename: str, content_type: str, chunks: AsyncIterable[bytes]) -> File:
+        """Returns once the file is durable. Storing the same bytes again renews their time."""
+        draft = self.draft()
+        try:
+            async for chunk in chunks:
+                draft.write(chunk)
+            return await self.keep(draft, filename, content_type)
+        finally:
+            draft.close()
+
+    def draft(self) -> Draft:
+        """For a caller that stores a form's files only once it has seen the whole form. Close it."""
+        with _unavailable():
+            _make_folder(self._folder)
+        return Draft(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=str(self._folder)))
+
+    async def keep(self, draft: Draft, filename: str, content_type: str) -> File:
+        sha256, name = draft.hash.hexdigest(), _safe_name(filename)
+        with _unavailable():
+            draft.spool.seek(0)
+            await asyncio.to_thread(self._shelf.put, sha256, draft.spool)
+        return File(name, _safe_type(content_type, name), draft.size, sha256)
+
+    async def read(self, sha256: str) -> bytes:
+        with _unavailable(), suppress(FileNotFoundError):
+            return await asyncio.to_thread(self._shelf.read, _checked(sha256))
+        raise FileNotFoundError("the file is not in the store")
+
+    async def list(self) -> AsyncIterator[Stored]:
+        pages = self._shelf.pages()
+        with _unavailable():
+            while (page := await asyncio.to_thread(next, pages, None)) is not None:
+                for stored in page:
+                    if _SHA256.fullmatch(stored.sha256):
+                        yield stored
+
+    async def delete(self, sha256: str, *, stored_before: int | None = None) -> None:
+        """`stored_before` spares a file that a new form has brought again since it was listed."""
+
+        def delete() -> None:
+            if stored_before is None or self._shelf.stored_at(_checked(sha256)) < stored_before:
+                self._shelf.delete(_checked(sha256))
+
+        with _unavailable(), suppress(FileNotFoundError):
+            await asyncio.to_thread(delete)
+
+
+class _Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, sha256: str, source: IO[bytes]) -> None:
+        path = self._path(sha256)
+        _make_folder(path.parent)
+        handle, partial = tempfile.mkstemp(".part", dir=path.parent)
+        try:
+            with open(handle, "wb") as target:
+                shutil.copyfileobj(source, target)
+                target.flush()
+                os.fsync(handle)
+            os.replace(partial, path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        # Whoever made a folder may not have synced it yet.
+        for folder in (path.parent, self._root, self._root.parent):
+            _sync(folder)
+
+    def read(self, sha256: str) -> bytes:
+        return self._path(sha256).read_bytes()
+
+    def stored_at(self, sha256: str) -> int:
+        return self._path(sha256).stat().st_mtime_ns // 1_000_000
+
+    def pages(self) -> Iterator[list[Stored]]:
+        """Also removes what a crash left half written, which no form names."""
+        for folder in self._root.glob("??"):
+            page = []
+            for path in folder.iterdir():
+                with suppress(FileNotFoundError):
+                    if path.suffix != ".part":
+                        page.append(Stored(path.name, self.stored_at(path.name)))
+                    elif path.stat().st_mtime < time.time() - _ABANDONED_S:
+                        path.unlink()
+            yield page
+
+    def delete(self, sha256: str) -> None:
+        self._path(sha256).unlink()
+
+    def _path(self, sha256: str) -> Path:
+        return self._root / sha256[:2] / sha256
+
+
+def _make_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _sync(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def _unavailable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"The file store failed: {error.strerror}. Check the disk, and any settings under [files]."
+        ) from None
+
+
+def _checked(sha256: str) -> str:
+    """Any producer can name a file, so a name is not trusted to stay inside the store."""
+    if not _SHA256.fullmatch(sha256):
+        raise FileNotFoundError("not a hash")
+    return sha256
+
+
+def _safe_name(filename: str) -> str:
+    """Some browsers send the whole path. A long name is cut so as to keep its extension."""
+    last = re.split(r"[/\\]", filename.encode(errors="replace").decode())[-1]
+    stem, extension = os.path.splitext(one_line(last, len(last) * 2))
+    return (stem[: _MAX_FILENAME_LENGTH - 10] + extension[:10]).strip(". ") or "file"
+
+
+def _safe_type(declared: str, filename: str) -> str:
+    """A `multipart` or `message` part would be read as part of the email's own structure."""
+    candidates = (declared.partition(";")[0].strip().lower(), mimetypes.guess_type(filename)[0] or "")
+    return next((c for c in candidates if c != _UNKNOWN_TYPE and _CONTENT_TYPE.fullmatch(c)), _UNKNOWN_TYPE)

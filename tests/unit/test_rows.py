@@ -1,0 +1,145 @@
+import json
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.starter import pinner_of, starter
+from waybill import UnavailableError, WaybillError
+from waybill.adapters.ledger import SqliteLedger
+from waybill.producers.importing import Import, Tally
+from waybill.producers.rows import Row, RowFile
+
+CLEAN = 'name,category,message\nJosé,repair,"Drips, a lot;\nand ""more"""\nBo,rent,\n'
+ROWS = [
+    [("name", "José"), ("category", "repair"), ("message", 'Drips, a lot;\nand "more"')],
+    [("name", "Bo"), ("category", "rent"), ("message", "")],
+]
+HOUR = 3_600_000
+
+
+def delimited(by):
+    return CLEAN.replace(", a", "\0").replace(",", by).replace("\0", ", a")
+
+
+def read(folder, data, name="rows.csv", encoding="utf-8"):
+    (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return list(RowFile(folder / name, encoding, "category", ["repair", "rent"]))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        delimited("\t").encode("utf-16"),
+        delimited(";"),
+        "sep=;\n" + delimited(";"),
+        delimited(", "),
+        f"Requests, January\n,,\n\n{CLEAN},,\n\n",
+        CLEAN.replace("message\n", "message,,\n").replace("rent,", "rent,,,"),
+        CLEAN.replace("Bo", "\ufeffname,category,message\nBo"),
+        "\n\n".join(json.dumps(dict(row)) for row in ROWS),
+    ],
+    ids=range(11),
+)
+def test_a_file_as_spreadsheets_save_it_gives_the_same_rows(tmp_path, data):
+    assert [row.fields for row in read(tmp_path, data)] == ROWS
+
+
+def test_a_legacy_encoding_is_refused_whole_until_it_is_named(tmp_path):
+    with pytest.raises(WaybillError, match=r"line 2.*--encoding"):
+        read(tmp_path, CLEAN.encode("cp1252"))
+    assert [row.fields for row in read(tmp_path, CLEAN.encode("cp1252"), encoding="windows-1252")] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        ("", "empty"),
+        (b"PK\x03\x04...", "workbook"),
+        ('[{"a": 1}]', "JSON Lines"),
+        ("Ann,ann@example.com,repair\nBo,bo@example.com,rent\n", "must name the columns"),
+        ("Ann,repair,The tap drips\nBo,rent,Paid twice\n", "must name the columns"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_a_file_that_cannot_be_read_as_rows_says_why(tmp_path, data, said):
+    with pytest.raises(WaybillError, match=said):
+        read(tmp_path, data)
+
+
+def test_bad_rows_are_reported_by_line_and_the_rest_are_kept(tmp_path):
+    rows = read(tmp_path, CLEAN + 'a,b,c,d\na,b\n"a"b,c,d\nx,y,z\na,b,"open\nx,y,z\n')
+    assert [row.line for row in rows if not row.fault] == [2, 4, 8]
+    assert [row.line for row in rows if row.fault] == [5, 6, 7, 9]
+    assert "no later line was read" in rows[-1].fault
+    rows = read(tmp_path, '{"a": 1}\n{"a":\n\n[1]\n{"a": 2}', "rows.jsonl")
+    assert [(row.line, bool(row.fault)) for row in rows] == [(1, False), (2, True), (4, True), (5, False)]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from([*',;\t"\n\r {}[a\0é', "name", "sep=", "\ufeff"]), max_size=20).map("".join))
+def test_any_text_gives_rows_in_order_or_a_clear_error(tmp_path_factory, text):
+    with suppress(WaybillError):
+        lines = [row.line for row in read(tmp_path_factory.getbasetemp(), text)]
+        assert lines == sorted(set(lines))
+
+
+class Importer:
+    """Runs imports on a real ledger, against a log that can fail after it has written."""
+
+    def __init__(self, folder):
+        self.folder, self.pinner = folder, pinner_of(starter(folder))
+        self.at, self.keys, self.refused, self.down = 1_799_161_200_000, [], [], False
+
+    async def append(self, batch):
+        self.keys += [pinned.key for pinned in batch]
+        if self.down:
+            raise UnavailableError("cut off")
+
+    async def run(self, *forms, after=HOUR, **options):
+        self.at += after
+        clock = SimpleNamespace(now=lambda: self.at)
+        job = Import(self.pinner, clock, "contact", lambda line, _: self.refused.append(line), **options)
+        with closing(SqliteLedger(self.folder / "ledger")) as ledger:
+            await job.run([Row(n, form) for n, form in enumerate(forms, 1)], self, ledger, lambda _: None)
+        return job.tally
+
+    async def interrupted(self, *forms):
+        self.down = True
+        with pytest.raises(UnavailableError):
+            await self.run(*forms)
+        self.down = False
+
+
+A, B = {"name": "Ann", "message": "a"}, {"name": "Bo", "message": "b"}
+
+
+async def test_a_rerun_a_year_later_sends_only_new_rows(tmp_path):
+    importer = Importer(tmp_path)
+    assert await importer.run(A, A, {}) == Tally(submitted=1, identical=1, refused=1)
+    resaved = {"Message": "a ", "Name": "Ann", "notes": ""}
+    assert await importer.run(B, resaved, after=9_000 * HOUR) == Tally(submitted=1, earlier=1)
+    assert await importer.run(A, label="february") == Tally(submitted=1)
+    assert len(importer.keys) == len(set(importer.keys)) == 3
+
+
+async def test_rows_in_doubt_go_again_under_the_same_key_while_it_is_remembered(tmp_path):
+    importer = Importer(tmp_path)
+    await importer.interrupted(A)
+    assert await importer.run(A) == Tally(submitted=1)
+    assert await importer.run(A, after=99 * HOUR) == Tally(earlier=1)
+    assert importer.keys == [importer.keys[0]] * 2
+
+
+async def test_rows_in_doubt_past_the_key_memory_need_a_person_s_choice(tmp_path):
+    importer = Importer(tmp_path)
+    await importer.interrupted(A)
+    await importer.interrupted(A)
+    assert await importer.run(B, A, after=int(22.5 * HOUR)) == Tally(submitted=1, refused=1)
+    assert importer.refused == [2]
+    assert await importer.run(B, A, resend_unsure=True) == Tally(submitted=1, earlier=1)

@@ -80,10 +80,3 @@ class Connection:
 
 def _sasl(mechanism: str, username: str, password: str) -> dict[str, str]:
     return {"sasl_mechanism": mechanism, "sasl_plain_username": username, "sasl_plain_password": password}
-
-
-def abandon(producer: Any) -> None:
-    """`close` alone flushes first, and raises before it closes anything if that times out."""
-    producer._sender.force_close()
-    producer._sender.join(5)
-    producer.close(timeout=0)

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -34,12 +34,18 @@ class Session:
         self._running: tuple[SimpleQueue[_Job | None], Future[None]] | None = None
 
     async def call(self, job: Callable[[Any], T], timeout: float) -> T:
-        running = self._running = self._running or self._start()
+        self._running = self._running or self._start()
         result: Future[T] = Future()
-        running[0].put((job, result))
-        try:
+        self._running[0].put((job, result))
+        with self.dropped_on_error():
             async with asyncio.timeout(timeout):
                 return await asyncio.wrap_future(result)
+
+    @contextmanager
+    def dropped_on_error(self) -> Iterator[None]:
+        running = self._running
+        try:
+            yield
         except (KafkaError, OSError) as error:
             if self._running is running:
                 self.drop()

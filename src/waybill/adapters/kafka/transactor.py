@@ -6,8 +6,7 @@ from typing import Any
 
 from kafka.errors import KafkaTimeoutError
 
-from waybill.adapters.kafka.appender import send_all
-from waybill.adapters.kafka.connection import Connection, abandon
+from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.session import Session
 from waybill.errors import UnavailableError
 from waybill.ports import Write
@@ -22,7 +21,7 @@ class KafkaTransactor:
     def __init__(self, connection: Connection, shard: int) -> None:
         self._connection = connection
         self._shard = shard
-        self._session = Session(self._connect, abandon, connection.advice)
+        self._session = Session(self._connect, _abandon, connection.advice)
         self._usable = False
 
     async def fence(self) -> None:
@@ -54,10 +53,22 @@ class KafkaTransactor:
 
     def _commit(self, writes: Sequence[Write], producer: Any) -> list[int]:
         producer.begin_transaction()
-        offsets = send_all(producer, self._connection, writes, _DEADLINE_S)
+        sent = [
+            producer.send(self._connection.name(w.topic), w.value, w.key, partition=w.shard) for w in writes
+        ]
+        producer.flush(_DEADLINE_S)
+        # `send` can return a future that has already failed, and the commit would then go on without it.
+        offsets = [future.get(_DEADLINE_S).offset for future in sent]
         # `commit_transaction` is these two lines and a wait that never ends if the broker is down.
         committed = producer._transaction_manager.begin_commit()
         producer._sender.wakeup()
         if not committed.wait(_DEADLINE_S * 1_000):
             raise KafkaTimeoutError
         return offsets
+
+
+def _abandon(producer: Any) -> None:
+    """`close` alone flushes first, and raises before it closes anything if that times out."""
+    producer._sender.force_close()
+    producer._sender.join(5)
+    producer.close(timeout=0)

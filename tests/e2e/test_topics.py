@@ -1,0 +1,81 @@
+"""How the topics are made, and which existing ones are refused."""
+
+import asyncio
+from contextlib import aclosing, closing
+
+import pytest
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource, ConfigResourceType
+
+from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.kafka.connection import Connection
+from waybill.config.kafka import KafkaSettings
+from waybill.control import Control
+from waybill.domain.control import FORMAT_VERSION, Format
+from waybill.embedded.claims import free_ports
+from waybill.errors import SettingsError, UnavailableError
+from waybill.journal import scan
+from waybill.ports import Place, Write
+from waybill.schemas import topics
+
+
+@pytest.fixture
+def admin(kafka_settings, tmp_path):
+    with closing(KafkaAdminClient(**Connection(kafka_settings, tmp_path).options())) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("retention.ms", "604800000"),
+        ("retention.bytes", "1000000"),
+        ("cleanup.policy", "compact"),
+        ("max.message.bytes", "1048588"),
+        ("unclean.leader.election.enable", "true"),
+        ("flush.messages", "1000"),
+    ],
+)
+async def test_a_topic_that_could_lose_data_is_refused_by_name(log, admin, kafka_settings, key, value):
+    await log.prepare([topics.REQUESTS])
+    name = f"{kafka_settings.topic_prefix}requests"
+    admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, {key: value})])
+    with pytest.raises(SettingsError, match=f"{name} is not safe to use: .*{key}"):
+        for _ in range(100):  # the broker applies it a moment later
+            await log.prepare([topics.REQUESTS])
+            await asyncio.sleep(0.05)
+
+
+async def test_the_number_of_shards_is_learned_and_cannot_be_changed(log, kafka_settings, tmp_path):
+    await log.prepare([topics.REQUESTS])
+    async with aclosing(KafkaLog(kafka_settings.model_copy(update={"partitions": None}), tmp_path)) as other:
+        await other.prepare([topics.REQUESTS, topics.EVENTS])
+        assert other.shards == 2
+    async with aclosing(KafkaLog(kafka_settings.model_copy(update={"partitions": 3}), tmp_path)) as other:
+        with pytest.raises(SettingsError, match=r"kafka\.partitions is 3, but the topics were made with 2"):
+            await other.prepare([topics.REQUESTS])
+
+
+async def test_a_log_in_a_newer_format_is_refused_and_left_untouched(log, admin, kafka_settings):
+    await log.prepare([topics.CONTROL])
+    await Control(log).publish([Format(FORMAT_VERSION + 1)])
+    with pytest.raises(SettingsError, match="Upgrade Waybill"):
+        await Control(log).open()
+    prefix = kafka_settings.topic_prefix
+    assert [name for name in admin.list_topics() if name.startswith(prefix)] == [f"{prefix}control"]
+
+
+async def test_a_write_larger_than_one_batch_arrives_whole_and_in_order(log):
+    await log.prepare([topics.REQUESTS])
+    values = [bytes([n]) * 300_000 for n in range(6)] + [b"x" * 3_000_000]
+    await log.append([Write(topics.REQUESTS, 1, value) for value in values])
+    async with aclosing(log.reader()) as reader:
+        batches = scan(reader, Place(topics.REQUESTS, 1), 0, len(values))
+        assert [record.value async for records in batches for record in records] == values
+
+
+async def test_with_no_broker_a_write_fails_and_says_what_to_check(tmp_path):
+    settings = KafkaSettings(bootstrap_servers=f"127.0.0.1:{free_ports(1)[0]}")
+    async with aclosing(KafkaLog(settings, tmp_path)) as log:
+        with pytest.raises(UnavailableError, match=r"brokers are up.*\[kafka\]"):
+            await log.append([Write(topics.REQUESTS, 0, b"value")])

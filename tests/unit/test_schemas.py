@@ -1,0 +1,94 @@
+import json
+from io import BytesIO
+
+import fastavro
+import pytest
+from fastavro.utils import generate_one
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from waybill.domain.content import Content, Field, Request
+from waybill.domain.events import DeliveryRequested, HoldLifted, Resumed
+from waybill.schemas import codec, generate
+
+REQUEST = Request(
+    DeliveryRequested(
+        delivery_id="A",
+        at=1,
+        form="contact",
+        queue="review",
+        owner="office",
+        recipients=("a@example.com",),
+        rule="r",
+        settings_revision="s",
+        template_revision="t",
+        delivery_key="A",
+    ),
+    Content(fields=(Field("message", "secret words, 漢字"),)),
+)
+
+
+@pytest.fixture
+def avro_folder(tmp_path, monkeypatch):
+    for name, text in generate.sources().items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "superseded").mkdir()
+    monkeypatch.setattr(codec, "AVRO", tmp_path)
+    codec._layouts.cache_clear()
+    yield tmp_path
+    codec._layouts.cache_clear()
+
+
+def written_with(schema, value):
+    canonical = fastavro.schema.to_parsing_canonical_form(schema)
+    body = BytesIO()
+    fastavro.schemaless_writer(body, schema, value)
+    return (
+        b"\xc3\x01" + bytes.fromhex(fastavro.schema.fingerprint(canonical, "CRC-64-AVRO")) + body.getvalue()
+    )
+
+
+def test_the_schema_files_are_those_of_the_types():
+    assert {path.name: path.read_text() for path in codec.AVRO.glob("*.avsc")} == generate.sources()
+
+
+def test_every_superseded_schema_still_resolves_to_the_current_one():
+    for path in codec.AVRO.glob("**/*.avsc"):
+        old = json.loads(path.read_text())
+        current = json.loads((codec.AVRO / f"{old['name'].rpartition('.')[2]}.avsc").read_text())
+        body = BytesIO()
+        fastavro.schemaless_writer(body, old, generate_one(old))
+        resolved = fastavro.schemaless_reader(BytesIO(body.getvalue()), old, current)
+        assert set(resolved) == {field["name"] for field in current["fields"]}
+
+
+def test_a_record_written_before_a_field_was_added_reads_with_its_default(avro_folder):
+    old = generate.schema_of(Resumed)
+    old["fields"] = [field for field in old["fields"] if field["name"] != "rate"]
+    (avro_folder / "superseded/Resumed-1.avsc").write_text(json.dumps(old))
+    data = written_with({"type": "array", "items": old}, [{"at": 5, "queue": "leasing", "actor": "ops"}])
+    assert codec.decode_events(data) == [Resumed(at=5, queue="leasing", actor="ops", rate=0.0)]
+
+
+def test_a_list_of_events_is_split_by_type_and_loses_none():
+    events = [HoldLifted(at=n, provider="main") for n in range(1200)] + [REQUEST.event]
+    decoded = [event for record in codec.encode_events(events) for event in codec.decode_events(record)]
+    assert decoded == [REQUEST.event, *events[:-1]]
+
+
+def test_a_record_of_the_wrong_type_is_undecodable():
+    with pytest.raises(codec.UndecodableError, match="does not belong"):
+        codec.decode_events(codec.encode(REQUEST))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.data())
+def test_a_damaged_record_is_read_or_refused_without_quoting_it(data):
+    whole = codec.encode(REQUEST)
+    cut = data.draw(st.integers(0, len(whole)))
+    damaged = whole[:cut] + data.draw(st.binary(max_size=12)) + whole[cut + data.draw(st.integers(0, 99)) :]
+    try:
+        assert isinstance(codec.decode(damaged, Request), Request)
+    except codec.UndecodableError as error:
+        assert "secret" not in str(error)
+        assert error.__cause__ is None

@@ -58,9 +58,13 @@ class Appender:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[Exception | None] = loop.create_future()
 
+        def settle(error: Exception | None) -> None:
+            if not outcome.done():
+                outcome.set_result(error)
+
         def done(error: Exception | None) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: outcome.done() or outcome.set_result(error))
+                loop.call_soon_threadsafe(settle, error)
 
         producing: Producing = self._producing or await self._session.call(
             lambda p: p, deadline - loop.time()

@@ -16,7 +16,7 @@ from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request
 from waybill.domain.control import TemplateRevision
 from waybill.domain.events import DeliveryRequested
 from waybill.domain.ids import RANDOM_BYTES, new_id
-from waybill.domain.routing import Answers, Routing, route
+from waybill.domain.routing import Answers, Route, Routing, route
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.domain.submission import (
     Receipt,
@@ -93,24 +93,8 @@ class Pinner:
         suspect = "honeypot" if honeypot else submission.suspect
         send_at = send_time(submission.send_at, now) if submission.send_at else 0
         chosen = route(routing, answers, send_at or now)
-        owner, template_revision = self._queues[chosen.queue]
-        delivery_id = new_id(now, self._random(RANDOM_BYTES))
-        event = DeliveryRequested(
-            delivery_id=delivery_id,
-            at=now,
-            form=form,
-            queue=chosen.queue,
-            owner=owner,
-            recipients=chosen.recipients,
-            rule=chosen.rule,
-            settings_revision=self.revision.revision,
-            template_revision=template_revision,
-            delivery_key=delivery_id,
-            send_at=send_at,
-            suspect=suspect,
-            quarantined=bool(suspect) and not chosen.urgent,
-            audit_fields=_audited(audit_fields, answers) if audit_fields else {},
-        )
+        audited = _audited(audit_fields, answers) if audit_fields else {}
+        event = self._event(form, chosen, now, suspect, audited, send_at)
         if imported_as is not None:
             # Not the text as it came: a row is the same after its columns are moved, respelt or padded.
             row = json.encode(("row", form, imported_as, honeypot, answers), order="sorted")
@@ -128,12 +112,20 @@ class Pinner:
         if queue not in self._queues:
             raise WaybillError(f"There is no queue named {queue!r}. {did_you_mean(queue, self._queues)}")
         chosen = route_to(self.settings, queue, "forwarded")
+        event = self._event(original.form, chosen, now, original.suspect, original.audit_fields, 0)
+        event = replace(event, quarantined=False, forwarded_from=original.delivery_id)
+        identity = f"forward\0{original.delivery_id}\0{queue}".encode()
+        return _pinned(Request(event, content, keyed=True), identity)
+
+    def _event(
+        self, form: str, chosen: Route, now: int, suspect: str, audited: dict[str, str], send_at: int
+    ) -> DeliveryRequested:
         owner, template_revision = self._queues[chosen.queue]
         delivery_id = new_id(now, self._random(RANDOM_BYTES))
-        event = replace(
-            original,
+        return DeliveryRequested(
             delivery_id=delivery_id,
             at=now,
+            form=form,
             queue=chosen.queue,
             owner=owner,
             recipients=chosen.recipients,
@@ -141,13 +133,11 @@ class Pinner:
             settings_revision=self.revision.revision,
             template_revision=template_revision,
             delivery_key=delivery_id,
-            send_at=0,
-            quarantined=False,
-            forwarded_from=original.delivery_id,
-            offset=-1,
+            send_at=send_at,
+            suspect=suspect,
+            quarantined=bool(suspect) and not chosen.urgent,
+            audit_fields=audited,
         )
-        identity = f"forward\0{original.delivery_id}\0{queue}".encode()
-        return _pinned(Request(event, content, keyed=True), identity)
 
 
 def send_time(when: datetime, now: int) -> int:

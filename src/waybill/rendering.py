@@ -16,7 +16,7 @@ from waybill.domain.spelling import fold
 from waybill.errors import WaybillError
 
 MAX_EMAIL_BYTES = 3 * 1024 * 1024
-"""Twice what the largest form comes to when every character of it is escaped."""
+"""Well above what the largest form comes to when every character of it is escaped."""
 
 _FUEL = 200_000
 _ENTRY = ""
@@ -36,17 +36,18 @@ def bundle(source: str, others: Mapping[str, str]) -> str:
 class Part:
     """The subject, the text or the HTML, from its bundle."""
 
-    def __init__(self, bundled: str, *, html: bool, strict: bool = False) -> None:
+    def __init__(self, bundled: str, *, html: bool, trial: bool = False) -> None:
+        """A trial, on a sample, refuses unknown variables and explains its errors in full."""
         source, *rest = _FILE_MARK.split(bundled)
         self.sources = {_ENTRY: source, **dict(zip(rest[::2], rest[1::2], strict=True))}
         self.engine = Environment(
             templates=self.sources,
-            debug=False,
+            debug=trial,
             fuel=_FUEL,
             trim_blocks=True,
             lstrip_blocks=True,
             auto_escape_callback=lambda _: "html" if html else False,
-            undefined_behavior="strict" if strict else "chainable",
+            undefined_behavior="strict" if trial else "chainable",
         )
         self.engine.remove_global("debug")
 

@@ -19,6 +19,7 @@ DEFAULT = "default"
 BUILT_IN = Path(__file__).parent / "starter" / "templates"
 
 _SUFFIXES = (".subject.txt", ".txt", ".html")
+_CAUSE = re.compile(r"(?:\A|\ncaused by: )(.*) \(in (.*):(\d+)\)$", re.MULTILINE)
 _COMMENT = re.compile(r"\{#.*?#\}|\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}", re.DOTALL)
 _REFERENCE = re.compile(
     r"""\{%[-+]?\s*(?:extends|include|import|from)\b\s*(?:(["'])([^"'\n]+)\1(?=\s*(?:[-+]?%\}|(?!if)\w)))?"""
@@ -74,20 +75,27 @@ def _part(folder: Path, name: str, suffix: str) -> str:
     path = own if own.exists() else _locate(folder, DEFAULT + suffix)
     others: dict[str, str] = {}
     bundled = bundle(_gather(folder, path, others), others)
-    part = Part(bundled, html=suffix == ".html", strict=True)
+    part = Part(bundled, html=suffix == ".html", trial=True)
     try:
         for file in part.sources:
             part.engine.undeclared_variables_in_template(file)  # compiles even what the trials do not reach
         for trial in _TRIALS:
             part.render(trial)
     except TemplateError as error:
-        where = _locate(folder, error.name) if error.name else path
-        hint = " A form's own fields are written like field.message." if "Undefined" in error.kind else ""
-        fault = error.message.rpartition(" (in ")[0] or error.message
-        raise SettingsError(f"{where}, line {error.line}: {fault}.{hint}") from None
+        raise SettingsError(_explained(error, folder, path)) from None
     except Exception as error:  # from a method of a string that the template called
         raise SettingsError(f"{path}: {error}.") from None
     return bundled
+
+
+def _explained(error: TemplateError, folder: Path, path: Path) -> str:
+    """Only the error's text says what went wrong inside an included file."""
+    causes = _CAUSE.findall(str(error))
+    if not causes:
+        return f"{path}: {error.message}."
+    fault, file, line = causes[-1]
+    hint = " A form's own fields are written like field.message." if fault.startswith("undefined") else ""
+    return f"{_locate(folder, file) if file else path}, line {line}: {fault}.{hint}"
 
 
 def _locate(folder: Path, file: str) -> Path:

@@ -1,4 +1,5 @@
 from datetime import datetime
+from unicodedata import normalize
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.starter import pinner_of, starter
 from waybill import Submission
 from waybill.config.examples import failed_examples
 from waybill.config.load import load_settings
+from waybill.domain import spelling
 from waybill.domain.ids import new_id, normalise_reference, time_of
 from waybill.domain.office import Office, parse_hours
 from waybill.domain.spelling import Keywords, caseless
@@ -136,3 +138,13 @@ def test_ids_sort_by_time_and_survive_being_typed(now, first, second):
 
 def test_another_producer_s_id_is_left_as_it_is():
     assert (normalise_reference(" ticket-10 "), time_of("ticket-10")) == ("ticket-10", 0)
+
+
+def test_text_is_normalised_in_short_pieces_that_do_not_part_a_word(monkeypatch):
+    lengths = []
+    monkeypatch.setattr(
+        spelling, "normalize", lambda form, text: lengths.append(len(text)) or normalize(form, text)
+    )
+    assert caseless("Fuite\u0301e " * 999) == "fuitée " * 999
+    assert len(caseless("\u0301\u0316" * 9_999)) == 2 * 9_999
+    assert max(lengths) < 200

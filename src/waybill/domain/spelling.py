@@ -10,10 +10,14 @@ _SPACING = re.compile(r"[\s_\-:*\[\]\u200b-\u200f\u2010-\u2015\ufeff]+")
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _REMEMBERED_LENGTH = 100
+# Normalising takes time in the square of a run of combining marks, so it is done a few words at a time.
+_PIECE = re.compile(r".{1,100}(?:\s|\Z)|.{100}", re.DOTALL)
 
 
 def caseless(text: str) -> str:
-    return text.lower() if text.isascii() else normalize("NFKC", text).casefold().replace("’", "'")
+    if text.isascii():
+        return text.lower()
+    return "".join([normalize("NFKC", piece) for piece in _PIECE.findall(text)]).casefold().replace("’", "'")
 
 
 def fold(text: str) -> str:

@@ -1,5 +1,6 @@
 """The listener's routes."""
 
+import asyncio
 import re
 import traceback
 from typing import Any
@@ -14,7 +15,7 @@ from waybill.ports import Clock, Log
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
 from waybill.producers.endpoint.browsers import cors_headers, preflight_headers
-from waybill.producers.endpoint.exchange import Exchange, Memory
+from waybill.producers.endpoint.exchange import Allowance, Exchange
 from waybill.producers.endpoint.forms import JSON, Desk, Forms, foreign_origin
 from waybill.producers.endpoint.multipart import Store
 from waybill.producers.endpoint.problems import Problem, unavailable
@@ -39,12 +40,15 @@ class Endpoint:
         self._readiness = Readiness(log)
         self._desk = Desk(store, clock, self._readiness, SpamCheck(verifier), Limiter())
         self._forms = Forms(Acceptance(pinner, log, clock), self._desk)
-        self._memory = Memory()
-        self._timeout_s = pinner.settings.intake.timeout / 1_000
+        self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
 
     async def watch(self) -> None:
         """Must run for as long as the endpoint serves."""
-        await self._readiness.watch(lambda: self._forms.acceptance)
+        enforcing = asyncio.create_task(self._allowance.enforce())
+        try:
+            await self._readiness.watch(lambda: self._forms.acceptance)
+        finally:
+            enforcing.cancel()
 
     async def reload(self, pinner: Pinner) -> None:
         """The old settings serve until the log holds the new, and stay if it cannot be reached."""
@@ -54,7 +58,7 @@ class Endpoint:
 
     async def __call__(self, scope: Any, protocol: Any) -> None:
         forms = self._forms
-        exchange = Exchange(scope, protocol, self._memory, self._timeout_s)
+        exchange = Exchange(scope, protocol, self._allowance)
         try:
             if found := _FORM.fullmatch(scope.path):
                 if origin := exchange.header("origin"):

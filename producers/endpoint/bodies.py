@@ -9,14 +9,15 @@ import webencodings
 from python_multipart.multipart import parse_options_header
 
 from waybill.domain.content import File
-from waybill.domain.submission import MAX_FIELDS, Fields, parse_json
-from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode, form_codec, undecodable
+from waybill.domain.submission import Fields, parse_json
+from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode_all, form_codec, undecodable
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.limits import MAX_PARTS, MAX_TEXT_BODY_BYTES, too_many_fields, too_much_text
 from waybill.producers.endpoint.multipart import Multipart, Store
 from waybill.producers.endpoint.problems import Problem
 
 _URLENCODED = b"application/x-www-form-urlencoded"
+_PERCENT = ord("%")
 _UNSUPPORTED = (
     "Send the form as application/x-www-form-urlencoded, multipart/form-data or application/json, "
     "and say which in Content-Type."
@@ -78,7 +79,7 @@ class _Text:
         try:
             if not self._exchange.received and self._exchange.length <= MAX_TEXT_BODY_BYTES:
                 await self._receive()
-            if self._kind != _URLENCODED or self._data.count(b"&") > 2 * MAX_FIELDS:
+            if self._kind != _URLENCODED or self._data.count(b"&") > MAX_PARTS:
                 return [], False
             return _urlencoded(self._data, self._charset, strict=False), self._whole
         except Problem:
@@ -118,10 +119,16 @@ def _json_text(data: bytes, charset: bytes) -> str:
 
 
 def _urlencoded(data: bytes, charset: bytes, *, strict: bool) -> Pairs:
-    parts = (part.partition(b"=") for part in data.replace(b"+", b" ").split(b"&") if part)
-    fields = [(unquote_to_bytes(name), unquote_to_bytes(value)) for name, _, value in parts]
-    codec = form_codec(charset, fields)
-    return [
-        (decode(name, codec, name, strict=strict), decode(value, codec, name, strict=strict))
-        for name, value in fields
-    ]
+    parts = [part.partition(b"=") for part in data.replace(b"+", b" ").split(b"&") if part]
+    fields = [(_unquote(name), _unquote(value)) for name, _, value in parts]
+    return decode_all(fields, form_codec(charset, fields), strict=strict)
+
+
+def _unquote(data: bytes) -> bytes:
+    """urllib loops over the escapes in Python, and text in most scripts is nothing but escapes."""
+    if _PERCENT not in data:
+        return data
+    try:
+        return data.replace(b"\\", b"\\\\").replace(b"%", b"\\x").decode("unicode_escape").encode("latin-1")
+    except UnicodeDecodeError:  # a lone `%`, which stands for itself
+        return unquote_to_bytes(data)

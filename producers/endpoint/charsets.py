@@ -26,8 +26,20 @@ def codec_named(label: bytes) -> CodecInfo:
 
 def form_codec(declared: bytes, fields: Sequence[tuple[bytes, bytes]]) -> CodecInfo:
     """The header's charset, or else the one that a browser wrote into a field named `_charset_`."""
-    label = declared or next((value for name, value in fields if name.lower() == b"_charset_"), b"")
+    label = declared or dict(fields).get(b"_charset_")
     return codec_named(label) if label else UTF8
+
+
+def decode_all(fields: Sequence[tuple[bytes, bytes]], codec: CodecInfo, *, strict: bool) -> Pairs:
+    if codec is UTF8:
+        try:
+            return [(name.decode(), value.decode()) for name, value in fields]
+        except UnicodeDecodeError:
+            pass  # the slower way below names the field
+    return [
+        (decode(name, codec, name, strict=strict), decode(value, codec, name, strict=strict))
+        for name, value in fields
+    ]
 
 
 def decode(data: bytes, codec: CodecInfo, field: bytes, *, strict: bool) -> str:

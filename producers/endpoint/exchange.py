@@ -20,20 +20,26 @@ _LINGER_S = 5
 _ALWAYS = (("cache-control", "no-store"), ("x-content-type-options", "nosniff"))
 
 
-class Memory:
-    """What all the requests in flight may hold between them."""
+class Allowance:
+    """The memory that requests in flight share, and the time that each may keep the listener waiting."""
 
-    def __init__(self, free: int = SHARED_BYTES) -> None:
-        self.free = free
+    def __init__(self, timeout_s: float) -> None:
+        self.free = SHARED_BYTES
+        self.timeout_s = timeout_s
+        self.deadlines: dict[asyncio.Task[Any], float] = {}
+
+    async def enforce(self) -> None:
+        """Cancels the reads that are late. One sweep costs far less than a timer for each read."""
+        while True:
+            await asyncio.sleep(min(self.timeout_s / 4, 1))
+            now = monotonic()
+            for task in [task for task, deadline in self.deadlines.items() if deadline < now]:
+                del self.deadlines[task]
+                task.cancel()
 
 
 class Exchange:
-    __slots__ = (
-        *("_began", "_held", "_memory", "_protocol", "_reader", "_timeout_s"),
-        *("cors", "header", "length", "received", "scope", "unread"),
-    )
-
-    def __init__(self, scope: Any, protocol: Any, memory: Memory, timeout_s: float) -> None:
+    def __init__(self, scope: Any, protocol: Any, allowance: Allowance) -> None:
         self.scope = scope
         self.header = header = scope.headers.get
         self.length = int(header("content-length") or 0)
@@ -42,24 +48,28 @@ class Exchange:
         self.cors: Headers = ()
         self._protocol = protocol
         self._reader: Any = None
-        self._memory = memory
+        self._allowance = allowance
         self._held = 0
-        self._timeout_s = timeout_s
         self._began = monotonic()
 
     async def read(self) -> bytes:
         """The next part of the body, while it is `unread`. After a `Problem` no more can be read."""
         self._reader = self._reader or self._protocol.reader()
-        behind_s = monotonic() - self._began - self.received / MIN_BYTES_PER_SECOND
+        task: Any = asyncio.current_task()
+        deadlines, due = self._allowance.deadlines, self._began + self.received / MIN_BYTES_PER_SECOND
+        deadlines[task] = min(due, monotonic()) + self._allowance.timeout_s
         self.unread = False
         try:
-            async with asyncio.timeout(self._timeout_s - max(behind_s, 0)):
-                chunk, ended = await self._reader.read()
-        except TimeoutError:
+            chunk, ended = await self._reader.read()
+        except asyncio.CancelledError:
+            if task in deadlines or task.uncancel():
+                raise
             detail = "The form arrived too slowly. Check your connection, and send it again."
             raise Problem(408, detail, headers=[("connection", "close")]) from None
         except (RSGIReadError, RSGIProtocolClosed):
             raise Problem(400, "The request broke off before its end. Send it again.") from None
+        finally:
+            deadlines.pop(task, None)
         self.received += len(chunk)
         self.unread = not (ended or 0 < self.length == self.received)
         return chunk  # type: ignore[no-any-return]
@@ -68,13 +78,13 @@ class Exchange:
         """Says how many bytes of the body are now in memory."""
         more = size - OWN_BYTES - self._held
         if more > 0:
-            if more > self._memory.free:
+            if more > self._allowance.free:
                 raise unavailable()
-            self._memory.free -= more
+            self._allowance.free -= more
             self._held += more
 
     def release(self) -> None:
-        self._memory.free += self._held
+        self._allowance.free += self._held
         self._held = 0
 
     def answer(self, status: int, headers: Headers, body: bytes = b"") -> None:

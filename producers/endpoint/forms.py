@@ -102,7 +102,7 @@ class Forms:
             files = await body.store_files()
             if form in self._checked:
                 suspect = await self._desk.spam_check.suspicion(self.settings.spam_check, flat)
-        submission = Submission(fields, files, exchange.header("idempotency-key"), suspect=suspect)
+        submission = Submission(fields, files, _client_key(exchange), suspect=suspect)
         accepting = self.acceptance.accept(form, submission)
         try:
             # A write has its own deadline, but making the topics can take longer than a visitor should wait.
@@ -147,6 +147,15 @@ class Forms:
 
     def _next_page(self, exchange: Exchange, wanted: str) -> str:
         return next_page(exchange, wanted, self.settings.allowed_origins)
+
+
+def _client_key(exchange: Exchange) -> str | None:
+    """The server shows no value for a header that is not ASCII. Ignoring the key could send a form twice."""
+    if "idempotency-key" not in exchange.scope.headers:
+        return None
+    if (key := exchange.header("idempotency-key")) is None:
+        raise Problem(400, "The Idempotency-Key header must be ASCII.")
+    return str(key)
 
 
 def foreign_origin() -> Problem:

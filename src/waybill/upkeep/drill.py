@@ -1,0 +1,121 @@
+"""A rehearsal of throttling: forms are played through a real worker, against the sandbox."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
+from itertools import cycle, islice
+
+from msgspec.structs import replace
+
+from waybill.config.providers import ProviderSettings
+from waybill.config.queues import RetrySettings
+from waybill.config.settings import Settings
+from waybill.domain.events import DeliveryRequested, Duplicate, Event, Failed, Sent, Step
+from waybill.domain.submission import Submission
+from waybill.errors import SettingsError, SubmissionError
+from waybill.ports import Log, Place, Reader
+from waybill.producers.acceptance import Acceptance
+from waybill.producers.pinning import Pinner
+from waybill.producers.rows import Row
+from waybill.sandbox import Account
+from waybill.schemas import codec, topics
+from waybill.upkeep.verdicts import CAP_MS, THROTTLES, Played, Throttle, Verdict, judge
+
+MAX_FORMS = 1_000
+_PATIENCE_S = 30
+
+
+def rehearsal_settings(settings: Settings) -> Settings:
+    """A provider keeps only its sender and its dialect, so no address or key of a real one is left."""
+    providers = {
+        name: ProviderSettings(
+            kind="iresendly" if real.kind == "smtp" else real.kind,
+            url="http://sandbox.invalid",
+            sender=real.sender,
+        )
+        for name, real in settings.providers.items()
+    }
+    retry = RetrySettings.model_validate({"base_delay": "500ms", "max_delay": f"{CAP_MS}ms"})
+    return settings.model_copy(update={"providers": providers, "retry": retry})
+
+
+def sample_rows(settings: Settings, form: str) -> list[Row]:
+    """One for each queue."""
+    about = {"name": "Drill", "email": "drill@example.com", "message": "This is a rehearsal."}
+    field = settings.forms[form].category_field
+    return [Row(line, {**about, field: queue}) for line, queue in enumerate(settings.queues, 1)]
+
+
+def fixture_of(rows: Iterable[Row], pinner: Pinner, form: str, name: str) -> list[Submission]:
+    """Keys go by position. Rows are used again if there are fewer than the kinds of throttling."""
+    forms = list(islice(_usable(rows, pinner, form, name), MAX_FORMS + 1))
+    if not 0 < len(forms) <= MAX_FORMS:
+        raise SettingsError(f"{name} must have between 1 and {MAX_FORMS:,} rows.")
+    played = islice(cycle(forms), max(len(forms), len(THROTTLES)))
+    return [replace(each, key=f"drill-{number}") for number, each in enumerate(played, 1)]
+
+
+def _usable(rows: Iterable[Row], pinner: Pinner, form: str, name: str) -> Iterator[Submission]:
+    for row in rows:
+        fault, submission = row.fault, Submission(row.fields)
+        try:
+            if not fault and pinner.pin(form, submission, 1).request.event.quarantined:
+                fault = "It would be quarantined as spam, and never reach the provider."
+        except SubmissionError as error:
+            fault = str(error)
+        if fault:
+            raise SettingsError(f"{name}, line {row.line}: {fault}")
+        yield submission
+
+
+class Drill:
+    """The log's topics must be scratch ones, with a worker on them that sends to `account`."""
+
+    def __init__(self, log: Log, acceptance: Acceptance, account: Account, form: str) -> None:
+        self._log = log
+        self._acceptance = acceptance
+        self._account = account
+        self._form = form
+        self._positions = {Place(topics.EVENTS, shard): 0 for shard in range(log.shards)}
+        self._events: dict[str, list[Event]] = defaultdict(list)
+        self._ended: set[str] = set()
+
+    async def run(self, fixture: Sequence[Submission]) -> list[Verdict]:
+        """The throttled forms go one at a time: in a batch, each would be charged with the others' 429s."""
+        played = []
+        async with aclosing(self._log.reader(follow=True)) as reader:
+            for submission, throttle in zip(fixture, THROTTLES, strict=False):
+                played.append(await self._submit(submission, throttle))
+                await self._await_end(reader, played[-1:])
+            rest = [await self._submit(submission, None) for submission in fixture[len(THROTTLES) :]]
+            await self._await_end(reader, rest)
+        return [judge(each, self._events[each.id], self._account.ledger) for each in played + rest]
+
+    async def _submit(self, submission: Submission, throttle: Throttle | None) -> Played:
+        """Twice, as an impatient visitor would."""
+        first, repeat = (self._acceptance.pin(self._form, submission) for _ in range(2))
+        if throttle:
+            self._account.script(replace(throttle.fault, containing=first.receipt.id))
+        await self._acceptance.append([first, repeat])
+        return Played(
+            submission.key or "", first.receipt.id, repeat.receipt.id, first.receipt.queue, throttle
+        )
+
+    async def _await_end(self, reader: Reader, played: Sequence[Played]) -> None:
+        """A form that does not end is a breach, which the verdict names."""
+        awaited = {reference for each in played for reference in (each.id, each.repeat_id)}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                while not awaited <= self._ended:
+                    for place, batch in (await reader.read(self._positions)).items():
+                        self._positions[place] = batch.next_offset
+                        for record in batch.records:
+                            self._note(codec.decode_events(record.value))
+
+    def _note(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, DeliveryRequested | Step | Duplicate):
+                self._events[event.delivery_id].append(event)
+            if isinstance(event, Sent | Failed | Duplicate):
+                self._ended.add(event.ref if isinstance(event, Duplicate) else event.delivery_id)

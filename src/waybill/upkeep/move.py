@@ -1,0 +1,246 @@
+"""Moving a drained log to an empty one.
+
+What each of the target's partitions must hold follows from the source alone. So a move that was
+interrupted finds its own beginning there and goes on, and anything else that it finds is refused.
+"""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, aclosing, suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from waybill.consumers.checkpoints import kept_work, last_checkpoint, require_no_history
+from waybill.consumers.lanes import resume_from
+from waybill.control import PLACE, Control
+from waybill.domain.control import Pace, ShardStatus
+from waybill.domain.work import Checkpoint, Position, Sightings
+from waybill.errors import WaybillError
+from waybill.journal import scan
+from waybill.ports import Bounds, Log, Place, Reader, Record, Write
+from waybill.schemas import codec, topics
+from waybill.upkeep.ports import Cluster
+
+# `repeats` comes first: a worker refuses a shard that has a record there and no checkpoint.
+_COPIED = (topics.REPEATS, topics.EVENTS, topics.REQUESTS, topics.PARKED, topics.UNREADABLE)
+_RETIRED = "retired-"
+_APPEND_BYTES = 1024 * 1024
+_RECORD_OVERHEAD = 64
+
+
+class Moved(NamedTuple):
+    shards: int
+    requests: int
+    parked: int
+
+
+class Move:
+    """Call `check_source`, which learns the number of shards, and then `run`."""
+
+    def __init__(self, source: Cluster, reader: Reader) -> None:
+        self._source = source
+        self._reader = reader
+        self._control = Control(source)
+        self._checkpoints: dict[int, Checkpoint] = {}
+        self._bounds: dict[Place, Bounds] = {}
+
+    async def check_source(self) -> None:
+        existing = await self._source.existing()
+        if not existing.keys() >= set(topics.everything(())):
+            raise WaybillError("There is no log to move. Check --config, data_dir and kafka.topic_prefix.")
+        await self._source.prepare(topics.everything(()))
+        await self._control.catch_up()
+        if workers := sorted({*(await self._source.owners()).values()}):
+            raise WaybillError(f"Workers are still running: {', '.join(workers)}. Stop every role first.")
+
+    async def run(self, target: Log, copy_the_rest: Callable[[], Awaitable[None]]) -> Moved:
+        """`copy_the_rest` carries over what is kept outside the log, before the target can be used."""
+        async with AsyncExitStack() as resources:
+            # What lies after a dead worker's open transaction cannot be read until that is aborted.
+            owners = [
+                await resources.enter_async_context(aclosing(await self._source.fence(shard)))
+                for shard in range(self._source.shards)
+            ]
+            await self._survey()
+            shards = await self._shards_left(target)
+            await self._copy(target, shards, copy_the_rest)
+            moved = await self._count(shards)
+            for shard in shards:
+                await owners[shard].commit([Write(topics.OUTBOX, shard, codec.encode(self._retired(shard)))])
+        return moved
+
+    async def _survey(self) -> None:
+        shards = range(self._source.shards)
+        self._bounds = await self._source.bounds([PLACE, *_places((*_COPIED, topics.COMMANDS), shards)])
+        waiting: Counter[str] = Counter()
+        for shard in shards:
+            saved = await last_checkpoint(self._source, self._reader, shard)
+            if saved is None:
+                await require_no_history(self._source, self._reader, shard)
+            self._checkpoints[shard] = saved.checkpoint if saved else Checkpoint(at=0, lineage="unused")
+            waiting += await self._open_work(shard)
+        if waiting:
+            listed = ", ".join(f"{count:,} {where}" for where, count in sorted(waiting.items()))
+            raise WaybillError(
+                f"Work is still open: {listed}. Run the workers until `waybill status` shows none, "
+                "resuming any paused queue, then stop them and try again. Nothing was moved."
+            )
+
+    async def _open_work(self, shard: int) -> Counter[str]:
+        waiting: Counter[str] = Counter()
+        for topic in (topics.REQUESTS, topics.COMMANDS):
+            place = Place(topic, shard)
+            start = resume_from(self._checkpoints[shard].positions.get(topic), self._bounds[place]).offset
+            async for records in scan(self._reader, place, start, self._bounds[place].end):
+                waiting[f"unread in {topic}"] += len(records)
+        lanes = [lane for lane in topics.lanes(self._control.board.queues) if lane != topics.PARKED]
+        async for parcel in kept_work(self._source, shard, lanes):
+            waiting.update(f"in {member.pinned.queue}" for member in parcel.members)
+        return waiting
+
+    async def _shards_left(self, target: Log) -> list[int]:
+        """All of them, unless an earlier move to this target was interrupted in its last step."""
+        left = [shard for shard, at in self._checkpoints.items() if not at.lineage.startswith(_RETIRED)]
+        if not left:
+            raise WaybillError("This log has already been moved. Run Waybill with the new settings.")
+        await target.prepare(topics.everything(()))
+        await Control(target).catch_up()
+        async with aclosing(target.reader()) as reader:
+            for shard in self._checkpoints.keys() - left:
+                saved = await last_checkpoint(target, reader, shard)
+                if not saved or saved.checkpoint.lineage != self._inherited(shard).lineage:
+                    raise WaybillError("This log is partly moved elsewhere. Finish that move instead.")
+        return left
+
+    async def _copy(self, target: Log, shards: list[int], the_rest: Callable[[], Awaitable[None]]) -> None:
+        places, outboxes = _places(_COPIED, shards), _places([topics.OUTBOX], shards)
+        held = await self._compare(target, [*outboxes, *places, *_places([topics.COMMANDS], shards)])
+        for place in places:
+            await _append(target, self._plan(place), skip=held[place].end)
+        await target.prepare(topics.everything(self._control.board.queues))
+        await _append(target, self._entries())
+        await the_rest()
+        await self._compare(target, places)
+        if await self._source.bounds(self._bounds) != self._bounds:
+            raise WaybillError(
+                "The log changed while it was being copied, so something still writes to it. Stop every "
+                "role and every program that submits forms, and try again. The old log is still whole."
+            )
+        await target.trim({place: self._bounds[place].start for place in _places([topics.REQUESTS], shards)})
+        for place in outboxes:
+            await _append(target, self._plan(place), skip=held[place].end)
+
+    async def _compare(self, target: Log, places: list[Place]) -> dict[Place, Bounds]:
+        bounds = await target.bounds(places)
+        async with aclosing(target.reader()) as reader:
+            for place in places:
+                if not await _begins(
+                    _records(reader, place, bounds[place]), bounds[place], self._plan(place)
+                ):
+                    raise WaybillError(
+                        f"The target's {place.topic} topic holds records that are not from this move. "
+                        "Choose a kafka.topic_prefix that has never been used. The old log is still whole."
+                    )
+        return bounds
+
+    async def _plan(self, place: Place) -> AsyncIterator[Write]:
+        """What the target's partition must hold, from offset 0."""
+        if place.topic == topics.OUTBOX:
+            yield Write(*place, codec.encode(self._inherited(place.shard)))
+        elif place.topic == topics.PARKED:
+            async for parcel in kept_work(self._source, place.shard, [topics.PARKED]):
+                yield Write(*place, codec.encode(parcel))
+        elif place.topic == topics.REQUESTS:
+            async for write in self._at_the_same_offsets(place):
+                yield write
+        elif place.topic in _COPIED:
+            if place.topic == topics.REPEATS:
+                yield Write(*place, codec.encode(Sightings([], [], [], [])))
+            async for record in _records(self._reader, place, self._bounds[place]):
+                yield Write(*place, record.value, record.key)
+
+    async def _at_the_same_offsets(self, place: Place) -> AsyncIterator[Write]:
+        """Events say where in `requests` their content is, so fillers stand in for all that is gone."""
+        filler, offset = Write(*place, b""), 0
+        async for record in _records(self._reader, place, self._bounds[place]):
+            for _ in range(offset, record.offset):
+                yield filler
+            yield Write(*place, record.value, record.key)
+            offset = record.offset + 1
+        for _ in range(offset, self._bounds[place].end):
+            yield filler
+
+    async def _entries(self) -> AsyncIterator[Write]:
+        """Less what only the workers that wrote it could use."""
+        async for record in _records(self._reader, PLACE, self._bounds[PLACE]):
+            with suppress(codec.UndecodableError):
+                if not isinstance(codec.decode_entry(record.value), ShardStatus | Pace):
+                    yield Write(*PLACE, record.value, record.key)
+
+    def _inherited(self, shard: int) -> Checkpoint:
+        """Every request is admitted, and each lane is read from its start."""
+        last = self._checkpoints[shard]
+        return Checkpoint(
+            at=last.at,
+            lineage=f"moved-{last.lineage.removeprefix(_RETIRED)}",
+            positions={topics.REQUESTS: Position(self._bounds[Place(topics.REQUESTS, shard)].end)},
+            rewound_ms=last.rewound_ms,
+            usage=last.usage,
+        )
+
+    def _retired(self, shard: int) -> Checkpoint:
+        """The old log gives up its parked work, which could otherwise be replayed in both."""
+        last, end = self._checkpoints[shard], self._bounds[Place(topics.PARKED, shard)].end
+        positions = {**last.positions, topics.PARKED: Position(end)}
+        return replace(last, lineage=_RETIRED + last.lineage, positions=positions)
+
+    async def _count(self, shards: list[int]) -> Moved:
+        requests = parked = 0
+        for place in _places([topics.REQUESTS], shards):
+            async for records in scan(self._reader, place, *self._bounds[place]):
+                requests += len(records)
+            async for parcel in kept_work(self._source, place.shard, [topics.PARKED]):
+                parked += len(parcel.members)
+        return Moved(len(shards), requests, parked)
+
+
+def _places(names: Iterable[str], shards: Iterable[int]) -> list[Place]:
+    return [Place(topic, shard) for topic in names for shard in shards]
+
+
+async def _records(reader: Reader, place: Place, bounds: Bounds) -> AsyncIterator[Record]:
+    async for records in scan(reader, place, *bounds):
+        for record in records:
+            yield record
+
+
+async def _begins(held: AsyncIterator[Record], bounds: Bounds, plan: AsyncIterator[Write]) -> bool:
+    """Whether a partition holds the start of its plan, offset for offset, and nothing else."""
+    found, planned, offset = sha256(), sha256(), 0
+    while offset < bounds.end:
+        write = await anext(plan, None)
+        if write is None:
+            return False
+        if write.value:
+            planned.update(b"%d:%b" % (offset, write.value))
+        offset += 1
+    async for record in held:
+        found.update(b"%d:%b" % (record.offset, record.value))
+    return found.digest() == planned.digest()
+
+
+async def _append(target: Log, writes: AsyncIterator[Write], skip: int = 0) -> None:
+    batch: list[Write] = []
+    size = 0
+    async for write in writes:
+        if (skip := skip - 1) >= 0:
+            continue
+        if batch and size + len(write.value) > _APPEND_BYTES:
+            await target.append(batch)
+            batch, size = [], 0
+        batch.append(write)
+        size += len(write.value) + _RECORD_OVERHEAD
+    if batch:
+        await target.append(batch)

@@ -1,0 +1,24 @@
+"""What upkeep needs from Kafka, beyond the log."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+from waybill.ports import Log, Transactor
+
+
+class Replication(NamedTuple):
+    """Of a topic's weakest partition."""
+
+    replicas: int
+    in_sync: int
+
+
+class Cluster(Log, Protocol):
+    async def existing(self) -> dict[str, Replication]:
+        """The topics under the prefix, named without it. It makes none."""
+
+    async def delete(self, topics: Collection[str], groups: Collection[str]) -> None:
+        """Consumer groups too are named without the prefix."""
+
+    async def fence(self, shard: int) -> Transactor:
+        """Shuts out every earlier writer without asking the group, and aborts what they left open."""

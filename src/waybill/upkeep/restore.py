@@ -1,0 +1,61 @@
+"""Putting a backup in place. The log is marked as restored while no worker can yet find it."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from waybill.errors import WaybillError
+from waybill.upkeep.archive import IMPORTS, LOG, TOKENS, UPLOADS, extract, sync
+
+_REBUILT = ("index", "clickhouse")
+_REPLACED = (IMPORTS, "kafka")
+
+
+def has_log(data_dir: Path, topic_prefix: str) -> bool:
+    return (data_dir / LOG / f"{topic_prefix}control-0").is_dir()
+
+
+def holds_data(data_dir: Path) -> bool:
+    return any((data_dir / name).exists() for name in (*_REPLACED, *_REBUILT, UPLOADS))
+
+
+def restore(file: Path, data_dir: Path, topic_prefix: str, mark: Callable[[Path], None], aside: Path) -> None:
+    """`mark` is given a data folder that holds the backup. The log that it replaces goes to `aside`."""
+    staged = data_dir / "restoring"
+    _remove(staged)
+    staged.mkdir(mode=0o700)
+    try:
+        extract(file, staged)
+        if not has_log(staged, topic_prefix):
+            raise WaybillError(f"{file} holds no log under the prefix {topic_prefix!r}. Nothing was changed.")
+        mark(staged)
+        _move_in(staged, data_dir, aside)
+    finally:
+        _remove(staged)
+
+
+def _move_in(staged: Path, data_dir: Path, aside: Path) -> None:
+    """The log comes last. Each step before it leaves the old one fit to run."""
+    for name in _REBUILT:
+        if (data_dir / name).exists():
+            (data_dir / name).rename(staged / name)
+    # An upload's name is its hash, and a token that has since been revoked must stay so.
+    tokens = [staged / name for name in TOKENS if not (data_dir / name).exists()]
+    for path in [*(staged / UPLOADS).glob("*/*"), *filter(Path.exists, tokens)]:
+        target = data_dir / path.relative_to(staged)
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.move(path, target)
+    for folder in (data_dir / UPLOADS).glob("**"):
+        sync(folder)
+    for name in _REPLACED:
+        if (data_dir / name).exists():
+            aside.mkdir(mode=0o700, exist_ok=True)
+            (data_dir / name).rename(aside / name)
+        if (staged / name).exists():
+            (staged / name).rename(data_dir / name)
+    sync(data_dir)
+
+
+def _remove(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)

@@ -1,0 +1,188 @@
+"""Backing up and restoring the embedded data."""
+
+import asyncio
+import json
+import stat
+from collections import Counter
+from contextlib import aclosing, asynccontextmanager, closing
+from itertools import count
+from zipfile import ZipFile, ZipInfo
+
+import pytest
+
+from tests.support.pipeline import Pipeline
+from tests.support.upkeep import run, run_json, site
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.repeats import IndexFolder
+from waybill.cli.wiring.backup import run_backup, run_restore
+from waybill.config.load import load_settings
+from waybill.domain.control import Pause
+from waybill.embedded.broker import Broker
+from waybill.errors import WaybillError
+from waybill.upkeep.restore import restore
+
+
+def contents(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != "up.lock"
+    }
+
+
+async def test_what_was_sent_after_a_backup_is_not_sent_again_after_its_restore(tmp_path, sandbox):
+    config, file, runs = site(tmp_path / "site"), tmp_path / "backup.zip", count()
+    settings = load_settings(config)
+
+    @asynccontextmanager
+    async def running():
+        with Broker(settings.data_dir):
+            async with (
+                aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log,
+                aclosing(Pipeline(tmp_path / f"run-{next(runs)}", settings.kafka, log, sandbox)) as pipeline,
+            ):
+                pipeline.configure(data_dir=settings.data_dir)
+                await pipeline.start_worker()
+                yield pipeline
+
+    async def photo():
+        yield b"a photo"
+
+    pause = {"queue": "maintenance", "since": 1, "actor": "ops", "note": "test"}
+    async with running() as pipeline:
+        await pipeline.finished(settled := await pipeline.submit())
+        await pipeline.control.publish([Pause(**pause)])
+        await pipeline.stop_workers()
+        upload = await FileStore(settings.files, settings.data_dir).put("tap.jpg", "", photo())
+        waiting = await pipeline.submit(files=[upload])
+        await pipeline.start_worker()
+        await pipeline.until(lambda: len(pipeline.notices("DeliveryRequested")) == 2)
+        await pipeline.stop_workers()
+        unadmitted = await pipeline.submit(category="leasing")
+        assert "still running" in (await asyncio.to_thread(run, config, "backup", file)).stderr
+
+    await run_json(config, "backup", file)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    async with running() as pipeline:
+        await pipeline.control.publish([Pause(**pause, until=2, resumed=True)])
+        await pipeline.finished(waiting, unadmitted)
+    once = Counter([settled, waiting, unadmitted])
+    assert sandbox.deliveries == once
+
+    await FileStore(settings.files, settings.data_dir).delete(upload.sha256)
+    await run_json(config, "restore", file, "--replace")
+    assert not (settings.data_dir / "index").exists()
+    sandbox.reset()  # as if its memory of keys had lapsed
+    async with running() as pipeline:
+        await pipeline.control.publish([Pause(**pause, until=2, resumed=True)])
+        fresh = await pipeline.submit("after the restore")
+        *parked, _, _ = await pipeline.finished(waiting, unadmitted, settled, fresh)
+        assert [(step.reason, step.error_name) for step in parked] == [("outcome_unknown", "restored")] * 2
+        assert sandbox.deliveries == {fresh: 1}
+        assert await pipeline.command("mark_sent", unadmitted) == {}
+        assert await pipeline.command("send_again", waiting) == {}
+        await pipeline.first(waiting, "Sent")
+    assert sandbox.deliveries == {fresh: 1, waiting: 1}
+    assert sandbox.emails[-1].json["attachments"][0]["filename"] == "tap.jpg"
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """With a data folder that has the files of a real one, and no broker to read them."""
+    settings = load_settings(site(tmp_path / "site"))
+    for name in (
+        *("kafka/data/waybill.control-0/0.log", "kafka/address.json", "files/ab/abcd", "admin-token"),
+        *("imports/a.sqlite", "index/0/shard-0.sqlite", "clickhouse/store/rows"),
+    ):
+        (path := settings.data_dir / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name * 100)
+    return settings
+
+
+@pytest.fixture
+def file(settings, tmp_path):
+    run_backup(settings, tmp_path / "backup.zip")
+    return tmp_path / "backup.zip"
+
+
+def rewritten(file, *, add=None, drop="", **manifest):
+    with ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist() if name != drop}
+    about = json.loads(members["waybill-backup.json"])
+    members["waybill-backup.json"] = json.dumps(about | {"files": about["files"] + bool(add)} | manifest)
+    with ZipFile(file, "w") as archive:
+        for name, data in (members | ({add: b"x"} if add else {})).items():
+            archive.writestr(name, data)
+
+
+def link():
+    member = ZipInfo("files/ab/link")
+    member.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return member
+
+
+def flip_a_bit(file):
+    rewritten(file)
+    file.write_bytes(file.read_bytes().replace(b"abcdfiles", b"abcdFiles", 1))
+
+
+def test_a_backup_leaves_out_what_can_be_rebuilt_and_overwrites_nothing(settings, file):
+    with ZipFile(file) as archive:
+        assert sorted(archive.namelist()) == [
+            *("admin-token", "files/ab/abcd", "imports/a.sqlite"),
+            *("kafka/data/waybill.control-0/0.log", "waybill-backup.json"),
+        ]
+    with pytest.raises(WaybillError, match="already exists"):
+        run_backup(settings, file)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda file: file.write_bytes(file.read_bytes()[:-40]), "damaged"),
+        (flip_a_bit, "damaged"),
+        (lambda file: rewritten(file, drop="files/ab/abcd"), "missing"),
+        (lambda file: rewritten(file, add="files/../../escaped"), "no backup does"),
+        (lambda file: rewritten(file, add=str(file.with_name("escaped"))), "no backup does"),
+        (lambda file: rewritten(file, add="kafka/server.properties"), "no backup does"),
+        (lambda file: rewritten(file, add=link()), "no backup does"),
+        (lambda file: rewritten(file, format=2), "newer"),
+        (lambda file: rewritten(file, layout=2, at="soon"), "newer"),
+        (lambda file: rewritten(file, topic_prefix="other."), "topic_prefix"),
+        (lambda file: ZipFile(file, "w").close(), "not a Waybill backup"),
+        (lambda file: file.unlink(), "No such file"),
+    ],
+)
+def test_a_bad_archive_is_refused_and_changes_nothing(settings, file, tmp_path, spoil, complaint):
+    spoil(file)
+    before = contents(tmp_path)
+    with pytest.raises(WaybillError, match=complaint):
+        run_restore(settings, file, replace=True)
+    assert contents(tmp_path) == before
+
+
+def test_data_is_replaced_only_when_asked_and_never_under_a_running_worker(settings, file):
+    with pytest.raises(WaybillError, match="--replace"):
+        run_restore(settings, file, replace=False)
+    with (
+        closing(IndexFolder(settings.data_dir / "index")),
+        pytest.raises(WaybillError, match="still running"),
+    ):
+        run_restore(settings, file, replace=True)
+
+
+def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept_aside(settings, file):
+    data_dir, log = settings.data_dir, "kafka/data/waybill.control-0/0.log"
+    for name in (log, "admin-token"):
+        (data_dir / name).write_text("later")
+    before = contents(data_dir)
+
+    def mark(staged):
+        assert contents(data_dir).items() >= before.items()
+        (staged / log).write_text("marked")
+
+    restore(file, data_dir, "waybill.", mark, data_dir / "aside")
+    after = contents(data_dir)
+    assert (after[log], after[f"aside/{log}"], after["admin-token"]) == (b"marked", b"later", b"later")
+    assert not any(name.startswith(("index", "clickhouse", "restoring")) for name in after)

@@ -1,0 +1,79 @@
+"""`waybill drill`, on the real broker."""
+
+import time
+from contextlib import aclosing
+
+import pytest
+import structlog
+from msgspec.structs import replace
+
+from tests.support.upkeep import run_json, site
+from waybill.adapters.kafka.cluster import KafkaCluster
+from waybill.cli.wiring.drill import run_drill
+from waybill.config.load import load_settings
+from waybill.consumers.lanes import Lanes
+from waybill.domain.work import Parcel
+from waybill.errors import SettingsError
+from waybill.sandbox.ledger import Ledger
+from waybill.upkeep import drill, verdicts
+
+
+async def test_each_kind_of_429_is_waited_out_and_no_provider_or_topic_is_touched(
+    tmp_path, kafka_settings, log, sandbox
+):
+    abandoned, running = (f"drill-{int(time.time()) - age}-0123abcd.events" for age in (7_200, 0))
+    await log.prepare(["events", abandoned, running])
+    (fixture := tmp_path / "forms.csv").write_text(
+        "category,message\n" + "".join(f"{each},Hello\n" for each in ("repair", "rent", "parking") * 2)
+    )
+    config = site(tmp_path / "site", kafka_settings)
+    report = await run_json(config, "drill", "--fixture", fixture, WAYBILL_PROVIDERS__MAIN__URL=sandbox.url)
+
+    forms = report["forms"]
+    assert [form["throttle"] for form in forms] == [
+        "seconds",
+        "date",
+        "malformed",
+        "none",
+        "above the cap",
+        "",
+    ]
+    assert [form["queue"] for form in forms] == ["maintenance", "accounting", "review"] * 2
+    assert all(form["accepted"] == 1 and not form["breaches"] for form in forms)
+    assert all(form["waited_ms"] >= form["delay_ms"] > 0 for form in forms[:5])
+    assert sandbox.requests == []
+    assert not (config.parent / ".waybill").exists()
+    async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
+        assert (await cluster.existing()).keys() == {"events", running}
+
+
+def test_a_worker_that_does_not_wait_and_an_email_accepted_twice_are_breaches(
+    tmp_path, kafka_settings, monkeypatch, request
+):
+    place, accept = Lanes.place, Ledger.accept
+
+    def at_once(lanes, parcel):
+        place(lanes, Parcel(tuple(replace(member, next_attempt_at=0) for member in parcel.members)))
+
+    monkeypatch.setattr(Lanes, "place", at_once)
+    monkeypatch.setattr("waybill.domain.pacing._LONGEST_STOP_MS", 1)
+    monkeypatch.setattr(Ledger, "accept", lambda *arguments: (accept(*arguments), accept(*arguments)))
+    monkeypatch.setattr(drill, "THROTTLES", verdicts.THROTTLES[1:2])
+    request.addfinalizer(structlog.reset_defaults)
+    twice, early = run_drill(load_settings(site(tmp_path, kafka_settings)), None, None)[0].breaches
+    assert twice == "The sandbox accepted it 2 times."
+    assert "before its next_attempt_at" in early
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('{"message": "Hello"}\n{"message": \n', "line 2"),
+        ('{"message": "Hello", "_gotcha": "x"}\n', "quarantined"),
+        ("category,message\n", "between 1 and"),
+    ],
+)
+def test_a_fixture_that_cannot_be_played_is_refused(tmp_path, text, complaint):
+    (fixture := tmp_path / "forms").write_text(text)
+    with pytest.raises(SettingsError, match=complaint):
+        run_drill(load_settings(site(tmp_path)), None, fixture)

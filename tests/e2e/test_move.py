@@ -1,0 +1,145 @@
+"""Moving a log to another."""
+
+import asyncio
+from collections import Counter
+from contextlib import aclosing
+
+import pytest
+
+from tests.support.pipeline import Pipeline
+from tests.support.upkeep import run_json, site
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka import KafkaLog
+from waybill.cli.wiring.backup import run_move
+from waybill.config.kafka import KafkaSettings
+from waybill.config.load import load_settings
+from waybill.consumers.checkpoints import require_no_history
+from waybill.domain.control import Pause
+from waybill.embedded.broker import Broker
+from waybill.errors import SettingsError, UnavailableError, WaybillError
+from waybill.journal import scan
+from waybill.ports import Place, Write
+from waybill.schemas import topics
+
+
+async def stored(log, topic):
+    """Each shard's records."""
+    await log.prepare([topic])
+    bounds = await log.bounds([Place(topic, shard) for shard in range(log.shards)])
+    async with aclosing(log.reader()) as reader:
+        return [
+            [record async for records in scan(reader, place, *known) for record in records]
+            for place, known in bounds.items()
+        ]
+
+
+async def trail(log):
+    return [[record.value for record in records] for records in await stored(log, topics.EVENTS)]
+
+
+async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_dead_letters(
+    tmp_path, kafka_settings, log, sandbox
+):
+    old, new = site(tmp_path / "old"), site(tmp_path / "new", kafka_settings)
+    settings = load_settings(old)
+
+    async def photo():
+        yield b"a photo"
+
+    with Broker(settings.data_dir):
+        async with (
+            aclosing(KafkaLog(KafkaSettings(), settings.data_dir)) as embedded,
+            aclosing(Pipeline(tmp_path / "before", KafkaSettings(), embedded, sandbox)) as pipeline,
+        ):
+            pipeline.configure(data_dir=settings.data_dir)
+            sandbox.configure(refused_addresses=["leasing@example.com"])
+            await pipeline.start_worker()
+            sent = await pipeline.submit_many(40)
+            await embedded.append([Write(topics.REQUESTS, shard, b"") for shard in (0, 1)])
+            keyed = await pipeline.submit("once", key="ticket-1")
+            upload = await FileStore(settings.files, settings.data_dir).put("tap.jpg", "", photo())
+            dead, withdrawn = [await pipeline.submit(category="leasing", files=[upload]) for _ in range(2)]
+            await pipeline.finished(*sent, keyed, dead, withdrawn)
+            await pipeline.command("discard", withdrawn)
+            await pipeline.control.publish([Pause(queue="accounting", since=1, actor="ops", note="audit")])
+            await pipeline.stop_workers()
+            await embedded.trim({Place(topics.REQUESTS, shard): 5 for shard in (0, 1)})
+            before, requests = await trail(embedded), await stored(embedded, topics.REQUESTS)
+
+    assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 33, "parked": 1}
+
+    assert await trail(log) == before
+    assert await stored(log, topics.REQUESTS) == requests
+    sandbox.configure(refused_addresses=[])
+    async with aclosing(Pipeline(tmp_path / "after", kafka_settings, log, sandbox)) as pipeline:
+        pipeline.configure(data_dir=load_settings(new).data_dir)
+        await pipeline.start_worker()
+        assert (await pipeline.board()).pause("accounting", pipeline.now()).note == "audit"
+        repeat, fresh = await pipeline.submit("once", key="ticket-1"), await pipeline.submit("new")
+        assert await pipeline.command("replay", dead, withdrawn) == {withdrawn: "settled"}
+        await pipeline.first(dead, "Sent")
+        await pipeline.finished(fresh)
+        assert [(each.delivery_id, each.ref) for each in pipeline.notices("Duplicate")] == [(keyed, repeat)]
+        assert len(pipeline.notices("DeliveryRequested")) == 44
+    assert sandbox.deliveries == Counter([*sent, keyed, dead, fresh])
+
+
+async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves_nothing_to_replay(
+    tmp_path, kafka_settings, pipeline, sandbox, monkeypatch
+):
+    def settings(name, prefix="", **changes):
+        kafka = kafka_settings.model_copy(
+            update={"topic_prefix": prefix + kafka_settings.topic_prefix, **changes}
+        )
+        return load_settings(site(tmp_path / name, kafka))
+
+    async def refused(new, complaint):
+        with pytest.raises(WaybillError, match=complaint):
+            await asyncio.to_thread(run_move, old, new)
+
+    old, new, used = settings("old"), settings("new", "new-"), settings("used", "used-")
+    await pipeline.start_worker()
+    await pipeline.finished(spam := await pipeline.submit(suspect="honeypot"))
+    await refused(new, "Workers are still running")
+    await pipeline.control.publish([Pause(queue="leasing", since=1, actor="ops", note="test")])
+    await pipeline.stop_workers()
+    waiting = await pipeline.submit(category="leasing")
+    await refused(new, "1 unread in requests")
+    await pipeline.start_worker()
+    await pipeline.until(lambda: len(pipeline.notices("DeliveryRequested")) == 2)
+    await pipeline.stop_workers()
+    await refused(new, "1 in leasing")
+    await pipeline.start_worker()
+    await pipeline.command("discard", waiting)
+    await pipeline.stop_workers()
+
+    await refused(old, "the same log")
+    await refused(settings("wider", "wider-", partitions=3), "Set kafka.partitions to 2")
+    async with aclosing(KafkaLog(used.kafka, tmp_path)) as other:
+        await other.prepare([topics.REQUESTS])
+        await other.append([Write(topics.REQUESTS, 1, b"another installation's")])
+        await refused(used, "not from this move")
+        assert await trail(other) == [[], []]
+
+    append = KafkaLog.append
+
+    async def cut_off(log, writes):
+        await append(log, writes[:1])
+        if writes[0].topic == topics.EVENTS:
+            raise UnavailableError("Kafka did not answer.")
+        await append(log, writes[1:])
+
+    async with aclosing(KafkaLog(new.kafka, tmp_path)) as target, aclosing(target.reader()) as reader:
+        with monkeypatch.context() as patch:
+            patch.setattr(KafkaLog, "append", cut_off)
+            await refused(new, "Run the same command again")
+        for shard in (0, 1):
+            with pytest.raises(SettingsError):  # so no worker can use half a log
+                await require_no_history(target, reader, shard)
+        assert (await asyncio.to_thread(run_move, old, new)).parked == 1
+        assert await trail(target) == await trail(pipeline.log)
+
+    await refused(new, "already been moved")
+    await pipeline.start_worker()
+    assert await pipeline.command("replay", spam) == {spam: "settled"}
+    assert sandbox.requests == []

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pkgutil import iter_modules
 
 from waybill.cli.app import app
@@ -14,6 +15,8 @@ def register_commands() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a visitor's script may not be the terminal's
     register_commands()
     try:
         app(prog_name="waybill")

@@ -1,17 +1,29 @@
 """`[admin]` and `[alerts]`"""
 
-from pydantic import SecretStr
+from urllib.parse import urlsplit
 
-from waybill.config.values import Listen, Section
+from pydantic import SecretStr, field_validator
+
+from waybill.config.values import Listen, PositiveDuration, Section
 
 
 class AdminSettings(Section):
     listen: Listen = "127.0.0.1:8081"
-    """Where the API, the metrics and the console are served."""
+    """Where the API, the metrics and the console are served, and where commands look for them."""
     token: SecretStr = SecretStr("")
-    """The operator's token. Without it, one is generated into `data_dir`."""
+    """The main operator's token. Without it, one is generated into `data_dir/admin-token`."""
 
 
 class AlertSettings(Section):
     webhook_url: SecretStr = SecretStr("")
     """Called, in Slack's format, when an alert fires and when it clears."""
+    interval: PositiveDuration = 10_000
+    """How often alerts are evaluated."""
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr) -> SecretStr:
+        parts = urlsplit(url.get_secret_value())
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname):
+            raise ValueError("it must start with https:// or http://")
+        return url

@@ -14,6 +14,7 @@ from waybill.adapters.kafka.group import KafkaMembership
 from waybill.adapters.kafka.reader import KafkaReader
 from waybill.adapters.kafka.session import Session
 from waybill.config.kafka import KafkaSettings
+from waybill.errors import UnavailableError
 from waybill.ports import Bounds, Place, Write
 
 _DEADLINE_S = 4
@@ -63,6 +64,8 @@ class KafkaLog:
     async def owners(self) -> dict[int, str]:
         group = self._connection.group
         described = await self._admin.call(lambda admin: admin.describe_groups([group]), _DEADLINE_S)
+        if described[group]["group_state"] not in ("Stable", "Empty", "Dead"):
+            raise UnavailableError("The workers are sharing out the shards. Try again in a moment.")
         return {
             shard: member["client_id"]
             for member in described[group]["members"]

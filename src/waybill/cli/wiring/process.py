@@ -62,3 +62,13 @@ def on_signals(*, stop: Callable[[], None], reload: Callable[[], Awaitable[None]
     loop.add_signal_handler(signal.SIGHUP, hang_up)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
+
+
+async def until_stopped(stopped: asyncio.Event, *tasks: asyncio.Task[None]) -> None:
+    """Raises what a task raised, if one ends first."""
+    waiting = asyncio.create_task(stopped.wait())
+    ended, running = await asyncio.wait([waiting, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    for task in running:
+        task.cancel()
+    for task in ended:
+        task.result()

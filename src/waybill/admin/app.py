@@ -1,0 +1,74 @@
+"""The admin listener: health checks, the API, the metrics and the console."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from waybill.admin.access import Gate, problem, status_of
+from waybill.admin.api import api
+from waybill.admin.desk import Desk
+from waybill.admin.metrics import exposition
+from waybill.admin.tokens import Tokens
+from waybill.admin.watch import Watch
+from waybill.errors import WaybillError
+
+
+def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
+    app = FastAPI(
+        title="Waybill",
+        version=version("waybill-delivery"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # its page loads scripts from a CDN
+        redoc_url=None,
+    )
+    app.include_router(api(desk, watch))
+    _add_health(app, desk)
+    _add_errors(app)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        """Prometheus gauges."""
+        return Response(exposition(await watch.status()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return Gate(app, tokens)
+
+
+def _add_health(app: FastAPI, desk: Desk) -> None:
+    @app.get("/healthz")
+    async def alive() -> Response:
+        """Needs no token."""
+        return JSONResponse({"alive": True})
+
+    @app.get("/readyz")
+    async def ready() -> Response:
+        """503 while Kafka or ClickHouse does not answer. It needs no token, so `status` has the detail."""
+        problems = []
+        for part, check in (
+            ("Kafka", desk.board),
+            ("ClickHouse", lambda: desk.store.rows("lookup", "SELECT 1")),
+        ):
+            try:
+                await check()
+            except WaybillError:
+                problems.append(f"{part} does not answer.")
+        return JSONResponse({"ready": not problems, "problems": problems}, 503 if problems else 200)
+
+
+def _add_errors(app: FastAPI) -> None:
+    @app.exception_handler(WaybillError)
+    async def expected(_: Request, error: WaybillError) -> Response:
+        return problem(status_of(error), str(error))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> Response:
+        return problem(error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        return problem(400, "; ".join(faults).encode(errors="replace").decode())

@@ -1,0 +1,46 @@
+"""How long each queue has been waiting, read from Kafka alone."""
+
+from contextlib import aclosing, suppress
+
+from waybill.admin.desk import Desk
+from waybill.consumers.checkpoints import last_checkpoint
+from waybill.consumers.lanes import resume_from
+from waybill.domain.content import Request
+from waybill.domain.events import DeliveryRequested
+from waybill.domain.work import Parcel, Position
+from waybill.journal import scan
+from waybill.ports import Place, Record
+from waybill.schemas import codec, topics
+
+
+async def oldest_waiting(desk: Desk) -> dict[str, int]:
+    """When the oldest known delivery of each queue became ready. It reads only the head of each topic,
+    so an older one may be further in."""
+    oldest: dict[str, int] = {}
+    now, lanes = desk.clock.now(), [topics.REQUESTS, *topics.lanes(desk.control.board.queues)]
+    lanes.remove(topics.PARKED)
+    async with aclosing(desk.log.reader()) as reader:
+        for shard in range(desk.log.shards):
+            saved = await last_checkpoint(desk.log, reader, shard)
+            for place, bounds in (await desk.log.bounds([Place(topic, shard) for topic in lanes])).items():
+                position = resume_from(saved.checkpoint.positions.get(place.topic) if saved else None, bounds)
+                async for records in scan(reader, place, position.offset, bounds.end):
+                    for event in (
+                        event for record in records for event in _requested(place, record, position)
+                    ):
+                        if (ready_at := max(event.at, event.send_at)) <= now and not event.quarantined:
+                            oldest[event.queue] = min(ready_at, oldest.get(event.queue, now))
+                    if records:
+                        break
+    return oldest
+
+
+def _requested(place: Place, record: Record, position: Position) -> list[DeliveryRequested]:
+    with suppress(codec.UndecodableError):
+        if place.topic == topics.REQUESTS:
+            return [codec.decode(record.value, Request).event]
+        members = codec.decode(record.value, Parcel).members
+        return [
+            member.pinned for member in members[position.index if record.offset == position.offset else 0 :]
+        ]
+    return []

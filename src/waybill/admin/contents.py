@@ -1,0 +1,149 @@
+"""Finding what visitors wrote. It is never in the audit, so it is read from Kafka."""
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from waybill.admin.desk import Desk
+from waybill.audit import Filters, NotFoundError
+from waybill.audit.wording import milliseconds
+from waybill.consumers.checkpoints import kept_work, last_checkpoint
+from waybill.domain.content import Content, Field, File, Request
+from waybill.domain.events import ContentRead, DeliveryRequested, State
+from waybill.domain.headers import parse_mailbox
+from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.errors import SettingsError
+from waybill.journal import read_next, record_events, scan
+from waybill.ports import Place
+from waybill.rendering import Renderer, RenderError
+from waybill.schemas import codec, topics
+from waybill.schemas.clickhouse import Row
+
+
+class Kept(NamedTuple):
+    shard: int
+    event: DeliveryRequested
+    content: Content
+
+
+class Reading(Struct, kw_only=True):
+    """The form, and the email that its present template revision makes of it."""
+
+    id: str
+    fields: tuple[Field, ...]
+    files: tuple[File, ...]
+    to: tuple[str, ...]
+    reply_to: str = ""
+    subject: str = ""
+    text: str = ""
+    html: str = ""
+    fault: str = ""  # why it could not be rendered
+
+
+class Sender:
+    """A person, by the address that they gave as their own. A form that only mentions it is another's."""
+
+    def __init__(self, typed: str) -> None:
+        self.typed = typed.strip().casefold()
+        self.address = parse_mailbox(typed)[1].casefold() or self.typed
+        local, _, domain = self.address.rpartition("@")
+        if not local or not domain:
+            raise SettingsError(f"{typed[:100]!r} is not an email address.")
+        self.clue = local.encode() if local.isascii() else b""
+
+    def wrote(self, content: Content) -> bool:
+        if content.reply_to:
+            return content.reply_to.casefold() == self.address
+        return any(field.value.strip().casefold() in (self.typed, self.address) for field in content.fields)
+
+
+def is_retained(desk: Desk, row: Row) -> bool:
+    """The janitor runs a little after the time, and nothing is shown in between."""
+    if row["erased"]:
+        return False
+    age = desk.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
+    return row["state"] not in (State.SENT, State.DISCARDED) or age < desk.settings.content_retention
+
+
+async def stored_content(desk: Desk, row: Row) -> Kept | None:
+    """For a row of `deliveries`. An open delivery carries its content, even once `requests` has let it go."""
+    if not is_retained(desk, row):
+        return None
+    if found := await _requested(desk, row):
+        return found
+    if row["state"] not in (State.SENT, State.DISCARDED):
+        parked = row["state"] in (State.FAILED, State.QUARANTINED)
+        lanes = [topics.PARKED] if parked else topics.lanes([row["queue"]])[1:]
+        async for kept in _in_lanes(desk, row["shard"], lanes):
+            if kept.event.delivery_id == row["id"]:
+                return kept
+    return None
+
+
+async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
+    """The reading is on record before anything is shown."""
+    board, story = await desk.board(), await desk.audit.why(reference)
+    (row,) = [row async for row in desk.audit.find(Filters(ids=(story["id"],)))]
+    kept = await stored_content(desk, row)
+    if kept is None:
+        cause = "was erased" if row["erased"] else "has passed content_retention, and is no longer kept"
+        raise NotFoundError(f"The content of {row['id']} {cause}.")
+    now = desk.clock.now()
+    read = ContentRead(delivery_id=row["id"], ref=new_id(now, os.urandom(RANDOM_BYTES)), at=now, actor=actor)
+    await record_events(desk.log, [read], kept.shard)
+    pinned = replace(kept.event, queue=row["queue"], owner=row["owner"], recipients=tuple(row["recipients"]))
+    reading = Reading(
+        id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
+    )
+    if (template := board.templates.get(row["template_revision"])) is None:
+        return replace(reading, fault="Its template revision does not exist.")
+    try:
+        email = Renderer(template).render(pinned, kept.content)
+    except RenderError as error:
+        return replace(reading, fault=str(error))
+    return replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
+
+
+async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:
+    """Everything that Kafka still holds, some of it twice. A `clue`, in lower case, passes over records
+    that lack it. `requests` is read before the lanes, since that is the way that deliveries move."""
+    for shard in range(desk.log.shards):
+        place = Place(topics.REQUESTS, shard)
+        async with aclosing(desk.log.reader()) as reader:
+            saved = await last_checkpoint(desk.log, reader, shard) if open_only else None
+            start, end = (await desk.log.bounds([place]))[place]
+            admitted_to = saved.checkpoint.positions[topics.REQUESTS].offset if saved else 0
+            async for records in scan(reader, place, max(start, admitted_to), end):
+                for record in records:
+                    with suppress(codec.UndecodableError):
+                        if clue in record.value.lower():
+                            request = codec.decode(record.value, Request)
+                            yield Kept(shard, request.event, request.content)
+        async for kept in _in_lanes(desk, shard, topics.lanes(desk.control.board.queues)):
+            yield kept
+
+
+async def _in_lanes(desk: Desk, shard: int, lanes: Iterable[str]) -> AsyncIterator[Kept]:
+    async for parcel in kept_work(desk.log, shard, lanes):
+        for member in parcel.members:
+            yield Kept(shard, member.pinned, member.content)
+
+
+async def _requested(desk: Desk, row: Row) -> Kept | None:
+    """After a move to another cluster, the position may hold another's form, or none."""
+    place = Place(topics.REQUESTS, row["shard"])
+    start, end = (await desk.log.bounds([place]))[place]
+    if not start <= row["offset"] < end:
+        return None
+    async with aclosing(desk.log.reader()) as reader:
+        for record in (await read_next(reader, place, row["offset"])).records[:1]:
+            with suppress(codec.UndecodableError):
+                request = codec.decode(record.value, Request)
+                if request.event.delivery_id == row["id"]:
+                    return Kept(place.shard, request.event, request.content)
+    return None

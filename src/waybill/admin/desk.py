@@ -1,0 +1,71 @@
+"""The parts that every operation works with."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+from waybill.adapters.files import FileStore
+from waybill.audit import Audit, NotFoundError
+from waybill.config.settings import Settings
+from waybill.control import Control
+from waybill.domain.control import Board
+from waybill.domain.spelling import did_you_mean
+from waybill.errors import SettingsError, UnavailableError
+from waybill.ports import Clock, Log
+from waybill.producers.acceptance import Acceptance
+from waybill.schemas.clickhouse import Store
+
+MAX_NOTE_LENGTH = 500
+_PATIENCE_S = 5
+
+
+@dataclass
+class Desk:
+    log: Log
+    control: Control
+    store: Store
+    audit: Audit
+    files: FileStore
+    clock: Clock
+    acceptance: Acceptance
+    """Holds the settings and templates in force. A reload replaces it."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.acceptance.pinner.settings
+
+    @property
+    def data_dir(self) -> Path:
+        return self.settings.data_dir
+
+    async def board(self) -> Board:
+        """As of now, or a prompt `UnavailableError`."""
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                await self.acceptance.open()
+                await self.control.catch_up()
+        except TimeoutError:
+            raise UnavailableError("Kafka did not answer in time. Check that it is up.") from None
+        return self.control.board
+
+    async def workers(self) -> bool:
+        """Whether any may be running."""
+        try:
+            return bool(await self.log.owners())
+        except UnavailableError:
+            return True
+
+    def queue_named(self, typed: str) -> str:
+        """Any queue that there has ever been, since one that was removed may still have a backlog."""
+        name, known = typed.strip().lower(), {*self.settings.queues, *self.control.board.queues}
+        if name not in known:
+            raise NotFoundError(f"There is no queue named {typed[:64]!r}. {did_you_mean(name, known)}")
+        return name
+
+
+def checked_note(note: str) -> str:
+    """An operator's reason, which the audit keeps for ever."""
+    note = " ".join(note.encode(errors="replace").decode().split())
+    if not 0 < len(note) <= MAX_NOTE_LENGTH:
+        raise SettingsError(f"Give a reason, of {MAX_NOTE_LENGTH} characters at most. The audit keeps it.")
+    return note

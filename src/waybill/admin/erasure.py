@@ -1,0 +1,154 @@
+"""Erasing one person's content. The audit trail stays whole, since it never held any."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from waybill.admin.contents import Sender, all_content
+from waybill.admin.desk import Desk, checked_note
+from waybill.admin.orders import Order, progress
+from waybill.audit import Filters
+from waybill.audit.wording import iso
+from waybill.domain.commands import Action
+from waybill.domain.events import DeliveryRequested, Erased, Reason, State
+from waybill.errors import SettingsError
+from waybill.journal import event_writes
+from waybill.schemas import topics
+from waybill.schemas.clickhouse import Row
+
+_PATIENCE_MS = 30_000
+_SEGMENT_AGES = 3  # for a file to be closed, passed by the checkpoint and deleted
+_BROKER_DELETES_MS = 600_000  # a cluster as it ships looks for files to delete every five minutes
+_EMBEDDED_DELETES_MS = 10_000
+
+
+class Receipt(Struct, kw_only=True):
+    dry_run: bool
+    deliveries: list[str] = []
+    states: dict[str, int] = {}
+    """How many of them are in each state: afterwards, unless it is a dry run."""
+    files: int = 0
+    applied: bool = True
+    """False while no worker has withdrawn them. The command waits in Kafka, and none is sent meanwhile."""
+    gone_by: str | None = None
+    delayed_by: list[str] = []
+    beyond_reach: list[str] = []
+
+
+async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: bool = False) -> Receipt:
+    sender, note = Sender(email), checked_note(reason)
+    if sender.address in note.casefold() or sender.typed in note.casefold():
+        raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
+    await desk.board()
+    theirs: dict[str, tuple[int, DeliveryRequested]] = {}
+    files: set[str] = set()
+    async for kept in all_content(desk, sender.clue):
+        if sender.wrote(kept.content):
+            theirs[kept.event.delivery_id] = kept.shard, kept.event
+            files |= {file.sha256 for file in kept.content.files}
+    if not theirs:
+        return Receipt(dry_run=dry_run)
+    files -= await _named_by_others(desk, files, theirs)
+    applied = dry_run or await _withdraw(
+        desk, {key: shard for key, (shard, _) in theirs.items()}, actor, note
+    )
+    for sha256 in () if dry_run else files:
+        await desk.files.delete(sha256)
+    rows = [row async for row in desk.audit.find(Filters(ids=tuple(theirs)))]
+    return Receipt(
+        dry_run=dry_run,
+        deliveries=[row["id"] for row in rows],
+        states=dict(Counter(row["state"] for row in rows)),
+        files=len(files),
+        applied=applied,
+        gone_by=iso(await _gone_by(desk, [event for _, event in theirs.values()], rows)),
+        delayed_by=_delays(desk, rows, dry_run),
+        beyond_reach=_copies(rows),
+    )
+
+
+async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str]) -> set[str]:
+    """Two people can send the same file, and it is stored once."""
+    if not files:
+        return set()
+    others = {
+        (kept.event.delivery_id, file.sha256)
+        async for kept in all_content(desk)
+        for file in kept.content.files
+        if file.sha256 in files and kept.event.delivery_id not in theirs
+    }
+    rows = desk.audit.find(Filters(ids=tuple(key for key, _ in others))) if others else None
+    erased = {row["id"] async for row in rows if row["erased"]} if rows else set()
+    return {sha256 for key, sha256 in others if key not in erased}
+
+
+async def _withdraw(desk: Desk, shards: dict[str, int], actor: str, note: str) -> bool:
+    """Waits until the audit shows the erasure, since that is what stops the content being shown."""
+    order = Order(desk, Action.ERASE, actor, note)
+    command = order.command
+    marks = [
+        write
+        for shard in set(shards.values())
+        for write in event_writes(
+            [
+                Erased(delivery_id=key, ref=command.command_id, at=command.at, actor=actor, note=note)
+                for key in shards
+                if shards[key] == shard
+            ],
+            shard,
+        )
+    ]
+    await desk.log.append(marks)
+    for delivery_id, shard in shards.items():
+        await order.add(delivery_id, shard)
+    await order.send()
+    deadline = desk.clock.elapsed() + _PATIENCE_MS
+    while not (await progress(desk, command.command_id, order.parts)).done:
+        marked = [row["erased"] async for row in desk.audit.find(Filters(ids=tuple(shards)))]
+        if desk.clock.elapsed() > deadline or (marked and all(marked) and not await desk.workers()):
+            return False
+        await asyncio.sleep(0.2)
+    return True
+
+
+async def _gone_by(desk: Desk, events: list[DeliveryRequested], rows: list[Row]) -> int:
+    """A record goes with its file, and in a delay tier that file waits for the last record in it."""
+    settings, now = desk.settings, desk.clock.now()
+    tiers_clear_at = now
+    for row in rows:
+        for event in (await desk.audit.why(row["id"]))["events"]:
+            waited = event.get("delay_ms", 0)
+            tiers_clear_at = max(
+                [tiers_clear_at, *(now + ms for ms in topics.TIERS_MS.values() if ms <= waited)]
+            )
+    last_needed = max(tiers_clear_at, max(event.at for event in events) + settings.content_retention)
+    deletes = _BROKER_DELETES_MS if settings.kafka.bootstrap_servers else _EMBEDDED_DELETES_MS
+    return last_needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
+
+
+def _delays(desk: Desk, rows: list[Row], dry_run: bool) -> list[str]:
+    board, now = desk.control.board, desk.clock.now()
+    delays = [
+        f"The {queue} queue is paused now. Its files stay on disk until its backlog has gone."
+        for queue in sorted({row["queue"] for row in rows})
+        if board.pause(queue, now)
+    ]
+    if not dry_run and any(row["state"] in (State.PENDING, State.DEFERRED) for row in rows):
+        delays.append(
+            "Some are not withdrawn yet. One that is in flight or in doubt may already be with the provider: "
+            "it finishes under its key, and is erased as soon as it is parked."
+        )
+    return [*delays, "A pause or a hold that keeps a backlog waiting, or any time with no worker running."]
+
+
+def _copies(rows: list[Row]) -> list[str]:
+    reached = [row for row in rows if row["state"] == State.SENT or row["reason"] == Reason.OUTCOME_UNKNOWN]
+    mailboxes = sorted({address for row in reached for address in row["recipients"]})
+    providers = sorted({row["provider"] for row in rows if row["attempt_count"]})
+    return [
+        *([f"The mailboxes {', '.join(mailboxes)}."] if mailboxes else []),
+        *(f"The provider {provider}, which was offered the email." for provider in providers),
+        "Any backup made before now.",
+    ]

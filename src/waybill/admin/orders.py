@@ -1,0 +1,86 @@
+"""Sending a command to the shards' owners, and hearing what they did with it."""
+
+import os
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from waybill.admin.desk import Desk
+from waybill.domain.commands import MAX_TARGETS, Action, Command, Objection
+from waybill.domain.ids import RANDOM_BYTES, new_id, time_of
+from waybill.ports import Write
+from waybill.schemas import codec, topics
+from waybill.schemas.clickhouse import query
+
+_EXAMPLES = 20
+OBJECTIONS = {
+    Objection.SETTLED: "already sent or discarded",
+    Objection.IN_FLIGHT: "being sent at that moment",
+    Objection.IN_DOUBT: "in doubt: the provider may have it, so it must finish as it is",
+    Objection.NEEDS_CHOICE: "outcome unknown: choose to mark it sent or to send it again",
+    Objection.NOT_APPLICABLE: "nothing to change",
+    Objection.ERASED: "its content was erased",
+    Objection.UNKNOWN_QUEUE: "its queue does not exist: reassign it",
+}
+
+
+class Progress(Struct, kw_only=True):
+    done: bool
+    applied: int
+    refused: dict[str, int]
+    """Counts, by why the owner left them alone."""
+    examples: dict[str, str]
+    """The first few of those, by id."""
+
+
+class Order:
+    """One command, written a part at a time as its targets are found, so that its size costs no memory."""
+
+    def __init__(self, desk: Desk, action: Action, actor: str, note: str) -> None:
+        now = desk.clock.now()
+        self.command = Command(
+            command_id=new_id(now, os.urandom(RANDOM_BYTES)),
+            at=now,
+            action=action.value,
+            actor=actor,
+            note=note,
+            targets=(),
+        )
+        self.parts = 0
+        self._desk = desk
+        self._targets: dict[int, list[str]] = defaultdict(list)
+
+    async def add(self, delivery_id: str, shard: int) -> None:
+        self._targets[shard].append(delivery_id)
+        if len(self._targets[shard]) == MAX_TARGETS:
+            await self.send()
+
+    async def send(self) -> None:
+        writes = [
+            Write(
+                topics.COMMANDS, shard, codec.encode(replace(self.command, part=part, targets=tuple(targets)))
+            )
+            for part, (shard, targets) in enumerate(self._targets.items(), start=self.parts)
+        ]
+        if writes:
+            await self._desk.acceptance.open()  # the revisions that it names are on `control` first
+            await self._desk.log.append(writes)
+        self.parts += len(writes)
+        self._targets.clear()
+
+
+async def progress(desk: Desk, command_id: str, parts: int) -> Progress:
+    """A part that was written twice is judged by its first result."""
+    results = {result.part: result for result in reversed(await desk.audit.command_results(command_id))}
+    refused = {target: why for result in results.values() for target, why in result.refused.items()}
+    done, applied = len(results) >= parts, sum(result.applied for result in results.values())
+    if not done:
+        parameters = {"command_id": command_id, "since": time_of(command_id) - 60_000}
+        applied = (await desk.store.rows("scan", query("applied_so_far"), parameters))[0]["applied"]
+    return Progress(
+        done=done,
+        applied=applied,
+        refused={OBJECTIONS[Objection(why)]: count for why, count in Counter(refused.values()).items()},
+        examples={target: OBJECTIONS[Objection(refused[target])] for target in sorted(refused)[:_EXAMPLES]},
+    )

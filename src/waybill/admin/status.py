@@ -1,0 +1,212 @@
+"""How things stand. Kafka and ClickHouse each say what they can while the other is down."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from msgspec import Struct
+
+from waybill.admin.backlog import oldest_waiting
+from waybill.admin.desk import Desk
+from waybill.audit.figures import Figures, QueueFigures
+from waybill.audit.wording import iso, iso_or_none
+from waybill.domain.control import QueueDefinition
+from waybill.errors import UnavailableError, WaybillError
+
+_WINDOW_MS = 60_000
+
+
+class PauseStatus(Struct, kw_only=True):
+    since: str
+    until: str | None
+    actor: str
+    reason: str
+
+
+class QueueStatus(Struct, kw_only=True):
+    """A figure is null while the audit is down."""
+
+    queue: str
+    owner: str
+    objective_seconds: float
+    paused: bool
+    pause: PauseStatus | None
+    drain_rate: float | None
+    diverted_to: str | None
+    oldest_age_seconds: float
+    open: int | None = None
+    deferred: int | None = None
+    oldest_due_at: str | None = None
+    dead_letters: int | None = None
+    unknown_outcomes: int | None = None
+    quarantined: int | None = None
+    bounces: int | None = None
+    attempts: dict[str, int] | None = None
+    arrivals_per_second: float | None = None
+    sent_per_second: float | None = None
+    catch_up_seconds: float | None = None
+    """At the last minute's rates. Null if the backlog is not shrinking."""
+
+
+class HoldStatus(Struct, kw_only=True):
+    reason: str
+    since: str
+    next_probe_at: str
+    resets_at: str | None
+
+
+class ProviderStatus(Struct, kw_only=True):
+    provider: str
+    hold: HoldStatus | None
+    limit: int | None
+    pace: float | None
+    requests_per_second: float | None
+    share_of_limit: float | None
+
+
+class WorkerStatus(Struct):
+    worker: str
+    shards: list[int]
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    alert: str
+    subject: str  # a queue, a provider or nothing
+    message: str
+    since: str = ""
+
+
+class Status(Struct, kw_only=True):
+    at: str
+    queues: list[QueueStatus] = []
+    providers: list[ProviderStatus] = []
+    workers: list[WorkerStatus] = []
+    shards: int = 0
+    unowned_shards: int | None = None
+    projection_lag_seconds: float | None = None
+    set_aside: int | None = None
+    undefined_queue: int | None = None
+    """Dead letters from another producer, which named a queue that does not exist."""
+    redirect_all_to: str | None = None
+    kafka_fault: str | None = None
+    audit_fault: str | None = None
+    window_seconds: float = _WINDOW_MS / 1_000
+    alerts: list[Alert] = []
+
+
+async def measure(desk: Desk) -> Status:
+    status = Status(at=iso(desk.clock.now()))
+    figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status))
+    oldest: dict[str, int] = {}
+    if not status.kafka_fault:
+        with suppress(UnavailableError):
+            if figures:
+                status.projection_lag_seconds = (await desk.audit.lag()).seconds
+            # A stalled projection knows nothing of newer forms, and must not hide their age.
+            if not figures or (status.projection_lag_seconds or 0) > 10:
+                oldest = await oldest_waiting(desk)
+    board, settings = desk.control.board, desk.settings
+    for name, queue in sorted(
+        (board.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
+    ):
+        known = figures.queues.get(name, QueueFigures()) if figures else None
+        line = _queue(desk, queue, known, oldest.get(name, 0))
+        if name in settings.queues or line.oldest_age_seconds or _has_parked(line):
+            status.queues.append(line)
+    if figures:
+        defined = {*board.queues, *settings.queues}
+        status.undefined_queue = sum(
+            q.dead_letters for name, q in figures.queues.items() if name not in defined
+        )
+    status.providers = [_provider(desk, name, figures) for name in settings.providers]
+    redirects = [
+        settings.redirect_all_to,
+        *(shard.redirect_to for shard in board.shards.values() if status.workers),
+    ]
+    status.redirect_all_to = next(filter(None, redirects), None)
+    return status
+
+
+async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
+    try:
+        async with asyncio.timeout(10):
+            figures = await desk.audit.figures(_WINDOW_MS)
+    except (WaybillError, TimeoutError) as error:
+        status.audit_fault = str(error) or "ClickHouse did not answer in time."
+        return None
+    status.set_aside = figures.set_aside
+    return figures
+
+
+async def _ask_kafka(desk: Desk, status: Status) -> None:
+    try:
+        await desk.board()
+    except WaybillError as error:
+        status.kafka_fault = str(error)
+        return
+    status.shards = desk.log.shards
+    with suppress(UnavailableError):  # in the middle of a rebalance
+        owners, shards = await desk.log.owners(), defaultdict(list)
+        for shard, worker in sorted(owners.items()):
+            shards[worker].append(shard)
+        status.workers = [WorkerStatus(*pair) for pair in shards.items()]
+        status.unowned_shards = desk.log.shards - len(owners)
+
+
+def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, oldest_at: int) -> QueueStatus:
+    board, now = desk.control.board, desk.clock.now()
+    pause, drain, settings = (
+        board.pause(queue.name, now),
+        board.drain(queue.name),
+        desk.settings.queues.get(queue.name),
+    )
+    line = QueueStatus(
+        queue=queue.name,
+        owner=queue.owner,
+        objective_seconds=queue.objective_ms / 1_000,
+        paused=pause is not None,
+        pause=None
+        if pause is None
+        else PauseStatus(
+            since=iso(pause.since), until=iso_or_none(pause.until), actor=pause.actor, reason=pause.note
+        ),
+        drain_rate=drain.rate if drain else None,
+        diverted_to=(settings.divert_to or None) if settings else None,
+        oldest_age_seconds=max(0, now - oldest_at) / 1_000 if oldest_at else 0.0,
+    )
+    if figures:
+        for name in set(QueueFigures.__struct_fields__) - {"queue", "oldest_age_seconds"}:
+            setattr(line, name, getattr(figures, name))
+        line.oldest_age_seconds = max(line.oldest_age_seconds, figures.oldest_age_seconds)
+        gaining = (drain.rate if drain else figures.sent_per_second) - figures.arrivals_per_second * (
+            not drain
+        )
+        if not figures.oldest_age_seconds:
+            line.catch_up_seconds = 0.0
+        elif gaining > 0 and not pause:
+            line.catch_up_seconds = round(figures.open / gaining, 1)
+    return line
+
+
+def _has_parked(line: QueueStatus) -> bool:
+    return bool(line.open or line.dead_letters or line.unknown_outcomes or line.quarantined)
+
+
+def _provider(desk: Desk, name: str, figures: Figures | None) -> ProviderStatus:
+    hold, pace = desk.control.board.hold(name), desk.control.board.paces.get(name)
+    used = figures.requests_per_second.get(name, 0.0) if figures else None
+    return ProviderStatus(
+        provider=name,
+        hold=None
+        if hold is None
+        else HoldStatus(
+            reason=hold.reason,
+            since=iso(hold.since),
+            next_probe_at=iso(hold.probe_at),
+            resets_at=iso_or_none(hold.resets_at),
+        ),
+        limit=(pace.limit or None) if pace else None,
+        pace=(pace.rate or None) if pace else None,
+        requests_per_second=used,
+        share_of_limit=round(used / pace.limit, 3) if pace and pace.limit and used is not None else None,
+    )

@@ -1,0 +1,76 @@
+"""The admin role. With the embedded ClickHouse, which one process alone may open, it runs the projector too."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from waybill.adapters.clickhouse import ClickHouse
+from waybill.adapters.clock import SystemClock
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.server import serving
+from waybill.admin.app import admin_app
+from waybill.admin.chores import Chores
+from waybill.admin.desk import Desk
+from waybill.admin.tokens import Tokens, main_token
+from waybill.admin.watch import Watch
+from waybill.audit import Audit
+from waybill.cli.wiring.process import on_signals, run_role, until_stopped
+from waybill.cli.wiring.projector import project
+from waybill.cli.wiring.publishing import load_pinner
+from waybill.consumers.projector import Projector
+from waybill.control import Control
+from waybill.producers.acceptance import Acceptance
+from waybill.producers.pinning import Pinner
+
+
+class RunningAdmin(NamedTuple):
+    desk: Desk
+    tokens: Tokens
+    port: int
+    tasks: list[asyncio.Task[None]]  # each ends only with an error that no wait will cure
+
+    async def reload(self, pinner: Pinner) -> None:
+        acceptance, token = self.desk.acceptance.reloaded(pinner), main_token(pinner.settings, make=True)
+        self.desk.acceptance, self.tokens.main = acceptance, token
+
+
+@asynccontextmanager
+async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
+    """Listens at once, whether or not Kafka and ClickHouse are up."""
+    settings, clock = pinner.settings, SystemClock()
+    tokens = Tokens(settings.data_dir, main_token(settings, make=True))
+    async with (
+        aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log,
+        aclosing(ClickHouse(settings.clickhouse, settings.data_dir)) as store,
+    ):
+        control, files = Control(log), FileStore(settings.files, settings.data_dir)
+        acceptance = Acceptance(pinner, log, clock, control=control)
+        desk = Desk(log, control, store, Audit(store, log, clock), files, clock, acceptance)
+        watch = Watch(desk)
+        async with serving(admin_app(desk, watch, tokens), settings.admin.listen, "admin.listen") as port:
+            tasks: list[asyncio.Task[None]] = [
+                asyncio.create_task(watch.run()),
+                asyncio.create_task(Chores(desk, watch).run()),
+            ]
+            if not settings.clickhouse.url:
+                tasks.append(asyncio.create_task(project(Projector(log, store, clock), acceptance.open)))
+            try:
+                yield RunningAdmin(desk, tokens, port, tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+
+def run_admin(config: Path) -> None:
+    first = load_pinner(config)
+
+    async def main() -> None:
+        async with open_admin(first) as admin:
+            stopped = asyncio.Event()
+            on_signals(stop=stopped.set, reload=lambda: admin.reload(load_pinner(config)))
+            await until_stopped(stopped, *admin.tasks)
+
+    run_role(main, "admin")

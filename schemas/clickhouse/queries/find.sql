@@ -1,0 +1,57 @@
+-- Ids from `low` up to but not including `high` are a span. No query here reads more than one.
+-- `$lead` picks events of which every wanted delivery has one.
+
+-- name: span_edge
+SELECT DISTINCT delivery_id FROM event_rows
+WHERE delivery_id >= {low:String} AND delivery_id < {high:String} AND $lead
+ORDER BY delivery_id $direction
+LIMIT 1 OFFSET {size:UInt32}
+
+-- name: in_span
+delivery_id >= {low:String} AND delivery_id < {high:String}
+
+-- name: has_lead
+delivery_id IN (
+    SELECT delivery_id FROM event_rows
+    WHERE delivery_id >= {low:String} AND delivery_id < {high:String} AND $lead
+)
+
+-- name: first_references
+SELECT delivery_id, JSONExtractString(details, 'repeats') AS repeats FROM event_rows FINAL
+WHERE type = 'DeliveryRequested' AND delivery_id IN {ids:Array(String)}
+
+-- name: find
+SELECT * FROM deliveries WHERE $conditions ORDER BY delivery_id $direction LIMIT {limit:UInt32}
+
+-- name: count
+SELECT count() AS count FROM deliveries WHERE $conditions
+
+-- name: objectives
+-- The objective runs from acceptance, or from the send time of a scheduled delivery.
+WITH
+    toUnixTimestamp64Milli(greatest(accepted_at, ifNull(send_at, accepted_at))) + objective_ms AS deadline,
+    multiIf(
+        state IN ('quarantined', 'discarded'), 'withheld',
+        state = 'sent', if(toUnixTimestamp64Milli(sent_at) <= deadline, 'met', 'missed'),
+        state = 'failed' OR deadline < {now:Int64}, 'missed',
+        'undecided') AS verdict
+SELECT
+    queue,
+    toString(toDate(dateTrunc({period:String}, accepted_at, {zone:String}))) AS period,
+    any(objective_ms) AS objective,
+    countIf(verdict = 'met') AS met,
+    countIf(verdict = 'undecided') AS undecided,
+    countIf(verdict = 'withheld') AS withheld,
+    groupArrayIf(delivery_id, verdict = 'missed') AS missed
+FROM (SELECT delivery_id, queue, state, accepted_at, send_at, sent_at FROM deliveries WHERE $conditions) AS d
+LEFT JOIN (SELECT queue, objective_ms FROM queues) AS q USING queue
+GROUP BY queue, period
+
+-- name: check_sql
+SELECT
+    formatQuery({sql:String}) AS canonical,
+    normalizeQuery(canonical) AS words,
+    (SELECT groupArray(lower(name)) FROM system.table_functions) AS table_functions
+
+-- name: delivery_columns
+DESCRIBE deliveries

@@ -1,0 +1,42 @@
+-- name: event_columns
+SELECT name FROM system.columns
+WHERE database = currentDatabase() AND table = 'event_rows' AND default_kind = ''
+
+-- name: last_batch
+SELECT greatest(
+    (SELECT max(batch) FROM event_rows),
+    (SELECT max(batch) FROM notice_rows),
+    (SELECT max(batch) FROM definition_rows),
+    (SELECT max(serial) FROM marks WHERE name = 'projector')
+) AS batch
+
+-- name: read_mark
+SELECT serial, document FROM marks WHERE name = {name:String} ORDER BY serial DESC LIMIT 1
+
+-- name: advance_mark
+-- Fails if the store has lost the previous mark, for then it has lost the rows before it too.
+INSERT INTO marks
+SELECT 'projector', {serial:Int64} + throwIf(max(serial) < {previous:Int64}, 'rows were lost'), {document:String}
+FROM marks WHERE name = 'projector'
+
+-- name: admitted
+SELECT shard, max(offset) + 1 AS next
+FROM event_rows
+WHERE type = 'DeliveryRequested' AND standing = 'logged' AND batch > {after:Int64}
+GROUP BY shard
+
+-- name: void_unreadable
+INSERT INTO event_rows (delivery_id, type, standing, batch)
+SELECT delivery_id, type, 'void', {batch:Int64}
+FROM event_rows
+WHERE type = 'DeliveryRequested' AND standing = 'waiting'
+    AND shard = {shard:UInt16} AND offset IN {offsets:Array(Int64)}
+
+-- name: drop_older
+ALTER TABLE $table DELETE WHERE batch <= $batch
+
+-- name: unfinished_drops
+SELECT latest_fail_reason AS failure FROM system.mutations WHERE database = currentDatabase() AND NOT is_done
+
+-- name: next_generation
+INSERT INTO marks SELECT 'generation', max(serial) + 1, '' FROM marks WHERE name = 'generation'

@@ -1,0 +1,74 @@
+-- name: touched
+-- Stretches of ids that have new rows. Seven characters of an id are half a minute of acceptances.
+SELECT min(delivery_id) AS first, max(delivery_id) AS last, max(batch) AS newest
+FROM event_rows WHERE batch > {after:Int64}
+GROUP BY substring(delivery_id, 1, 7)
+
+-- name: newest_batch
+SELECT max(batch) AS batch FROM event_rows
+
+-- name: unsettled
+SELECT
+    queue,
+    countIf(is_open) AS open,
+    countIf(state = 'deferred') AS deferred,
+    countIf(state = 'failed' AND reason != 'outcome_unknown') AS dead_letters,
+    countIf(state = 'failed' AND reason = 'outcome_unknown') AS unknown_outcomes,
+    countIf(state = 'quarantined') AS quarantined,
+    minIf(since, is_open) AS oldest_at,
+    minIf(due, state = 'deferred') AS oldest_due_at
+FROM
+(
+    SELECT
+        argMax(e.state, e.seq) AS state,
+        argMax(e.reason, e.seq) AS reason,
+        argMax(e.queue, e.seq) AS queue,
+        argMax(e.due, e.seq) AS due,
+        maxIf(greatest(e.at, e.send_at), e.type = 'DeliveryRequested') AS since,
+        state IN ('pending', 'deferred') AS is_open
+    FROM event_rows AS e
+    WHERE e.delivery_id >= {low:String} AND e.delivery_id < {high:String} AND e.state != ''
+    GROUP BY e.delivery_id
+    HAVING since > 0 AND max(e.standing) != 'void' AND state NOT IN ('sent', 'discarded')
+)
+GROUP BY queue
+
+-- name: recent_activity
+SELECT type, queue, provider, reply_class, count() AS events, sumIf(1 / batch_size, batch_size > 0) AS requests
+FROM event_rows FINAL
+WHERE type IN ('DeliveryRequested', 'Attempted', 'Deferred', 'Sent', 'Failed')
+    AND at > {start:Int64} AND standing != 'void'
+GROUP BY type, queue, provider, reply_class
+
+-- name: recent_bounces
+SELECT DISTINCT delivery_id FROM event_rows
+WHERE type = 'Feedback' AND feedback = 'bounced' AND at > {start:Int64}
+
+-- name: bounces_by_queue
+SELECT queue, count() AS bounces FROM
+(
+    SELECT argMax(queue, seq) AS queue FROM event_rows
+    WHERE type IN ('DeliveryRequested', 'Reassigned') AND standing = 'logged' AND delivery_id IN ($bounced)
+    GROUP BY delivery_id
+)
+GROUP BY queue
+
+-- name: set_aside
+-- A record that is met again is reported again, so it is counted by its place.
+SELECT uniqExact(
+    JSONExtractString(document, 'topic'), JSONExtractInt(document, 'shard'), JSONExtractInt(document, 'offset')
+) AS records
+FROM notice_rows WHERE series IN ('SetAside', 'Undecodable')
+
+-- name: attempts_over_time
+SELECT intDiv(at, {step:Int64}) * {step:Int64} AS start, reply_class, count() AS attempts
+FROM event_rows FINAL
+WHERE type IN ('Deferred', 'Sent', 'Failed') AND reply_class != ''
+    AND at >= {since:Int64} AND at < {until:Int64} AND {queue:String} IN ('', queue)
+GROUP BY start, reply_class
+
+-- name: command_results
+SELECT document FROM notice_rows FINAL WHERE series = {series:String} ORDER BY at
+
+-- name: queue_names
+SELECT DISTINCT name AS queue FROM definition_rows WHERE kind = 'QueueDefinition'

@@ -1,0 +1,110 @@
+"""Rows of `deliveries` as a file, a page at a time."""
+
+import asyncio
+import csv
+import io
+import re
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from waybill.schemas.clickhouse import Row
+
+Pages = AsyncIterator[list[Row]]
+Columns = dict[str, str]
+"""Names, and their ClickHouse types."""
+
+MEDIA_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "jsonl": "application/jsonl",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+
+
+async def as_jsonl(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
+    async for rows in pages:
+        yield msgspec.json.Encoder().encode_lines(rows)
+
+
+async def as_csv(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
+    header = _csv_lines([dict(zip(columns, columns, strict=True))])
+    async for rows in pages:
+        yield header + await asyncio.to_thread(_csv_lines, rows)
+        header = b""
+    yield header
+
+
+def _csv_lines(rows: list[Row]) -> bytes:
+    out = io.StringIO()
+    csv.writer(out).writerows(map(cell, row.values()) for row in rows)
+    return out.getvalue().encode()
+
+
+def cell(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, list):
+        value = ", ".join(value)
+    elif isinstance(value, dict | bool):
+        value = msgspec.json.encode(value).decode()
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+class _Outlet(io.RawIOBase):
+    """Keeps what is written only until it is taken."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+async def as_parquet(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    text = pa.string()
+    kinds = {
+        "DateTime": pa.timestamp("ms", "UTC"),
+        "Map": pa.map_(text, text),
+        "Array": pa.list_(text),
+        "String": text,
+        "Bool": pa.bool_(),
+        "Int": pa.int64(),
+    }
+    schema = pa.schema(
+        (name, next(arrow for word, arrow in kinds.items() if word in kind)) for name, kind in columns.items()
+    )
+    times = [name for name, kind in columns.items() if "DateTime" in kind]
+    outlet = _Outlet()
+
+    def write(rows: list[Row]) -> None:
+        timed = [
+            row | {name: datetime.fromisoformat(row[name]) for name in times if row[name]} for row in rows
+        ]
+        writer.write_table(pa.Table.from_pylist(timed, schema))
+
+    with ParquetWriter(outlet, schema) as writer:
+        async for rows in pages:
+            await asyncio.to_thread(write, rows)
+            yield outlet.take()
+    yield outlet.take()
+
+
+WRITERS: dict[str, Callable[[Pages, Columns], AsyncIterator[bytes]]] = {
+    "csv": as_csv,
+    "jsonl": as_jsonl,
+    "parquet": as_parquet,
+}

@@ -1,0 +1,109 @@
+"""Everything that the admin API, the commands and the console ask of the audit."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from waybill.audit.export import WRITERS
+from waybill.audit.figures import RECENT_MS, AttemptsAt, Figures, attempts_over_time, figures
+from waybill.audit.filters import Filters, select
+from waybill.audit.lag import Lag, measure_lag
+from waybill.audit.report import ReportLine, report
+from waybill.audit.search import Search
+from waybill.audit.sql import run_sql
+from waybill.audit.tally import Tally
+from waybill.audit.why import NotFoundError, printable, why
+from waybill.consumers.projector import Progress, rebuild
+from waybill.domain.events import CommandApplied
+from waybill.errors import SettingsError, WaybillError
+from waybill.ports import Clock, Log
+from waybill.schemas.clickhouse import Row, Store, query, series
+
+__all__ = ["Audit", "Filters", "NotFoundError"]
+
+
+class Audit:
+    """Make one and keep it: it remembers the status figures between calls.
+
+    Any method raises `UnavailableError` while ClickHouse is down, and `SettingsError` for a bad argument.
+    Those that stream check their arguments when called, before the first item is asked for.
+    Every result can be given to `msgspec.json.encode`.
+    """
+
+    def __init__(self, store: Store, log: Log, clock: Clock) -> None:
+        self._store = store
+        self._log = log
+        self._clock = clock
+        self._tally = Tally(store)
+        self._search = Search(store, self._tally.open_spans)
+        self._rebuilding = False
+
+    async def why(self, reference: str) -> Row:
+        """Raises `NotFoundError`. `waybill.audit.timeline` puts the result into words."""
+        return await why(self._store, self._log, reference, self._clock.now())
+
+    async def revision(self, revision: str) -> Row:
+        """A row of `revisions`: a template's sources, or the settings. Raises `NotFoundError`."""
+        wanted = printable(revision).strip().lower()
+        for row in await self._store.rows("lookup", query("revision"), {"revision": wanted}):
+            return row
+        raise NotFoundError(f"The audit has no template or settings revision {wanted!r}.")
+
+    def find(
+        self, filters: Filters, *, limit: int | None = None, newest_first: bool = False, after: str = ""
+    ) -> AsyncIterator[Row]:
+        """Rows of `deliveries` in order of id, which is also given as `id`. For the next page, pass the
+        last id as `after`."""
+        select(filters, now := self._clock.now())
+        pages = self._search.pages(filters, now, limit, newest_first, printable(after))
+        return ({"id": row["delivery_id"], **row} async for rows in pages for row in rows)
+
+    async def count(self, filters: Filters) -> int:
+        return await self._search.count(filters, self._clock.now())
+
+    async def export(self, filters: Filters, file_format: str) -> AsyncIterator[bytes]:
+        """Pieces of a file, in one of `waybill.audit.export.MEDIA_TYPES`. Await it, then iterate."""
+        if file_format not in WRITERS:
+            raise SettingsError(f"{file_format!r} is not a format. Use one of {', '.join(WRITERS)}.")
+        select(filters, now := self._clock.now())
+        columns = {
+            row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
+        }
+        return WRITERS[file_format](self._search.pages(filters, now), columns)
+
+    async def report(self, filters: Filters, period: str = "month") -> list[ReportLine]:
+        return await report(self._store, self._search, filters, period, self._clock.now())
+
+    async def figures(self, window_ms: int = RECENT_MS) -> Figures:
+        return await figures(self._store, self._tally, self._clock.now(), window_ms)
+
+    async def attempts_over_time(self, period_ms: int, step_ms: int, queue: str = "") -> list[AttemptsAt]:
+        """Up to now, with a point for every step, even an empty one."""
+        now = self._clock.now()
+        return await attempts_over_time(self._store, now - period_ms, now, step_ms, queue)
+
+    async def command_results(self, command_id: str) -> list[CommandApplied]:
+        """One for each part of the command that a shard's owner has finished."""
+        rows = await self._store.rows(
+            "lookup", query("command_results"), {"series": series.results(command_id)}
+        )
+        return [msgspec.json.decode(row["document"], type=CommandApplied) for row in rows]
+
+    async def lag(self) -> Lag:
+        """Needs Kafka as well."""
+        return await measure_lag(self._store, self._log, self._clock.now())
+
+    async def sql(self, sql: str) -> list[Row]:
+        """Raises `WaybillError` with the cause if the query is wrong, refused or over a limit."""
+        return await run_sql(self._store, sql)
+
+    async def rebuild(self) -> AsyncIterator[Progress]:
+        """It goes on as long as it is iterated, and is safe to abandon."""
+        if self._rebuilding:
+            raise WaybillError("A rebuild is already under way. Wait for it to finish.")
+        self._rebuilding = True
+        try:
+            async for progress in rebuild(self._log, self._store, self._clock):
+                yield progress
+        finally:
+            self._rebuilding = False

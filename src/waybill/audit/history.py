@@ -1,0 +1,88 @@
+"""Reads deliveries' events back from the store, with the notices that bear on them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from waybill.audit.conditions import Conditions
+from waybill.domain.control import QueueDefinition
+from waybill.domain.events import DeliveryRequested, Event, Notice, State
+from waybill.schemas import codec
+from waybill.schemas.clickhouse import Lane, Row, Store, query, series
+
+_TYPES = {cls.__name__: cls for cls in codec.EVENT_TYPES}
+
+
+class History(NamedTuple):
+    """One delivery's rows and events, side by side: its steps in order, then its remarks by time."""
+
+    rows: list[Row]
+    events: list[Event]
+
+    @property
+    def requested(self) -> DeliveryRequested:
+        assert isinstance(self.events[0], DeliveryRequested)
+        return self.events[0]
+
+    @property
+    def shard(self) -> int:
+        return int(self.rows[0]["shard"])
+
+    @property
+    def admitted(self) -> bool:
+        return bool(self.rows[0]["standing"] == "logged")
+
+    @property
+    def latest(self) -> Row:
+        """The row that gives its state."""
+        return next(row for row in reversed(self.rows) if row["state"])
+
+    @property
+    def is_open(self) -> bool:
+        return self.latest["state"] in (State.PENDING, State.DEFERRED)
+
+
+async def read_histories(store: Store, lane: Lane, ids: Collection[str]) -> tuple[list[History], list[str]]:
+    """Those of the ids that are deliveries, and the first deliveries of those that are repeats."""
+    by_id: dict[str, list[Row]] = defaultdict(list)
+    for row in await store.rows(lane, query("events_of"), {"ids": list(ids)}):
+        by_id[row["delivery_id"]].append(row | msgspec.json.decode(row["details"] or "{}"))
+    histories, firsts = [], []
+    for rows in by_id.values():
+        rows.sort(key=_place_in_history)
+        if "repeats" in rows[0]:
+            firsts.append(rows[0]["repeats"])
+        elif rows[0]["type"] == DeliveryRequested.__name__ and rows[0]["standing"] != "void":
+            histories.append(History(rows, [msgspec.convert(row, _TYPES[row["type"]]) for row in rows]))
+    return histories, firsts
+
+
+def _place_in_history(row: Row) -> tuple[object, ...]:
+    is_remark = row["seq"] == 0 and row["type"] != DeliveryRequested.__name__
+    return is_remark, row["seq"], row["at"], row["type"], row["ref"]
+
+
+async def read_conditions(
+    store: Store, lane: Lane, histories: Collection[History], now: int, unserved: Mapping[int, int]
+) -> Conditions:
+    rows = await store.rows(lane, query("queue_definitions"))
+    definitions = (msgspec.json.decode(row["document"], type=QueueDefinition) for row in rows)
+    providers = {definition.name: definition.provider for definition in definitions}
+    steps = [(history.shard, row) for history in histories for row in history.rows if row["state"]]
+    wanted = {
+        name
+        for shard, queue in {(shard, row["queue"]) for shard, row in steps}
+        for name in (
+            series.pauses(queue),
+            series.holds(providers.get(queue, "")),
+            series.takeovers(shard),
+            series.blocks(shard, queue),
+        )
+    }
+    times = [row["at"] for _, row in steps] + [now for history in histories if history.is_open]
+    parameters = {"series": sorted(wanted), "start": min(times), "end": max(times)}
+    rows = await store.rows(lane, query("notices_during"), parameters)
+    notices: list[Notice] = [msgspec.json.decode(row["document"], type=_TYPES[row["type"]]) for row in rows]
+    return Conditions(notices, providers, unserved)

@@ -1,0 +1,111 @@
+"""What is open or parked, kept up to date without reading finished history again.
+
+The ids are divided into spans, each with its own counts. A span is counted afresh when it gains a row, so
+a repeated insert cannot make a count drift.
+"""
+
+import asyncio
+from bisect import bisect_right
+
+import msgspec
+from msgspec import Struct
+
+from waybill.audit.spans import Span, divide
+from waybill.schemas.clickhouse import Store, query
+
+SPAN_SIZE = 20_000
+_SAVE_EVERY_MS = 60_000
+
+
+class Unsettled(Struct, frozen=True):
+    """One queue's part of one span."""
+
+    queue: str
+    open: int
+    deferred: int
+    dead_letters: int
+    unknown_outcomes: int
+    quarantined: int
+    oldest_at: int
+    oldest_due_at: int
+
+
+class _Counts(Struct):
+    generation: int  # of the store's contents: a rebuild starts another
+    batch: int  # every insert up to this one is counted
+    spans: list[tuple[Span, list[Unsettled]]]
+
+
+class Tally:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._counts = _Counts(-1, 0, [])
+        self._saved_batch = 0
+        self._refreshing: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+
+    async def unsettled(self) -> list[Unsettled]:
+        await self._refresh()
+        return [part for _, parts in self._counts.spans for part in parts]
+
+    async def open_spans(self) -> list[Span]:
+        await self._refresh()
+        return [span for span, parts in self._counts.spans if any(part.open for part in parts)]
+
+    async def _refresh(self) -> None:
+        """A caller that gives up waiting does not undo a long first count."""
+        async with self._turn:
+            if self._refreshing:
+                await asyncio.wait([self._refreshing])
+            self._refreshing = asyncio.create_task(self._catch_up())
+            self._refreshing.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._refreshing)
+
+    async def _catch_up(self) -> None:
+        marks = await self._store.rows("status", query("read_mark"), {"name": "generation"})
+        generation = marks[0]["serial"] if marks else 0
+        if self._counts.generation != generation:
+            self._counts = await self._load(generation) or await self._count_all(generation)
+        touched = await self._store.rows("status", query("touched"), {"after": self._counts.batch})
+        if touched:
+            spans = await self._recount([(row["first"], row["last"]) for row in touched])
+            self._counts = _Counts(generation, max(row["newest"] for row in touched), spans)
+            if self._counts.batch - self._saved_batch > _SAVE_EVERY_MS:
+                await self._save(self._counts)
+
+    async def _recount(self, stretches: list[tuple[str, str]]) -> list[tuple[Span, list[Unsettled]]]:
+        lows = [span.low for span, _ in self._counts.spans]
+        stale = {
+            index
+            for first, last in stretches
+            for index in range(bisect_right(lows, first) - 1, bisect_right(lows, last))
+        }
+        spans = []
+        for index, (span, parts) in enumerate(self._counts.spans):
+            spans += await self._count(span) if index in stale else [(span, parts)]
+        return spans
+
+    async def _count_all(self, generation: int) -> _Counts:
+        [newest] = await self._store.rows("status", query("newest_batch"))
+        counts = _Counts(generation, newest["batch"], await self._count(Span()))
+        await self._save(counts)
+        return counts
+
+    async def _count(self, whole: Span) -> list[tuple[Span, list[Unsettled]]]:
+        counted = []
+        async for span in divide(self._store, "status", whole, SPAN_SIZE):
+            rows = await self._store.rows("status", query("unsettled"), span._asdict())
+            counted.append((span, msgspec.convert(rows, list[Unsettled])))
+        return counted
+
+    async def _load(self, generation: int) -> _Counts | None:
+        for mark in await self._store.rows("status", query("read_mark"), {"name": "tally"}):
+            counts = msgspec.json.decode(mark["document"], type=_Counts)
+            if counts.generation == generation:
+                return counts
+        return None
+
+    async def _save(self, counts: _Counts) -> None:
+        mark = {"name": "tally", "serial": counts.batch, "document": msgspec.json.encode(counts).decode()}
+        await self._store.insert("marks", "FORMAT JSONEachRow", msgspec.json.encode(mark))
+        self._saved_batch = counts.batch

@@ -1,0 +1,149 @@
+"""`why`'s JSON as plain text, for someone who has never heard of Kafka. It imports nothing heavy."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, tzinfo
+from itertools import accumulate
+from typing import Any
+
+from waybill.audit.wording import in_words, length
+
+Json = Mapping[str, Any]
+
+_NOTICEABLE_S = 0.25  # an ordinary turn in the queue, or an attempt, that is shorter gets no line
+_FEEDBACK = {
+    "delivered": "it was delivered",
+    "delayed": "the recipient's mail server is delaying it",
+    "bounced": "it bounced",
+    "complained": "the recipient marked it as spam",
+    "suppressed": "it withheld the email, because the address is on its suppression list",
+    "failed": "it gave up on the email",
+}
+
+
+def timeline(story: Json, zone: tzinfo | None = None) -> str:
+    """Times are in `zone`, or else the machine's own. No character of the result controls a terminal."""
+    lines = [f"Delivery {story['id']}", summary(story, zone), "", *_facts(story)]
+    day = ""
+    for at, text in entries(story):
+        moment = datetime.fromisoformat(at).astimezone(zone)
+        if day != (day := f"{moment:%A} {moment.day} {moment:%B %Y} ({moment:%Z})"):
+            lines += ["", day]
+        lines.append(f"  {moment:%H:%M:%S}  {text}")
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+
+def summary(story: Json, zone: tzinfo | None = None) -> str:
+    """Where the delivery stands, in a sentence or two."""
+    match story["state"]:
+        case "sent" if story["feedback"]:
+            return (
+                f"Sent: accepted by the provider, which later reported that {_FEEDBACK[story['feedback']]}."
+            )
+        case "sent" if any(event["type"] == "MarkedSent" for event in story["events"]):
+            return "Sent: its outcome was unknown, and was later settled as accepted by the provider."
+        case "sent":
+            return "Sent: accepted by the provider, which has not said whether it reached the mailbox."
+        case "deferred":
+            due = datetime.fromisoformat(story["next_attempt_at"]).astimezone(zone)
+            return f"Deferred: it is not sent yet, and is due at {due:%Y-%m-%d %H:%M:%S %Z}.{_now(story)}"
+        case "failed":
+            return f"Failed: {in_words(story['reason'])}. It is kept, and goes only if someone acts."
+        case "quarantined":
+            return "Quarantined: it looks like spam. It goes only if someone replays it."
+        case "discarded":
+            return "Discarded: it was withdrawn, and will not be sent."
+        case _:
+            return f"Pending: it is safely stored, and not sent yet.{_now(story)}"
+
+
+def entries(story: Json) -> list[tuple[str, str]]:
+    """Each event and each wait worth a mention, as a time and a sentence, in order."""
+    times = accumulate((event["at"] or story["accepted_at"] for event in story["events"]), max)
+    told = list(zip(times, map(describe, story["events"]), strict=True))
+    told += [
+        (wait["from"], f"Waited {length(wait['seconds'] * 1000)}: {wait['detail']}.")
+        for wait in story["waits"]
+        if wait["seconds"] >= _NOTICEABLE_S or wait["kind"] == "deferral"
+    ]
+    return sorted(told, key=lambda entry: entry[0])
+
+
+def describe(event: Json) -> str:
+    match event["type"]:
+        case "DeliveryRequested":
+            origin = f"Forwarded from {event['forwarded_from']}" if event["forwarded_from"] else ""
+            origin = origin or f"Received from the {event['form']} form"
+            return f"{origin}, and given to {_owner(event)} by the rule {event['rule']}."
+        case "Attempted":
+            company = f", in a batch of {event['batch_size']}" if event["batch_size"] > 1 else ""
+            return f"Attempt {event['attempt']}: offered to the provider {event['provider']}{company}."
+        case "Deferred":
+            doubt = " The provider may have taken it; a retry cannot double it." if event["in_doubt"] else ""
+            return f"Deferred ({event['reason']}).{doubt}"
+        case "Sent":
+            refused = ", ".join(event["refused_recipients"])
+            again = " It had taken an earlier attempt, and sent nothing twice." if event["replayed"] else ""
+            but = f" It refused {refused}." if refused else ""
+            return f"Sent: accepted by the provider as {event['provider_message_id']}.{again}{but}"
+        case "Failed":
+            reply = f"{event['status'] or ''} {event['error_name']}".strip()
+            return f"Failed ({event['reason']}): {in_words(event['reason'])}{f' ({reply})' if reply else ''}."
+        case "Quarantined":
+            return f"Quarantined as likely spam ({event['reason']})."
+        case "FailedOver":
+            moved = f"Moved from the provider {event['previous_provider']} to {event['provider']}"
+            return f"{moved}: {in_words(event['reason'])}."
+        case "Replayed":
+            return f"Replayed{_new_template(event)} {_by(event)}"
+        case "Reassigned":
+            moved = (
+                f"Reassigned from {event['previous_queue']} ({event['previous_owner']}) to {_owner(event)}"
+            )
+            return f"{moved}{_new_template(event)} {_by(event)}"
+        case "Discarded":
+            return f"Discarded {_by(event)}"
+        case "MarkedSent":
+            return f"Marked as sent {_by(event)}"
+        case "Duplicate":
+            return f"The same form came again, with the reference {event['ref']}, and was not sent twice."
+        case "Forwarded":
+            return f"Forwarded to the {event['queue']} queue as {event['ref']} {_by(event)}"
+        case "Feedback":
+            whom = f" ({', '.join(event['recipients'])})" if event["recipients"] else ""
+            return f"The provider reported that {_FEEDBACK.get(event['feedback'], event['feedback'])}{whom}."
+        case "ContentRead":
+            return f"Its content was read by {event['actor']}."
+        case "Erased":
+            return f"Its content was erased {_by(event)}"
+        case other:
+            return f"{other}."
+
+
+def _facts(story: Json) -> Iterator[str]:
+    facts = {
+        "Queue": f"{story['queue']}, owned by {story['owner']}",
+        "Recipients": ", ".join(story["recipients"]),
+        "Rule": story["rule"],
+        "Template": story["template_revision"],
+        "Settings": story["settings_revision"],
+        "Attempts": story["attempt_count"],
+    }
+    for label, value in [*facts.items(), *story["audit_fields"].items()]:
+        yield f"  {label:<11} {value}"
+
+
+def _now(story: Json) -> str:
+    return "".join(f" Latest wait: {wait['detail']}." for wait in story["waits"][-1:])
+
+
+def _owner(event: Json) -> str:
+    return f"the {event['queue']} queue ({event['owner']})"
+
+
+def _by(event: Json) -> str:
+    return f"by {event['actor']}: {event['note']}" if event["note"] else f"by {event['actor']}."
+
+
+def _new_template(event: Json) -> str:
+    before, after = event["previous_template_revision"], event["template_revision"]
+    return f", with template {after} in place of {before}," if before != after else ""

@@ -1,0 +1,124 @@
+"""The cause of every stretch between a delivery's acceptance and its outcome. Pure: no store, no clock."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from waybill.audit.conditions import Cause, Conditions
+from waybill.audit.wording import in_words, length
+from waybill.domain.events import (
+    Attempted,
+    Correction,
+    Deferred,
+    DeliveryRequested,
+    Discarded,
+    Event,
+    Failed,
+    MarkedSent,
+    Quarantined,
+    Reason,
+    Sent,
+    State,
+    Step,
+)
+from waybill.domain.retry import DelaySource
+
+Kind = Literal["ready", "attempt", "deferral", "parked"]
+
+_SCHEDULED = Cause(Reason.SCHEDULED.value, in_words(Reason.SCHEDULED))
+_CHOICES: dict[str, str] = {
+    DelaySource.RETRY_AFTER: "as the provider asked",
+    DelaySource.CAPPED: "the longest that the settings allow",
+    DelaySource.BACKOFF: "by backoff",
+    DelaySource.MALFORMED: "by backoff, because Retry-After could not be read",
+    DelaySource.PAST: "by backoff, because Retry-After was already past",
+    DelaySource.HOLD: "while sending through the provider was held",
+    DelaySource.SPLIT: "to try again in a smaller batch",
+    DelaySource.INTERRUPTED: "after its worker stopped in mid-attempt",
+}
+
+
+class Wait(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    cause: str
+    detail: str
+    queue: str
+
+
+def steps_of(events: Iterable[Event]) -> list[DeliveryRequested | Step]:
+    """In the order that they happened, each once."""
+    steps = (event for event in events if isinstance(event, DeliveryRequested | Step))
+    by_seq = {step.seq if isinstance(step, Step) else 0: step for step in steps}
+    return [by_seq[seq] for seq in sorted(by_seq)]
+
+
+def waits(events: Iterable[Event], conditions: Conditions, shard: int, now: int) -> list[Wait]:
+    """From one delivery's events, in any order. Each wait starts where the one before it ends.
+
+    They run to the outcome, or to `now` if the delivery is open. Parking is an outcome until someone acts.
+    """
+    steps = steps_of(events)
+    # Clocks differ and step back. A step never counts as earlier than the one before it.
+    times = list(accumulate([*(step.at for step in steps), now], max))
+    if isinstance(steps[-1], Sent | MarkedSent | Discarded | Failed | Quarantined):
+        times.pop()
+    found: list[Wait] = []
+    deferral = _SCHEDULED
+    for step, start, end in zip(steps, times, times[1:], strict=False):
+        if isinstance(step, Deferred):
+            deferral = _deferral(step)
+        for kind, (since, until, cause) in _after(step, start, end, deferral, conditions, shard):
+            _extend(found, Wait(since, until, kind, *cause, step.queue))
+    return found
+
+
+def _after(
+    step: DeliveryRequested | Step, start: int, end: int, deferral: Cause, conditions: Conditions, shard: int
+) -> Iterator[tuple[Kind, tuple[int, int, Cause]]]:
+    match step:
+        case Attempted():
+            cause = Cause(Reason.IN_PROGRESS.value, f"attempt {step.attempt} was with {step.provider}")
+            for piece in conditions.while_in(shard, step.queue, start, end, cause):
+                yield "attempt", piece
+        case Failed():
+            yield "parked", (start, end, Cause(str(step.reason), f"set aside: {in_words(step.reason)}"))
+        case Quarantined():
+            yield (
+                "parked",
+                (start, end, Cause(State.QUARANTINED.value, f"held as likely spam ({step.reason})")),
+            )
+        case _:
+            due = min(max(_due(step), start), end)
+            yield "deferral", (start, due, deferral)
+            for piece in conditions.while_ready(shard, step.queue, due, end):
+                yield "ready", piece
+
+
+def _due(step: DeliveryRequested | Step) -> int:
+    match step:
+        case DeliveryRequested():
+            return step.send_at
+        case Deferred() | Correction():
+            return step.next_attempt_at
+        case _:
+            return 0
+
+
+def _extend(found: list[Wait], wait: Wait) -> None:
+    if wait.start == wait.end:
+        return
+    if found and found[-1][2:] == wait[2:]:
+        found[-1] = found[-1]._replace(end=wait.end)
+    else:
+        found.append(wait)
+
+
+def _deferral(event: Deferred) -> Cause:
+    if event.reason == Reason.SCHEDULED:
+        return _SCHEDULED
+    asked = f"Retry-After: {event.retry_after}" if event.retry_after else ""
+    reply = ", ".join(filter(None, (f"{event.status or ''} {event.error_name}".strip(), asked)))
+    delay = f"delayed {length(event.delay_ms)} {_CHOICES.get(event.delay_source, '')}".strip()
+    return Cause(str(event.reason), f"{in_words(event.reason)}{f' ({reply})' if reply else ''}; {delay}")

@@ -1,0 +1,168 @@
+"""One delivery's whole story, as JSON."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, pairwise
+
+import msgspec
+
+from waybill.audit.history import History, read_conditions, read_histories
+from waybill.audit.lag import Lag, measure_lag
+from waybill.audit.waits import Wait, waits
+from waybill.audit.wording import iso, iso_or_none
+from waybill.domain.events import (
+    Attempted,
+    Correction,
+    Duplicate,
+    Erased,
+    Event,
+    Feedback,
+    Forwarded,
+    Sent,
+)
+from waybill.domain.ids import normalise_reference
+from waybill.errors import UnavailableError, WaybillError
+from waybill.ports import Log
+from waybill.schemas.clickhouse import Row, Store, query, series
+
+MAX_REFERENCE = 256
+_KAFKA_PATIENCE_S = 1.0
+_TIMES = ("at", "send_at", "next_attempt_at")
+
+
+class NotFoundError(WaybillError):
+    """`lag` is how far behind the projection was, if that bears on it and Kafka could say."""
+
+    def __init__(self, message: str, lag: Lag | None = None) -> None:
+        super().__init__(message)
+        self.lag = lag
+
+
+async def why(store: Store, log: Log, reference: str, now: int) -> Row:
+    history = await _look_up(store, reference) or await _not_found(store, log, reference, now)
+    unserved = await _unserved(store, log, history) if history.is_open else {}
+    conditions = await read_conditions(store, "lookup", [history], now, unserved)
+    return _story(history, waits(history.events, conditions, history.shard, now))
+
+
+def printable(reference: str) -> str:
+    """Text that came through a terminal can hold bytes that are no characters."""
+    return reference[:MAX_REFERENCE].encode(errors="replace").decode()
+
+
+async def _look_up(store: Store, reference: str) -> History | None:
+    typed = printable(reference)
+    histories, firsts = await read_histories(store, "lookup", {typed, normalise_reference(typed)})
+    if firsts and not histories:
+        histories, _ = await read_histories(store, "lookup", firsts)
+    return next(iter(histories), None)
+
+
+async def _not_found(store: Store, log: Log, reference: str, now: int) -> History:
+    missing = f"The audit has no delivery with the reference {printable(reference).strip()!r}."
+    try:
+        async with asyncio.timeout(3 * _KAFKA_PATIENCE_S):
+            lag = await measure_lag(store, log, now)
+    except (UnavailableError, TimeoutError):
+        advice = "Kafka did not answer, so it is not known how far behind the audit is."
+        raise NotFoundError(f"{missing} {advice}") from None
+    # The projector may have passed it between the look-up and the measuring.
+    if history := await _look_up(store, reference):
+        return history
+    raise NotFoundError(f"{missing} {lag.in_words()}", lag)
+
+
+async def _unserved(store: Store, log: Log, history: History) -> dict[int, int]:
+    """An absence of workers is recorded when it ends. One that goes on is known only to Kafka."""
+    served = history.admitted
+    with suppress(UnavailableError, TimeoutError):
+        async with asyncio.timeout(_KAFKA_PATIENCE_S):
+            served = history.shard in await log.owners()
+    if served:
+        return {}
+    if not history.admitted:
+        return {history.shard: 0}
+    start = history.latest["at"]
+    parameters = {"shard": history.shard, "series": series.takeovers(history.shard), "start": start}
+    [last] = await store.rows("lookup", query("last_served"), parameters)
+    return {history.shard: max(last["at"], start)}
+
+
+def _story(history: History, waited: list[Wait]) -> Row:
+    requested, latest, events = history.requested, history.latest, history.events
+    ownership = list(_ownership(history))
+    sent = next((event for event in events if isinstance(event, Sent)), None)
+    weightiest = max(history.rows, key=lambda row: row["feedback_weight"])
+    return {
+        "id": requested.delivery_id,
+        "state": latest["state"],
+        "reason": latest["reason"] or None,
+        **{key: ownership[-1][key] for key in ("queue", "owner", "recipients", "template_revision")},
+        "form": requested.form,
+        "rule": requested.rule,
+        "settings_revision": requested.settings_revision,
+        "delivery_key": requested.delivery_key,
+        "audit_fields": requested.audit_fields,
+        "accepted_at": iso(requested.at),
+        "attempt_count": sum(isinstance(event, Attempted) for event in events),
+        "next_attempt_at": iso_or_none(latest["due"]),
+        "provider_message_id": sent.provider_message_id if sent else None,
+        "feedback": weightiest["feedback"] if weightiest["feedback_weight"] else None,
+        "feedback_events": [_event(event) for event in events if isinstance(event, Feedback)],
+        "duplicates": [event.ref for event in events if isinstance(event, Duplicate)],
+        "forwarded_from": requested.forwarded_from or None,
+        "forwarded_as": [event.ref for event in events if isinstance(event, Forwarded)],
+        "erased": any(isinstance(event, Erased) for event in events),
+        "admitted": history.admitted,
+        "shard": history.shard,
+        "offset": requested.offset,
+        "ownership": ownership,
+        "events": [_event(event) for event in _in_order(history)],
+        "waits": [_wait(wait) for wait in waited],
+    }
+
+
+def _in_order(history: History) -> list[Event]:
+    """Steps keep their order whatever the clocks say, and remarks go among them by time."""
+    steps = [event for event in history.events if not hasattr(event, "ref")]
+    timed = list(zip(accumulate((step.at for step in steps), max), steps, strict=True))
+    timed += [(max(remark.at, steps[0].at), remark) for remark in history.events[len(steps) :]]
+    return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+
+
+def _ownership(history: History) -> Iterator[Row]:
+    pins = [history.requested, *(event for event in history.events if isinstance(event, Correction))]
+    for pin, following in pairwise([*pins, None]):
+        assert pin is not None
+        correction = pin if isinstance(pin, Correction) else None
+        yield {
+            "from": iso(pin.at),
+            "to": iso(following.at) if following else None,
+            "queue": pin.queue,
+            "owner": pin.owner,
+            "recipients": list(pin.recipients),
+            "template_revision": pin.template_revision,
+            "rule": correction.action if correction else history.requested.rule,
+            "actor": correction.actor if correction else None,
+            "note": correction.note if correction else None,
+        }
+
+
+def _event(event: Event) -> Row:
+    fields = msgspec.json.decode(msgspec.json.encode(event))
+    del fields["delivery_id"]
+    times = {name: iso_or_none(fields[name]) for name in _TIMES if name in fields}
+    return {"type": type(event).__name__, "at": None, **fields, **times}
+
+
+def _wait(wait: Wait) -> Row:
+    return {
+        "from": iso(wait.start),
+        "to": iso(wait.end),
+        "seconds": (wait.end - wait.start) / 1000,
+        "cause": wait.cause,
+        "detail": wait.detail,
+        "kind": wait.kind,
+        "queue": wait.queue,
+    }

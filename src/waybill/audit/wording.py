@@ -1,0 +1,62 @@
+"""Times, lengths of time and reasons, as people read them."""
+
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_MS = 253_402_214_400_000  # the last day that a date can name
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+_REASONS = {
+    "rate_limited": "the provider limits how fast mail may be sent",
+    "daily_quota": "the provider's daily quota was spent",
+    "monthly_quota": "the provider's monthly quota was spent",
+    "account_fault": "the provider refused the account or its key",
+    "provider_error": "the provider had a fault",
+    "no_reply": "no usable answer came from the provider",
+    "unreachable": "the provider could not be reached",
+    "in_progress": "the provider was still working on the earlier try",
+    "rejected": "the provider refused it",
+    "attempts_exhausted": "the queue's limit of attempts was reached",
+    "too_old": "the queue's time limit for retries was reached",
+    "outcome_unknown": "it cannot be known whether the provider took it, so a person must decide",
+    "key_reused": "its idempotency key had been used for a different form",
+    "unknown_queue": "its queue does not exist",
+    "unknown_template": "its template revision does not exist",
+    "template_error": "its template could not be filled in",
+    "paused": "the queue was paused",
+    "draining": "the queue was catching up at a set rate after a pause",
+    "scheduled": "it was scheduled for later",
+    "queued": "it was waiting its turn",
+    "no_worker": "no worker was running",
+}
+
+
+def in_words(reason: str) -> str:
+    return _REASONS.get(reason, reason.replace("_", " "))
+
+
+def iso(at: int) -> str:
+    moment = _EPOCH + timedelta(milliseconds=min(max(at, 0), _LAST_MS))
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def iso_or_none(at: int) -> str | None:
+    return iso(at) if at else None
+
+
+def milliseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
+def length(ms: float) -> str:
+    """To two units, as in `3 h 20 min`."""
+    if ms < 1_000:
+        return f"{ms:.0f} ms"
+    if ms < 60_000:
+        return f"{round(ms / 1_000, 1):g} s"
+    rest, parts = round(ms / 1_000), []
+    for unit, size in _UNITS:
+        count, rest = divmod(rest, size)
+        if count or parts:
+            parts.append(f"{count} {unit}" if count else "")
+    return " ".join(parts[:2]).strip()

@@ -18,12 +18,13 @@ from waybill.ports import Place
 from waybill.schemas import topics
 
 _HANDOVER_S = 90
-_POLL_MS = 200
-_POLLS_PER_REPORT = 5
+_JOIN_MS = 8_000
+_POLL_S = 0.1
+_POLLS_PER_REPORT = 10
 
 
 class KafkaMembership:
-    """The member's partitions stay paused: each shard reads its own, from its checkpoint."""
+    """The member fetches nothing: each shard reads its own, from its checkpoint."""
 
     def __init__(
         self, connection: Connection, worker: str, assign: Callable[[frozenset[int]], Awaitable[None]]
@@ -60,7 +61,8 @@ class KafkaMembership:
         while True:
             try:
                 for _ in range(_POLLS_PER_REPORT):
-                    await self._session.call(lambda consumer: consumer.poll(_POLL_MS), _HANDOVER_S)
+                    await self._session.call(_take_part, _HANDOVER_S)
+                    await asyncio.sleep(_POLL_S)
                 await self._report()
             except UnavailableError:
                 await self._assign(frozenset())
@@ -107,7 +109,17 @@ class KafkaMembership:
         )
         listener = _Listener(consumer, assignor, self._assign, self._loop)
         consumer.subscribe([self._connection.name(topics.REQUESTS)], listener=listener)
+        consumer.topics()  # or as the group's leader it would first share out no partitions
         return consumer
+
+
+def _take_part(consumer: Any) -> None:
+    """The group's half of `poll`. If a join that new metadata caused outlasts a poll, kafka-python
+    forgets to finish it, and the member is left with no heartbeat and no partitions for good."""
+    coordinator = consumer._coordinator
+    if coordinator.rejoining:
+        coordinator.request_rejoin()
+    coordinator.poll(timeout_ms=_JOIN_MS)
 
 
 class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]
@@ -127,7 +139,6 @@ class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]
         self._owned: frozenset[int] = frozenset()
 
     async def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        self._consumer.pause(*assigned)
         await self._own(self._owned | {partition.partition for partition in assigned})
 
     async def on_partitions_revoked(self, revoked: Collection[Any]) -> None:

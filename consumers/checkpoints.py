@@ -36,6 +36,8 @@ async def last_checkpoint(log: Log, reader: Reader, shard: int) -> Saved | None:
                     found = Saved(record.offset, codec.decode(record.value, Checkpoint))
         if found:
             return found
+        if start == first and (await log.bounds([place]))[place].start > first:
+            return await last_checkpoint(log, reader, shard)  # the owner has trimmed what was being read
         end, span = start, span * 4
     return None
 
@@ -45,6 +47,8 @@ async def require_no_history(log: Log, reader: Reader, shard: int) -> None:
     place = Place(topics.REPEATS, shard)
     start, end = (await log.bounds([place]))[place]
     if start or any([bool(records) async for records in scan(reader, place, start, end)]):
+        if await last_checkpoint(log, reader, shard):
+            raise _moved_on(shard)
         raise SettingsError(
             f"Shard {shard} has done work, but the outbox topic holds no checkpoint for it, so what was sent "
             "is not known. Restore a backup, or start afresh under another kafka.topic_prefix."
@@ -61,8 +65,12 @@ async def open_envelopes(reader: Reader, shard: int, saved: Saved) -> dict[int, 
                 r.offset: codec.decode(r.value, Parcel) for r in batch.records if r.offset in wanted
             }
         if offset not in envelopes:
-            raise UnavailableError(f"Shard {shard} has moved on since its checkpoint was read. Try again.")
+            raise _moved_on(shard)
     return envelopes
+
+
+def _moved_on(shard: int) -> UnavailableError:
+    return UnavailableError(f"Shard {shard} has moved on since its checkpoint was read. Try again.")
 
 
 async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Parcel]:

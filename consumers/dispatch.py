@@ -94,7 +94,7 @@ class Dispatch:
 
     def _fallback(self, source: Source) -> str:
         fallback = source.queue.fallback
-        usable = fallback in self._station.setup.providers and not self._station.board.hold(fallback)
+        usable = fallback in source.setup.providers and not self._station.board.hold(fallback)
         return fallback if usable and not source.in_doubt else ""
 
     async def _probe(self, sources: list[Source], hold: Hold) -> None:
@@ -144,10 +144,11 @@ class Dispatch:
 
     def _claim(self, source: Source, sources: list[Source]) -> int | None:
         provider, first = source.provider, min(sources, key=lambda s: s.queue.priority).queue
-        if self._flights.is_full(provider, urgent=source.queue.priority == URGENT):
+        traits = source.setup.providers[provider].traits
+        if self._flights.is_full(provider, traits.max_in_flight, urgent=source.queue.priority == URGENT):
             self._block(sources, Reason.QUEUED, f"waiting for earlier requests to {provider}")
         else:
-            backlog = len(sources) > 1 or any(lane.is_deep for lane in source.lanes)
+            backlog = len(sources) > 1 or any(lane.is_deep(traits.max_batch) for lane in source.lanes)
             at = self._pacer.claim(provider, urgent=first.priority == URGENT, backlog=backlog)
             if at is not None:
                 return at
@@ -168,13 +169,9 @@ class Dispatch:
             self._block([source], Reason.DAILY_QUOTA, "the rest of today's quota is kept for emergencies")
         elif not drain:
             self._block([source], Reason.DRAINING, "catching up at the rate that an operator set")
-        pace, traits = (
-            self._station.board.paces.get(source.provider),
-            self._station.setup.traits(source.provider),
-        )
-        return min(
-            drain, reserve, traits.max_batch if traits else 0, (pace and pace.max_batch) or MAX_MEMBERS
-        )
+        pace = self._station.board.paces.get(source.provider)
+        traits = source.setup.providers[source.provider].traits
+        return min(drain, reserve, traits.max_batch, (pace and pace.max_batch) or MAX_MEMBERS)
 
     async def _seal(self, source: Source, most: int, at: int) -> None:
         count = await self._sealer.seal(source, most, at)

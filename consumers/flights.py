@@ -47,18 +47,17 @@ class Flights:
     def open(self) -> list[Flight]:
         return [flight for flight in self._all if not flight.decided]
 
-    def is_full(self, provider: str, *, urgent: bool) -> bool:
+    def is_full(self, provider: str, limit: int, *, urgent: bool) -> bool:
         """An emergency has a place beyond the limit."""
         flying = self.open
         count = sum(flight.seal.provider == provider for flight in flying)
-        if count >= self._station.setup.providers[provider].traits.max_in_flight + urgent:
+        if count >= limit + urgent:
             return True
         return sum(flight.weight for flight in flying) >= _MAX_BYTES * (1 + urgent)
 
-    def add(self, members: tuple[Delivery, ...], seal: Seal) -> None:
+    def add(self, members: tuple[Delivery, ...], seal: Seal, provider: Provider) -> None:
         files = sum(file.size for file in members[0].content.files)
         weight = 8 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
-        provider = self._station.setup.providers[seal.provider]
         self._all.append(Flight(members, seal, provider, weight, self._station.clock.elapsed()))
 
     def take_landed(self) -> list[tuple[Flight, Reply]]:

@@ -70,6 +70,9 @@ class Governor:
         if remaining is not None:
             least = watch.least_remaining
             watch.least_remaining = remaining if least is None else min(least, remaining)
+        if remaining == 0 and elapsed - watch.since >= _QUIET_MS / 2 and pacing.is_settled(pace, share):
+            # A worker whose requests come early in each window sees room that is not there.
+            return replace(pace, at=now)  # which starts every worker's quiet spell again
         if elapsed - watch.since < _QUIET_MS:
             return pace
         watch.pace = None

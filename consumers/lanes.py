@@ -41,10 +41,9 @@ class Lane:
         self._head: Parcel | None = None
         self._unwritten: deque[Parcel] = deque()
 
-    @property
-    def is_deep(self) -> bool:
+    def is_deep(self, max_batch: int) -> bool:
         """Whether it holds work that has already waited, or more than one request's worth."""
-        return self._head is not None or sum(len(parcel.members) for parcel in self._unwritten) > MAX_MEMBERS
+        return self._head is not None or sum(len(parcel.members) for parcel in self._unwritten) > max_batch
 
     async def head(self) -> Parcel | None:
         while self._head is None and self.position.offset < self.end:

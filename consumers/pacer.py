@@ -15,6 +15,7 @@ class Pacer:
         self._shard = shard
         self._time = time
         self._last_sent: dict[str, int] = {}
+        self._last_urgent: dict[str, int] = {}
         self._demands: dict[str, Demand] = {}
         self._unmet: set[str] = set()
 
@@ -40,6 +41,8 @@ class Pacer:
         )
         if at is not None and at - now <= pacing.LEAD_MS:
             self._last_sent[provider] = at
+            if urgent:
+                self._last_urgent[provider] = at
             return at
         self._unmet.add(provider)
         self._time.wake_in(stop or pacing.LEAD_MS if at is None else at - now - pacing.LEAD_MS)
@@ -60,6 +63,10 @@ class Pacer:
         return tuple(self._demands.values())
 
     def _list(self, provider: str, urgent: bool, now: int) -> Demand:
+        """A shard stays urgent until its emergency's slot has begun, or another would claim that slot too."""
+        if 0 <= (left := self._last_urgent.get(provider, 0) - now) <= pacing.LEAD_MS:
+            urgent = True
+            self._time.wake_in(left)
         before = self._demands.get(provider, Demand(provider, now))
         urgent_since = min(before.urgent_since or now, now) if urgent else 0
         demand = self._demands[provider] = Demand(provider, min(before.since, now), urgent_since)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from waybill.consumers.draft import Draft
 from waybill.consumers.flights import Flights
 from waybill.consumers.lanes import Lane, Lanes
-from waybill.consumers.station import Station
+from waybill.consumers.station import Setup, Station
 from waybill.domain import envelopes
 from waybill.domain.content import Email
 from waybill.domain.control import QueueDefinition
@@ -31,6 +31,7 @@ class Source(NamedTuple):
     queue: QueueDefinition
     provider: str
     lanes: tuple[Lane, ...]
+    setup: Setup  # as it was when the step began: a reload can come at any `await`
     in_doubt: bool = False
     moved_from: str = ""  # the held provider that it is failing over from
     moved_for: str = ""
@@ -45,21 +46,21 @@ class Sealer:
 
     async def sources(self, queue: QueueDefinition) -> list[Source]:
         """What is in doubt goes first, since its key is ageing. Then retries, then new work."""
-        found = []
+        found, setup = [], self._station.setup
         doubt = self._lanes.by_topic[topics.doubt(queue.name)]
-        if seal := await self._next_in_doubt(doubt, queue):
-            found.append(Source(queue, seal.provider, (doubt,), in_doubt=True))
+        if seal := await self._next_in_doubt(doubt, queue, setup):
+            found.append(Source(queue, seal.provider, (doubt,), setup, in_doubt=True))
         due, new = (
             self._lanes.by_topic[topics.due(queue.name)],
             self._lanes.by_topic[topics.queue(queue.name)],
         )
         if await due.head() or await new.head():
-            found.append(Source(queue, self._station.setup.provider_of(queue), (due, new)))
+            found.append(Source(queue, setup.provider_of(queue), (due, new), setup))
         return found
 
     async def has_more(self, source: Source) -> bool:
         if source.in_doubt:
-            seal = await self._next_in_doubt(source.lanes[0], source.queue)
+            seal = await self._next_in_doubt(source.lanes[0], source.queue, source.setup)
             return seal is not None and seal.provider == source.provider
         return any([await lane.head() for lane in source.lanes])
 
@@ -74,17 +75,17 @@ class Sealer:
             seal: Seal | None = replace(envelope.seal, worker=self._station.worker, attempted_at=at)
         else:
             members, emails = self._render(self._screen(await self._gather(source, most)))
-            seal = self._freeze(source.provider, members, emails, at) if members else None
+            seal = self._freeze(source, members, emails, at) if members else None
         if seal is None:
             return 0
         if source.moved_from:
             members = self._fail_over(members, source)
         attempted, events = envelopes.attempt(members, seal)
         self._draft.events += events
-        self._flights.add(attempted, seal)
+        self._flights.add(attempted, seal, source.setup.providers[source.provider])
         return len(attempted)
 
-    async def _next_in_doubt(self, lane: Lane, queue: QueueDefinition) -> Seal | None:
+    async def _next_in_doubt(self, lane: Lane, queue: QueueDefinition, setup: Setup) -> Seal | None:
         """On the way, parks each envelope that can no longer go safely."""
         time = self._draft.time
         while head := await lane.head():
@@ -92,9 +93,7 @@ class Sealer:
                 self._lanes.place(self._lanes.take(lane))
             elif any(map(self._may_have_gone, head.members)):
                 self._park(self._lanes.take(lane).members, Reason.OUTCOME_UNKNOWN, "restored")
-            elif not envelopes.may_resend(
-                head.seal, self._station.setup.traits(head.seal.provider), queue, time.steady()
-            ):
+            elif not envelopes.may_resend(head.seal, setup.traits(head.seal.provider), queue, time.steady()):
                 self._park(self._lanes.take(lane).members, Reason.OUTCOME_UNKNOWN, "key_memory_lapsed")
             else:
                 return head.seal
@@ -141,12 +140,12 @@ class Sealer:
             emails = [replace(email, to=(redirect,)) for email in emails]
         return rendered, emails
 
-    def _freeze(self, name: str, members: list[Delivery], emails: list[Email], at: int) -> Seal | None:
-        provider = self._station.setup.providers[name]
+    def _freeze(self, source: Source, members: list[Delivery], emails: list[Email], at: int) -> Seal | None:
+        provider = source.setup.providers[source.provider]
         body = lz4.frame.compress(provider.freeze(emails))
         if len(body) <= _MAX_BODY_BYTES:
             return Seal(
-                provider=name,
+                provider=source.provider,
                 endpoint=provider.traits.endpoint,
                 request_key=envelopes.request_key(members),
                 body=body,

@@ -5,6 +5,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from waybill.consumers.admission import Admission
 from waybill.consumers.allowances import Reserves
 from waybill.consumers.checkpoints import Saved, last_checkpoint, open_envelopes, require_no_history
@@ -38,6 +40,7 @@ class Post(NamedTuple):
     station: Station
     membership: Membership
     governor: Governor
+    time: ShardTime
     flights: Flights
     wake: asyncio.Event
     leaving: asyncio.Event
@@ -71,7 +74,8 @@ class Shard:
         self, post: Post, transactor: Transactor, reader: Reader, saved: Checkpoint, starts: dict[str, int]
     ) -> None:
         station, number = post.station, post.number
-        self.time = ShardTime(station.clock, saved.rewound_ms, saved.at)
+        self.time = post.time
+        self.time.resume(saved.rewound_ms, saved.at)
         self._post = post
         self._station = station
         self._flights = post.flights
@@ -80,6 +84,7 @@ class Shard:
         self._lineage = saved.lineage
         self._committed: Saved | None = None
         self._requests_end = 0
+        self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._draft = draft = Draft(number, self.time)
         self._lanes = lanes = Lanes(station.log, reader, draft, saved.positions)
@@ -145,7 +150,8 @@ class Shard:
         await self._station.publish()
         self._lanes.flush()
         moved, writes = self._draft.moved, self._draft.take()
-        if not writes and not moved:
+        rewound = self._committed and self._committed.checkpoint.rewound_ms != self.time.rewound_ms
+        if not writes and not moved and not rewound:
             return
         sealed = [flight for flight in self._flights.open if flight.offset is None]
         checkpoint = self._checkpoint(len(sealed))
@@ -200,13 +206,14 @@ class Shard:
     def _decide(self, flight: Flight, reply: Reply) -> None:
         station, seal, now = self._station, flight.seal, self.time.now()
         queue = station.queue(flight.members[0].pinned.queue)
+        providers = seal.provider, station.setup.provider_of(queue)
         situation = Situation(
             now=now,
             rewound_ms=self.time.rewound_ms,
             queue=queue,
             policy=station.setup.policy,
             traits=station.setup.traits(seal.provider),
-            last_stoppage=station.board.last_stoppage(queue.name, seal.provider, now),
+            last_stoppage=station.board.last_stoppage(queue.name, providers, now),
             jitter=station.random.random(),
         )
         decision = decide(flight.members, seal, reply.outcome, situation)
@@ -217,6 +224,12 @@ class Shard:
     def _announce(self) -> None:
         admitted_all = self._inbox.is_empty and self._admission.position >= self._requests_end
         status = self._dispatch.status(admitted_all=admitted_all)
+        if status.stopped != self._stopped:
+            # An ex-owner must not answer a pause for the shard, so a commit comes before the answer.
+            confirmed = {q: since for q, since in status.stopped.items() if self._stopped.get(q) == since}
+            self._stopped, status = status.stopped, replace(status, stopped=confirmed)
+            self._draft.moved = True
+            self.time.wake_in(-1)
         if status != self._station.board.shards.get(status.shard):
             self._station.announce(status)
 

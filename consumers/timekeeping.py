@@ -10,15 +10,21 @@ class ShardTime:
     """Wall time, and a steady clock that runs with it but never goes back.
 
     The provider's key memory and the delay tiers are measured on the steady one: a step back must
-    neither make a key look fresher than it is nor stall a tier behind its head.
+    neither make a key look fresher than it is nor stall a tier behind its head. A worker keeps it for
+    life, so that a step during an outage of Kafka is not missed.
     """
 
-    def __init__(self, clock: Clock, rewound_ms: int, last_seen: int) -> None:
+    def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._offset = clock.now() - clock.elapsed()
-        self.rewound_ms = rewound_ms + max(0, last_seen - clock.now())
+        self.rewound_ms = 0
         self._stepped_at: int | None = None
         self._alarm: int | None = None
+
+    def resume(self, rewound_ms: int, last_seen: int) -> None:
+        """From a checkpoint, whose writer's clock may have been ahead of this one."""
+        behind = max(0, last_seen - self.now())
+        self.rewound_ms = max(self.rewound_ms, rewound_ms + behind)
 
     def now(self) -> int:
         before, now, after = self._clock.elapsed(), self._clock.now(), self._clock.elapsed()

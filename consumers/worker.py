@@ -9,12 +9,15 @@ from waybill.consumers import shard as shards
 from waybill.consumers.flights import Flights
 from waybill.consumers.governor import Governor
 from waybill.consumers.station import Setup, Station
+from waybill.consumers.timekeeping import ShardTime
+from waybill.control import PLACE as CONTROL
 from waybill.errors import UnavailableError
 from waybill.ports import Membership
 
 _RETAKE_S = 0.1
 _LONGEST_RETAKE_S = 2.0
 _CLOCK_STEP_SHOWN_MS = 10_000
+_WATCH_S = 3
 
 logger = structlog.get_logger()
 
@@ -22,10 +25,12 @@ logger = structlog.get_logger()
 class _Tenure:
     """One shard, for as long as the group says that it is ours."""
 
-    def __init__(self, number: int, station: Station, membership: Membership, governor: Governor) -> None:
+    def __init__(
+        self, number: int, station: Station, membership: Membership, governor: Governor, time: ShardTime
+    ) -> None:
         wake = asyncio.Event()
         self.post = shards.Post(
-            number, station, membership, governor, Flights(station, wake.set), wake, asyncio.Event()
+            number, station, membership, governor, time, Flights(station, wake.set), wake, asyncio.Event()
         )
         self.trouble = "it is being taken"
         self.shard: shards.Shard | None = None
@@ -73,6 +78,7 @@ class Worker:
         self._station = station
         self._governor = Governor(station)
         self._tenures: dict[int, _Tenure] = {}
+        self._times: dict[int, ShardTime] = {}
         self._membership: Membership | None = None
         self._trouble = "Joining the consumer group."
         self._stopping = asyncio.Event()
@@ -82,15 +88,18 @@ class Worker:
         """Returns after `stop`, once every shard is handed over."""
         if not await self._open():
             return
-        following = asyncio.create_task(self._station.control.follow(self._wake))
-        following.add_done_callback(self._ended)
+        watchers = [
+            *map(asyncio.create_task, (self._station.control.follow(self._wake), self._watch_kafka()))
+        ]
+        for task in watchers:
+            task.add_done_callback(self._ended)
         try:
             self._membership = await self._station.log.join(self._station.worker, self._assign)
             await self._stopping.wait()
             await self._assign(frozenset())
             await self._membership.leave()
         finally:
-            for task in (following, *(tenure.task for tenure in self._tenures.values())):
+            for task in (*watchers, *(tenure.task for tenure in self._tenures.values())):
                 task.cancel()
         if self._failure:
             raise self._failure
@@ -111,7 +120,7 @@ class Worker:
         found += [
             f"Shard {number}: {tenure.trouble}" for number, tenure in self._tenures.items() if tenure.trouble
         ]
-        if any(t.shard and t.shard.time.stepped_within(_CLOCK_STEP_SHOWN_MS) for t in self._tenures.values()):
+        if any(time.stepped_within(_CLOCK_STEP_SHOWN_MS) for time in self._times.values()):
             found.append("The clock has just stepped.")
         return found
 
@@ -130,6 +139,16 @@ class Worker:
                 return True
         return False
 
+    async def _watch_kafka(self) -> None:
+        """A worker with no work, or with no shards, would not otherwise notice an outage."""
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            try:
+                await self._station.log.bounds([CONTROL])
+                self._trouble = ""
+            except UnavailableError as error:
+                self._trouble = str(error)
+
     async def _assign(self, numbers: frozenset[int]) -> None:
         assert self._membership
         if self._stopping.is_set():
@@ -138,7 +157,9 @@ class Worker:
         await asyncio.gather(*(tenure.end() for tenure in ending.values()))
         self._tenures = {number: t for number, t in self._tenures.items() if ending.get(number) is not t}
         for number in sorted(numbers - self._tenures.keys() if not self._stopping.is_set() else ()):
-            tenure = self._tenures[number] = _Tenure(number, self._station, self._membership, self._governor)
+            time = self._times.setdefault(number, ShardTime(self._station.clock))
+            tenure = _Tenure(number, self._station, self._membership, self._governor, time)
+            self._tenures[number] = tenure
             tenure.task.add_done_callback(self._ended)
 
     def _wake(self) -> None:

@@ -1,12 +1,18 @@
-"""What the stages rely on from a log."""
+"""What the stages rely on from a log: Kafka's, and the one that the simulation runs on."""
 
 import asyncio
 import time
 from contextlib import aclosing
+from random import Random
 
 import pytest
 
+from tests.simulation.broker import Broker
+from tests.simulation.log import MemoryLog
+from tests.simulation.loop import Process
 from tests.support.waiting import eventually
+from waybill.adapters.clock import SystemClock
+from waybill.adapters.kafka import KafkaLog
 from waybill.errors import UnavailableError
 from waybill.journal import scan
 from waybill.ports import Place, Write
@@ -16,10 +22,18 @@ REQUESTS = Place(topics.REQUESTS, 0)
 OUTBOX = Place(topics.OUTBOX, 0)
 
 
+@pytest.fixture(params=["kafka", "simulated"])
+def unprepared(request, tmp_path):
+    if request.param == "kafka":
+        return KafkaLog(request.getfixturevalue("kafka_settings"), tmp_path)
+    return MemoryLog(Broker(2, Random(0), SystemClock().now), Process("test"))
+
+
 @pytest.fixture
-async def ready(log):
-    await log.prepare([topics.REQUESTS, topics.OUTBOX])
-    return log
+async def ready(unprepared):
+    async with aclosing(unprepared) as log:
+        await log.prepare([topics.REQUESTS, topics.OUTBOX])
+        yield log
 
 
 async def values(log, place, start=0):
@@ -88,6 +102,18 @@ async def test_a_transaction_gives_adjacent_offsets_and_a_fenced_writer_writes_n
     assert await values(ready, OUTBOX) == [b"1", b"2", b"3"]
     await first.aclose()
     await second.aclose()
+    await member.seat.leave()
+
+
+async def test_a_marker_takes_an_offset_and_a_new_writer_sees_all_that_the_last_committed(ready):
+    member = await Member().join(ready, "a")
+    await eventually(lambda: member.shards == {0, 1})
+    async with aclosing(await member.seat.fence(0)) as first:
+        offsets = [await first.commit([Write(*OUTBOX, value)]) for value in (b"1", b"2")]
+        async with aclosing(await member.seat.fence(0)):
+            assert offsets == [[0], [2]]
+            assert (await ready.bounds([OUTBOX]))[OUTBOX].end >= 4
+            assert await values(ready, OUTBOX, start=1) == [b"2"]
     await member.seat.leave()
 
 

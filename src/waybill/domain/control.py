@@ -1,5 +1,6 @@
 """What every role shares through the compacted `control` topic. The latest entry under a key wins."""
 
+from collections.abc import Iterable
 from typing import assert_never
 
 from msgspec import Struct
@@ -227,8 +228,8 @@ class Board:
         hold = self.holds.get(provider)
         return hold if hold and not hold.lifted_at else None
 
-    def last_stoppage(self, queue: str, provider: str, now: int) -> int:
-        """When the queue's last pause or the provider's last hold ended. No age accrues before that."""
-        pause, hold = self.pauses.get(queue), self.holds.get(provider)
+    def last_stoppage(self, queue: str, providers: Iterable[str], now: int) -> int:
+        """When the queue's last pause or its providers' last hold ended. No age accrues before that."""
+        pause = self.pauses.get(queue)
         paused_until = 0 if pause is None else now if pause.active(now) else pause.until
-        return max(paused_until, hold.lifted_at if hold else 0)
+        return max([paused_until, *(self.holds[p].lifted_at or now for p in providers if p in self.holds)])

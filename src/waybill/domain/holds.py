@@ -59,7 +59,8 @@ def probing(hold: Hold, now: int) -> Hold:
 
 
 def probe_time(hold: Hold, now: int) -> int:
-    return now if hold.probe_at > now + 2 * _RAREST_PROBE_MS else hold.probe_at  # the clock stepped back
+    """One that is further off than any wait was set before the clock stepped back, and is overdue."""
+    return 0 if hold.probe_at > now + 2 * _RAREST_PROBE_MS else hold.probe_at
 
 
 def _next_probe(hold: Hold, now: int) -> int:

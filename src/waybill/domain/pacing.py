@@ -41,6 +41,8 @@ def slot_owner(slot: int, rate: float, demands: Mapping[int, Demand], shards: in
     turn, beat = divmod(slot, URGENT_RUN + 1)
     if urgent and (beat or start - min(urgent.values()) < URGENT_RUN * 1_000 / rate):
         listed = list(urgent)
+    elif urgent:  # a shard with emergencies makes room for its own other work
+        listed = [shard for shard in listed if shard not in urgent] or listed
     first = turn if urgent and not beat else slot
     return min(listed, key=lambda shard: (shard - first) % shards, default=None)
 
@@ -93,3 +95,8 @@ def recovered(pace: Pace, spare: int | None, share: float, now: int) -> Pace:
     if (rate, max_batch) == (pace.rate, pace.max_batch):
         return pace
     return replace(pace, at=now, rate=rate, max_batch=max_batch)
+
+
+def is_settled(pace: Pace, share: float) -> bool:
+    """Whether it is under the limit, and would rise only if a window had room to spare."""
+    return recovered(pace, 0, share, 0) == pace != recovered(pace, 1, share, 0)

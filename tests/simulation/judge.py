@@ -1,0 +1,225 @@
+"""The guarantees, judged at the end of a run against the providers' own ledgers."""
+
+import asyncio
+from collections import Counter, defaultdict
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from tests.simulation.causes import judge_waits
+from tests.simulation.history import SETTLED, kind
+from tests.simulation.world import DAY, HOUR
+from waybill.consumers.checkpoints import kept_work
+from waybill.domain.control import Hold
+from waybill.domain.events import Failed, Intervention, Sent
+from waybill.schemas import topics
+
+_OVERDUE_S = 400
+"""A hold is probed every two minutes, and a fallback's may have to lift first."""
+_MOST_BUSY_S = 1_800
+_NEWS_S = 10
+
+
+async def judge(world):
+    """To be called once the faults have stopped."""
+    await _run_out(world)
+    accepted = defaultdict(list)
+    for service in world.services.values():
+        for email in service.account.ledger.emails:
+            accepted[email.delivery_id].append((service.name, email))
+    require = world.history.require
+    require(accepted.keys() <= world.history.tracks.keys(), "sent but never admitted")
+    _submissions(world)
+    _commands(world)
+    for delivery_id, track in world.history.tracks.items():
+        _once(world, track, accepted[delivery_id])
+        _as_pinned(world, track, accepted[delivery_id])
+        for life in track.lives:
+            _doubt_sticks(world, life)
+        for step in track.steps:
+            if isinstance(step, Failed):
+                _failure_is_earned(world, track, step)
+    judge_waits(world)
+    await _kept(world)
+    world.history.check()
+
+
+def _unfinished(world):
+    """When each thing that is still to happen is due."""
+    history = world.history
+    linked = {event.ref for event in history.of_kind("Duplicate")}
+    due = {each: 0 for each in world.acknowledged if each not in history.tracks and each not in linked}
+    due |= {each: track.due for each, track in history.tracks.items() if track.is_open}
+    answers = Counter(event.command_id for event in history.of_kind("CommandApplied"))
+    due |= {c.command_id: 0 for c in world.commands if answers[c.command_id] < world.broker.shards}
+    return due | {name: 0 for name, service in world.services.items() if service.under_way}
+
+
+async def _run_out(world):
+    calm_since, busy = world.now(), 0
+    while (due := _unfinished(world)) and not world.history.broken:
+        first = min(due, key=due.get)
+        wait = (max(due[first], calm_since) - world.now()) / 1_000
+        if wait > 20:
+            await world.loop.doze(wait - 2, wakings=1)
+            calm_since = world.now()
+        else:
+            await asyncio.sleep(1)
+            busy += 1
+        late = -wait > _OVERDUE_S or busy > _MOST_BUSY_S
+        world.history.require(not late, "never finished", first, world.history.tracks.get(first))
+
+
+def _submissions(world):
+    history, acknowledged = world.history, world.acknowledged
+    firsts = {event.ref: event.delivery_id for event in history.of_kind("Duplicate")}
+    alike = defaultdict(list)
+    for each, pinned in acknowledged.items():
+        history.require((each in firsts) != (each in history.tracks), "not one delivery or duplicate", each)
+        if track := history.tracks.get(each):
+            history.require(replace(track.pinned, offset=-1) == pinned.request.event, "repinned", each)
+            alike[pinned.key, pinned.request.content].append(pinned.request)
+        elif each in firsts:
+            first = acknowledged[firsts[each]]
+            same = (first.key, first.request.content) == (pinned.key, pinned.request.content)
+            linked = same and firsts[each] in history.tracks and _within_window(first.request, pinned.request)
+            history.require(linked, "a false duplicate", each)
+    if all(abs(step) < HOUR for step in world.clock_steps):
+        for requests in alike.values():
+            for pair in combinations(requests, 2):
+                history.require(not _within_window(*pair), "a repeat was admitted", *pair)
+
+
+def _within_window(first, second):
+    return abs(first.event.at - second.event.at) <= (DAY if first.keyed else 600) * 1_000
+
+
+def _commands(world):
+    history, commands = world.history, {command.command_id: command for command in world.commands}
+    answers = Counter((event.command_id, event.shard) for event in history.of_kind("CommandApplied"))
+    history.require(set(answers.values()) <= {1}, "a command was carried out twice", answers)
+    actions = Counter((e.command_id, e.delivery_id) for e in history.events if isinstance(e, Intervention))
+    history.require(set(actions.values()) <= {1}, "a command was carried out twice", actions)
+    for answer in history.of_kind("CommandApplied"):
+        command = commands[answer.command_id]
+        for target in command.targets:
+            track, objection = history.tracks.get(target), answer.refused.get(target)
+            if track is None or track.shard != answer.shard:
+                history.require(objection == "settled", "a false answer to a command", answer, target)
+            elif objection == "settled":
+                history.require(kind(track.last) in SETTLED, "a command missed its target", answer, track)
+            elif command.action != "erase":
+                acted = (command.command_id, target) in actions
+                history.require(acted != bool(objection), "a false answer to a command", answer, target)
+
+
+def _once(world, track, accepted):
+    require, last = world.history.require, track.last
+    chosen = sum(getattr(step, "action", "") == "send_again" for step in track.steps)
+    preferred = sum(
+        world.services[attempt.event.provider].kind == "smtp"
+        and world.settings.queues[attempt.event.queue].prefer_duplicate
+        and getattr(attempt.outcome, "in_doubt", False)
+        for attempt in track.attempts
+    )
+    require(len(accepted) <= 1 + chosen + preferred, "accepted twice", *track.steps)
+    if isinstance(last, Sent):
+        proof = (last.provider, last.provider_message_id) in [(name, email.id) for name, email in accepted]
+        require(proof, "called sent, and not accepted", *track.steps)
+    elif (
+        kind(last) != "MarkedSent" and not track.is_open and getattr(last, "reason", "") != "outcome_unknown"
+    ):
+        require(len(accepted) <= chosen, "called unsent, and accepted", *track.steps)
+
+
+def _as_pinned(world, track, accepted):
+    tried = [(list(a.recipients), a.template_revision, a.event.request_key) for a in track.attempts]
+    for _, email in accepted:
+        to, revision = email.json["to"], email.json["subject"].split()[-1]
+        allowed = any((to, revision, email.key or key) == (*pinned, key) for *pinned, key in tried)
+        world.history.require(allowed, "not sent as pinned", email, *track.steps)
+
+
+def _is_doubtful(attempt):
+    """Its reply was unclear, or its worker failed before the reply was recorded."""
+    if getattr(attempt.outcome, "error_name", "") == "interrupted":
+        return attempt.by.last_mishap >= attempt.committed_at
+    return attempt.exchange is not None and attempt.exchange.doubtful
+
+
+def _doubt_sticks(world, life):
+    require, doubted, body = world.history.require, None, None
+    for attempt in life:
+        event, exchange, outcome = attempt.event, attempt.exchange, attempt.outcome
+        envelope = event.provider, event.request_key, event.batch_size, event.queue
+        doubted = doubted or (envelope if _is_doubtful(attempt) else None)
+        if doubted:
+            body = body or (exchange and exchange.body)
+            require(envelope == doubted and (not exchange or exchange.body == body), "doubt slipped", *life)
+        if kind(outcome) == "Deferred":
+            require(outcome.in_doubt == bool(doubted), "doubt misreported", *life)
+
+
+def _failure_is_earned(world, track, failed):
+    require, queue = world.history.require, world.settings.queues[failed.queue]
+    lives = [life for life in track.lives if life and life[0].event.seq < failed.seq]
+    life = [attempt for attempt in (lives[-1] if lives else []) if attempt.event.seq < failed.seq]
+    exchanges = [attempt.exchange for attempt in life if attempt.exchange]
+    exhausted = sum(not exchange.account_fault for exchange in exchanges) >= queue.max_attempts
+    old = bool(life) and _age_ms(world, life, failed) + world.settings.retry.max_delay * 1.1 > queue.max_age
+    doubts = [attempt for attempt in life if _is_doubtful(attempt)]
+    if failed.reason == "outcome_unknown":
+        require(doubts, "unknown with no doubt", *life, failed)
+        earned = not doubts or exhausted or old or _cannot_go_again(world, doubts[0], exchanges, failed)
+    else:
+        earned = {
+            "attempts_exhausted": exhausted,
+            "too_old": old,
+            "rejected": exchanges and exchanges[-1].status in (200, 202, 422),
+            "key_reused": world.acknowledged[failed.delivery_id].request.keyed,
+        }.get(failed.reason)
+    require(earned, "given up needlessly", *life, failed)
+
+
+def _cannot_go_again(world, doubted, exchanges, failed):
+    if world.services[doubted.event.provider].kind == "smtp":
+        if not world.settings.queues[failed.queue].prefer_duplicate:
+            return True
+    elif (
+        failed.at - doubted.event.at - 1_000 * sum(min(s, 0) for s in world.clock_steps) > 23.5 * HOUR * 1_000
+    ):
+        return True
+    return bool(exchanges) and (
+        exchanges[-1].status == 422 or (exchanges[-1].replayed and failed.status >= 400)
+    )
+
+
+def _age_ms(world, life, failed):
+    """Since the first attempt, or the end of the last pause or hold that the worker had time to hear of."""
+    decided_at = world.history.committed_at[failed]
+    ends = {}
+    for at, entry in world.history.stoppages:
+        if at < decided_at - _NEWS_S:
+            if isinstance(entry, Hold) and entry.provider in (failed.provider, "main"):
+                ends[Hold, entry.provider] = entry.lifted_at or failed.at - _NEWS_S * 1_000
+            elif not isinstance(entry, Hold) and entry.queue == failed.queue:
+                ends[entry.queue] = entry.until or failed.at - _NEWS_S * 1_000
+    return failed.at - max([life[0].event.at, *ends.values()])
+
+
+async def _kept(world):
+    """What the events call parked is still in the log with its content, and nothing else is."""
+    await asyncio.sleep(0.1)
+    lanes, history = topics.lanes(world.history.board.queues), world.history
+    kept = [
+        member
+        for shard in range(world.broker.shards)
+        async for parcel in kept_work(world.log, shard, lanes)
+        for member in parcel.members
+    ]
+    found = Counter(member.pinned.delivery_id for member in kept)
+    wanted = Counter(each for each, track in history.tracks.items() if kind(track.last) not in SETTLED)
+    history.require(found == wanted, "the log and its events disagree", found - wanted, wanted - found)
+    for member in kept:
+        content = world.acknowledged[member.pinned.delivery_id].request.content
+        history.require(member.erased or member.content == content, "content was lost", member)

@@ -1,0 +1,152 @@
+"""The real provider adapters, over a simulated network, against the sandbox's model of an account."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from functools import cache
+
+from msgspec.structs import replace
+
+from tests.simulation.loop import later, outside
+from waybill.adapters.providers import open_provider
+from waybill.adapters.providers.http import HttpReply
+from waybill.adapters.providers.link import broken_link
+from waybill.adapters.providers.smtp_replies import Stage, classify
+from waybill.config.providers import ProviderSettings
+from waybill.domain.replies import Processed, Refusal, Reply, Verdict
+from waybill.sandbox import Account, AccountSettings, Request
+
+_TIMEOUT_S = 15
+_LATEST_ARRIVAL_S = 120
+
+
+@dataclass(eq=False)
+class Exchange:
+    """One request, as the network saw it."""
+
+    at: float
+    provider: str
+    key: str
+    body: bytes
+    ids: list[str]
+    status: int = 0
+    account_fault: bool = False
+    replayed: bool = False
+    doubtful: bool = True  # nothing that reached the sender shows whether it was accepted
+
+
+class Service:
+    """One account, and the network on the way to it."""
+
+    def __init__(self, name, kind, chance, true_time):
+        self.name, self.kind = name, kind
+        profile = "resend" if kind == "resend" else "iresendly"
+        self.account = Account(AccountSettings(profile=profile, latency=0.03), seed=chance.getrandbits(32))
+        self.unreachable = False
+        self.lateness = 0.0  # the share of requests that may arrive after their sender has given up
+        self.max_batch = 1 if kind == "smtp" else 100
+        self.exchanges = []
+        self.under_way = 0
+        self._chance, self._true_time = chance, true_time
+
+    @property
+    def settings(self):
+        url = "smtp://127.0.0.1:25" if self.kind == "smtp" else f"http://127.0.0.1/{self.name}"
+        return {"kind": self.kind, "url": url, "sender": "forms@example.com"}
+
+    def connect(self, process, leaving):
+        """A `Provider` for that process. `leaving` hears of each request as it leaves."""
+        settings, link = ProviderSettings(**self.settings), _Link(self, process, leaving)
+        provider = _Keyless(settings, link) if self.kind == "smtp" else open_provider(settings, link)
+        provider.traits = replace(provider.traits, max_batch=self.max_batch)
+        return provider
+
+    async def serve(self, request, answer):
+        late = self._chance.random() < self.lateness
+        self.under_way += 1
+        await asyncio.sleep(self._chance.uniform(0.002, _LATEST_ARRIVAL_S if late else 0.012))
+        call = self.account.begin(request, self._true_time())
+        await asyncio.sleep(call.delay)
+        reply = self.account.finish(call, self._true_time())
+        self.under_way -= 1
+        if reply.ending != "hang":
+            garbled = call.logged.fault == "unreadable" or (
+                call.logged.fault == "miscount" and reply.status < 300
+            )
+            later(self._chance.uniform(0.002, 0.012), answer, reply, garbled)
+
+
+class _Link:
+    def __init__(self, service, process, leaving):
+        self._service, self._process, self._leaving = service, process, leaving
+
+    async def exchange(self, request):
+        service, loop = self._service, asyncio.get_running_loop()
+        await self._process.step("before send")
+        emails = json.loads(request.body)
+        ids = [email["tags"][0]["value"] for email in (emails if isinstance(emails, list) else [emails])]
+        exchange = Exchange(loop.time(), service.name, request.headers["idempotency-key"], request.body, ids)
+        service.exchanges.append(exchange)
+        self._leaving(exchange)
+        if service.unreachable:
+            await asyncio.sleep(0.01)
+            exchange.doubtful = False
+            return broken_link(ConnectionRefusedError(), in_doubt=False)
+        if service.kind == "smtp":
+            del request.headers["idempotency-key"]
+        answered = loop.create_future()
+
+        def answer(reply, garbled):
+            if not answered.done():
+                answered.set_result((reply, garbled))
+
+        outside(service.serve(Request(*request), answer))
+        timeout = later(_TIMEOUT_S, answer, None, True)
+        reply, garbled = await answered
+        timeout.cancel()
+        await self._process.step("after send")
+        if reply is None or reply.ending == "drop":
+            return broken_link(ConnectionResetError() if reply else TimeoutError(), in_doubt=True)
+        garbled |= reply.ending != "whole"
+        exchange.status, exchange.replayed = reply.status, "idempotent-replayed" in reply.headers
+        exchange.doubtful = reply.status not in (401, 403, 429) and (
+            garbled or reply.status not in (200, 202, 422)
+        )
+        exchange.account_fault = reply.status in (401, 403) or (not garbled and b"quota_exc" in reply.body)
+        return HttpReply(reply.status, reply.headers, reply.body if reply.ending == "whole" else b"")
+
+
+@cache
+def _traits(settings):
+    return open_provider(settings).traits
+
+
+class _Keyless:
+    """SMTP's traits and reply rules. The account behind it is never shown a key."""
+
+    def __init__(self, settings, link):
+        self.traits = _traits(settings)
+        self._api = open_provider(ProviderSettings(sender=settings.sender, url="http://127.0.0.1"), link)
+        self._link = link
+
+    def freeze(self, emails):
+        (email,) = emails
+        return self._api.freeze([email])
+
+    async def send(self, key, body, count, files):
+        reply = await self._link.exchange(self._api.request(key, body, count, files))
+        return Reply(reply if isinstance(reply, Refusal) else _as_smtp(reply))
+
+
+def _as_smtp(reply):
+    if reply.status == 200 and reply.body.startswith(b'{"id"'):
+        return Processed(verdicts=(Verdict(True, json.loads(reply.body)["id"]),), status=250)
+    if reply.status in (401, 403):
+        return classify(Stage.OPENING, 535, "5.7.8 Authentication failed")
+    if reply.status == 429 and b"quota_exc" in reply.body:
+        return classify(Stage.SENDER, 550, "5.4.5 Daily sending quota exceeded")
+    if reply.status == 429:
+        return classify(Stage.SENDER, 451, "4.7.1 Rate limit exceeded")
+    if reply.status == 422 and reply.body.startswith(b"{"):
+        return classify(Stage.RECIPIENT, 550, "5.1.1 No such mailbox")
+    return broken_link(ConnectionResetError(), in_doubt=True)

@@ -70,9 +70,10 @@ class Governor:
         if remaining is not None:
             least = watch.least_remaining
             watch.least_remaining = remaining if least is None else min(least, remaining)
-        if remaining == 0 and elapsed - watch.since >= _QUIET_MS / 2 and pacing.is_settled(pace, share):
-            # A worker whose requests come early in each window sees room that is not there.
-            return replace(pace, at=now)  # which starts every worker's quiet spell again
+        if remaining == 0 and elapsed - watch.since >= _QUIET_MS / 2 and pacing.is_slowed(pace, share):
+            # A worker whose requests come early in each window sees room that is not there. This one has
+            # seen a full window, so it rules first, and that starts every worker's quiet spell again.
+            return replace(pacing.recovered(pace, 0, share, now), at=now)
         if elapsed - watch.since < _QUIET_MS:
             return pace
         watch.pace = None

@@ -97,6 +97,5 @@ def recovered(pace: Pace, spare: int | None, share: float, now: int) -> Pace:
     return replace(pace, at=now, rate=rate, max_batch=max_batch)
 
 
-def is_settled(pace: Pace, share: float) -> bool:
-    """Whether it is under the limit, and would rise only if a window had room to spare."""
-    return recovered(pace, 0, share, 0) == pace != recovered(pace, 1, share, 0)
+def is_slowed(pace: Pace, share: float) -> bool:
+    return pace.rate < pace.limit * share * _HEADROOM

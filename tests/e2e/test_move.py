@@ -8,8 +8,10 @@ import pytest
 
 from tests.support.pipeline import Pipeline
 from tests.support.upkeep import run_json, site
+from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.backup import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
@@ -20,6 +22,7 @@ from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.journal import scan
 from waybill.ports import Place, Write
 from waybill.schemas import topics
+from waybill.upkeep.log_checks import check_log
 
 
 async def stored(log, topic):
@@ -70,6 +73,9 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
 
     assert await trail(log) == before
     assert await stored(log, topics.REQUESTS) == requests
+    async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
+        findings = await check_log(cluster, settings, SystemClock())
+    assert {each.check: each.grade for each in findings}.items() >= {("topics", "ok"), ("clock", "skip")}
     sandbox.configure(refused_addresses=[])
     async with aclosing(Pipeline(tmp_path / "after", kafka_settings, log, sandbox)) as pipeline:
         pipeline.configure(data_dir=load_settings(new).data_dir)
@@ -97,6 +103,7 @@ async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves
         with pytest.raises(WaybillError, match=complaint):
             await asyncio.to_thread(run_move, old, new)
 
+    monkeypatch.setattr("waybill.upkeep.move._GROUP_LOOKS", 1)
     old, new, used = settings("old"), settings("new", "new-"), settings("used", "used-")
     await pipeline.start_worker()
     await pipeline.finished(spam := await pipeline.submit(suspect="honeypot"))

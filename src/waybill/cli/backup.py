@@ -70,6 +70,7 @@ def move(
     else:
         print(f"Moved the audit trail. Retained forms: {moved.requests:,}. Parked: {moved.parked:,}.")
         print(f"From now on, run every role and every program that submits forms with {to}.")
+        print("The old log still holds what visitors wrote. Delete it once the new one works.")
 
 
 def _moment(at: int) -> str:

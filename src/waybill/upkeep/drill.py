@@ -87,10 +87,12 @@ class Drill:
         async with aclosing(self._log.reader(follow=True)) as reader:
             for submission, throttle in zip(fixture, THROTTLES, strict=False):
                 played.append(await self._submit(submission, throttle))
-                await self._await_end(reader, played[-1:])
-            rest = [await self._submit(submission, None) for submission in fixture[len(THROTTLES) :]]
-            await self._await_end(reader, rest)
-        return [judge(each, self._events[each.id], self._account.ledger) for each in played + rest]
+                if not await self._await_end(reader, played[-1:]):
+                    break
+            else:
+                played += [await self._submit(submission, None) for submission in fixture[len(THROTTLES) :]]
+                await self._await_end(reader, played)
+        return [judge(each, self._events[each.id], self._account.ledger) for each in played]
 
     async def _submit(self, submission: Submission, throttle: Throttle | None) -> Played:
         """Twice, as an impatient visitor would."""
@@ -102,7 +104,7 @@ class Drill:
             submission.key or "", first.receipt.id, repeat.receipt.id, first.receipt.queue, throttle
         )
 
-    async def _await_end(self, reader: Reader, played: Sequence[Played]) -> None:
+    async def _await_end(self, reader: Reader, played: Sequence[Played]) -> bool:
         """A form that does not end is a breach, which the verdict names."""
         awaited = {reference for each in played for reference in (each.id, each.repeat_id)}
         with suppress(TimeoutError):
@@ -112,6 +114,7 @@ class Drill:
                         self._positions[place] = batch.next_offset
                         for record in batch.records:
                             self._note(codec.decode_events(record.value))
+        return awaited <= self._ended
 
     def _note(self, events: list[Event]) -> None:
         for event in events:

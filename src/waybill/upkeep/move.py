@@ -4,6 +4,7 @@ What each of the target's partitions must hold follows from the source alone. So
 interrupted finds its own beginning there and goes on, and anything else that it finds is refused.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -17,7 +18,7 @@ from waybill.consumers.lanes import resume_from
 from waybill.control import PLACE, Control
 from waybill.domain.control import Pace, ShardStatus
 from waybill.domain.work import Checkpoint, Position, Sightings
-from waybill.errors import WaybillError
+from waybill.errors import UnavailableError, WaybillError
 from waybill.journal import scan
 from waybill.ports import Bounds, Log, Place, Reader, Record, Write
 from waybill.schemas import codec, topics
@@ -25,6 +26,7 @@ from waybill.upkeep.ports import Cluster
 
 # `repeats` comes first: a worker refuses a shard that has a record there and no checkpoint.
 _COPIED = (topics.REPEATS, topics.EVENTS, topics.REQUESTS, topics.PARKED, topics.UNREADABLE)
+_GROUP_LOOKS = 20
 _RETIRED = "retired-"
 _APPEND_BYTES = 1024 * 1024
 _RECORD_OVERHEAD = 64
@@ -52,6 +54,11 @@ class Move:
             raise WaybillError("There is no log to move. Check --config, data_dir and kafka.topic_prefix.")
         await self._source.prepare(topics.everything(()))
         await self._control.catch_up()
+        for _ in range(_GROUP_LOOKS):  # the group lists a killed worker until its session has lapsed
+            with suppress(UnavailableError):
+                if not await self._source.owners():
+                    return
+            await asyncio.sleep(0.5)
         if workers := sorted({*(await self._source.owners()).values()}):
             raise WaybillError(f"Workers are still running: {', '.join(workers)}. Stop every role first.")
 
@@ -194,7 +201,7 @@ class Move:
         """The old log gives up its parked work, which could otherwise be replayed in both."""
         last, end = self._checkpoints[shard], self._bounds[Place(topics.PARKED, shard)].end
         positions = {**last.positions, topics.PARKED: Position(end)}
-        return replace(last, lineage=_RETIRED + last.lineage, positions=positions)
+        return replace(last, lineage=_RETIRED + last.lineage, positions=positions, filled_at=0)
 
     async def _count(self, shards: list[int]) -> Moved:
         requests = parked = 0

@@ -110,7 +110,10 @@ async def _on_scratch_topics(
         worker = _worker(pinner.settings, log, account, scratch, resources)
         working = asyncio.create_task(worker.run())
         try:
-            return await Drill(log, acceptance, account, form).run(submissions)
+            verdicts = await Drill(log, acceptance, account, form).run(submissions)
+            if any(verdict.breaches for verdict in verdicts) and (problems := worker.problems()):
+                raise UnavailableError(f"The drill's worker was held up. {' '.join(problems)}")
+            return verdicts
         finally:
             worker.stop()
             await working

@@ -1,0 +1,119 @@
+"""What `doctor` asks, and of whom."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from email.utils import parseaddr
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from waybill.adapters.clock import SystemClock
+from waybill.adapters.dns import TxtRecords
+from waybill.adapters.files import FileStore
+from waybill.adapters.kafka.cluster import KafkaCluster
+from waybill.adapters.providers import check_key
+from waybill.adapters.providers.http import HttpReply, HttpRequest, HttpTransport
+from waybill.cli.client import Admin
+from waybill.cli.wiring.up import answers
+from waybill.config.examples import failed_examples
+from waybill.config.providers import ProviderSettings
+from waybill.config.settings import Settings
+from waybill.errors import SettingsError, UnavailableError, WaybillError
+from waybill.templates import load_templates
+from waybill.upkeep.findings import Finding, Grade
+from waybill.upkeep.log_checks import check_log, judge_audit
+from waybill.upkeep.machine_checks import check_disk, check_uploads_folder, judge_date
+from waybill.upkeep.sender_checks import check_sender, is_reserved
+
+
+async def check_delivery(config: Path, settings: Settings) -> list[Finding]:
+    async with aclosing(KafkaCluster(settings.kafka, settings.data_dir)) as cluster:
+        remote = await asyncio.gather(
+            check_log(cluster, settings, SystemClock()),
+            asyncio.to_thread(_check_audit, config),
+            _check_files(settings),
+            *(_check_provider(name, provider) for name, provider in settings.providers.items()),
+        )
+    return [_check_settings(settings), check_disk(settings.data_dir), *(f for each in remote for f in each)]
+
+
+async def check_senders(settings: Settings, dns: str | None, selectors: Sequence[str]) -> list[Finding]:
+    records = TxtRecords(dns)
+    domains: dict[str, set[str]] = {}
+    for provider in settings.providers.values():
+        domain = parseaddr(provider.sender)[1].rpartition("@")[2].lower()
+        domains.setdefault(domain, set()).update(selectors or ["resend"] * (provider.kind == "resend"))
+    findings = []
+    for domain, known in domains.items():
+        if dns is None and is_reserved(domain):
+            fix = "Set the provider's sender to an address at your own domain."
+            findings.append(Finding("dns", Grade.SKIP, f"{domain} is reserved for examples.", fix))
+        else:
+            findings += await check_sender(domain, sorted(known), records.lookup)
+    return findings
+
+
+def _check_settings(settings: Settings) -> Finding:
+    try:
+        load_templates(settings)
+    except SettingsError as error:
+        return Finding("settings", Grade.FAIL, str(error), "Correct it, and run `waybill check`.")
+    if failure := next(failed_examples(settings), None):
+        return Finding("settings", Grade.FAIL, failure, "Correct the rule or the example.")
+    if settings.redirect_all_to:
+        detail = f"Every email goes to {settings.redirect_all_to}."
+        return Finding("settings", Grade.WARN, detail, "Remove redirect_all_to, unless this is staging.")
+    return Finding("settings", Grade.OK, "The settings, templates and routing examples are valid.")
+
+
+def _check_audit(config: Path) -> list[Finding]:
+    """Through the admin listener, since only that process can open the embedded ClickHouse."""
+    try:
+        admin = Admin(config)
+        listen = admin.settings.admin.listen
+        if not answers(listen, "/healthz"):  # a command's own call would wait far longer
+            raise UnavailableError(
+                f"The admin role does not answer at {listen}. Start it, or check admin.listen."
+            )
+        status = admin.call("status")
+    except WaybillError as error:
+        return [Finding.failed("audit", error)]
+    return [judge_audit(status["audit_fault"], status["projection_lag_seconds"])]
+
+
+async def _check_files(settings: Settings) -> list[Finding]:
+    if not settings.files.url:
+        return [check_uploads_folder(settings.data_dir / "files")]
+
+    async def probe() -> AsyncIterator[bytes]:
+        yield os.urandom(32)
+
+    try:
+        with TemporaryDirectory() as spool:
+            store = FileStore(settings.files, Path(spool))
+            stored = await store.put("probe", "", probe())
+            await store.read(stored.sha256)
+            await store.delete(stored.sha256)
+    except (UnavailableError, FileNotFoundError) as error:
+        return [Finding.failed("files", error)]
+    return [Finding("files", Grade.OK, f"A file was stored in {settings.files.url}, read and deleted.")]
+
+
+async def _check_provider(name: str, provider: ProviderSettings) -> list[Finding]:
+    if fault := await check_key(provider):
+        return [Finding.failed(f"provider {name}", fault)]
+    findings = [Finding(f"provider {name}", Grade.OK, f"{provider.url} accepts the account.")]
+    if provider.kind != "smtp" and (finding := await _check_date(name, provider)):
+        findings.append(finding)
+    return findings
+
+
+async def _check_date(name: str, provider: ProviderSettings) -> Finding | None:
+    """With no key, so that it takes nothing from the rate limit. A refusal is dated too."""
+    clock = SystemClock()
+    async with aclosing(HttpTransport(provider)) as transport:
+        asked_at = clock.now()
+        reply = await transport.exchange(HttpRequest("GET", "/domains", {"user-agent": "waybill"}))
+    date = reply.headers.get("date", "") if isinstance(reply, HttpReply) else ""
+    return judge_date(name, date, asked_at, clock.now())

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from waybill.cli.wiring.process import configure_logging
 from waybill.config.load import load_settings
@@ -15,6 +16,8 @@ from waybill.embedded.broker import Broker
 from waybill.embedded.claims import check_port_free, claim_folder
 from waybill.embedded.supervisor import Supervisor
 from waybill.templates import load_templates
+
+T = TypeVar("T")
 
 WAYBILL = (sys.executable, "-m", "waybill")
 
@@ -48,10 +51,11 @@ def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervis
         yield supervisor
 
 
-def wait_until(supervisor: Supervisor, condition: Callable[[], object]) -> None:
-    while not condition():
+def wait_until(supervisor: Supervisor, condition: Callable[[], T | None]) -> T:
+    while not (value := condition()):
         supervisor.poll()
         time.sleep(0.1)
+    return value
 
 
 def is_ready(settings: Settings) -> bool:

@@ -1,0 +1,19 @@
+"""`waybill demo`: the whole pipeline, in a scratch folder."""
+
+from typing import Annotated
+
+import typer
+
+from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
+
+
+@app.command()
+def demo(
+    then_exit: Annotated[bool, typer.Option("--exit", help="Stop once the timeline is printed.")] = False,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Send sample forms through Kafka and a throttling sandbox, and show why one waited."""
+    from waybill.cli.wiring.demo import run_demo
+
+    run_demo(stay=not then_exit, as_json=as_json)

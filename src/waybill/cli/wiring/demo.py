@@ -1,0 +1,127 @@
+"""The demo: `init`, `sandbox` and `up` on free ports, with a few forms and a few faults."""
+
+import base64
+import json
+import os
+import secrets
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+
+from waybill.admin.tokens import main_token
+from waybill.audit.timeline import timeline
+from waybill.cli.client import Admin
+from waybill.cli.wiring.up import WAYBILL, answers, is_ready, running, wait_until
+from waybill.config.load import load_settings
+from waybill.config.settings import Settings
+from waybill.embedded.claims import LOOPBACK, free_ports
+from waybill.embedded.supervisor import Supervisor
+from waybill.errors import WaybillError
+from waybill.starter import write_starter
+
+_THROTTLED = {"category": "repair", "message": "The kitchen tap has been dripping since Sunday."}
+_OTHERS = [
+    {"category": "leasing", "message": "I smell gas in the hallway on the second floor."},
+    {"category": "viewing", "message": "Is the two-bedroom flat on Elm Street still free?"},
+    {"category": "billing", "message": "I was charged twice for January."},
+    {"category": "parking", "message": "Where can my guests park?"},
+    {"category": "rent", "message": "Could I pay on the fifth of the month?"},
+    {"category": "leasing", "message": "Best prices on watches!", "_gotcha": "a robot filled this in"},
+]
+_FAULTS = [
+    {"status": 429, "retry_after": 2, "containing": "kitchen tap"},
+    {"kind": "drop", "accept": True, "containing": "two-bedroom"},
+    {"status": 422, "containing": "fifth of the month", "times": 2},
+]
+
+
+def run_demo(*, stay: bool, as_json: bool) -> None:
+    with TemporaryDirectory(prefix="waybill-demo-") as scratch, suppress(KeyboardInterrupt):
+        config = Path(scratch) / "waybill.toml"
+        settings = _set_up(config)
+        _note("Starting Kafka, ClickHouse, a worker and a sandbox provider...")
+        with running(config, settings, workers=1) as supervisor:
+            _start_sandbox(supervisor, config.parent, settings)
+            wait_until(supervisor, lambda: is_ready(settings))
+            _note("Posting seven forms. The provider will throttle the first.\n")
+            story = _play(supervisor, settings, Admin(config))
+            print(json.dumps(story) if as_json else timeline(story), flush=True)
+            _note(_count(settings, story["id"]))
+            if stay:
+                _note(_invitation(config, settings))
+                supervisor.run()
+
+
+def _set_up(config: Path) -> Settings:
+    """The user's own settings are dropped from the environment, so that no real provider or cluster is used."""
+    for name in [name for name in os.environ if name.upper().startswith("WAYBILL_")]:
+        if name.upper() != "WAYBILL_KAFKA__MAVEN_URL":
+            del os.environ[name]
+    write_starter(config.parent)
+    for usual, port in zip((8080, 8081, 8025), free_ports(3), strict=True):
+        for path in (config, config.with_name("contact.html")):
+            path.write_text(
+                path.read_text("utf-8").replace(f"{LOOPBACK}:{usual}", f"{LOOPBACK}:{port}"), "utf-8"
+            )
+    secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
+    os.environ["WAYBILL_PROVIDERS__MAIN__WEBHOOK_SECRET"] = secret
+    return load_settings(config)
+
+
+def _start_sandbox(supervisor: Supervisor, folder: Path, settings: Settings) -> None:
+    provider, faults = settings.providers["main"], folder / "faults.json"
+    listen, webhooks = provider.url.removeprefix("http://"), f"http://{settings.intake.listen}/webhooks/main"
+    faults.write_text(json.dumps(_FAULTS))
+    supervisor.start(
+        "sandbox",
+        [*WAYBILL, "sandbox", "--listen", listen, "--faults", str(faults), "--webhook-url", webhooks],
+        {"WAYBILL_SANDBOX_WEBHOOK_SECRET": provider.webhook_secret.get_secret_value()},
+        group="roles",
+    )
+    wait_until(supervisor, lambda: answers(listen, "/healthz"))
+
+
+def _play(supervisor: Supervisor, settings: Settings, admin: Admin) -> dict[str, Any]:
+    def story_with(event_type: str) -> dict[str, Any] | None:
+        with suppress(WaybillError):
+            story: dict[str, Any] = admin.call(f"deliveries/{throttled}")
+            if any(event["type"] == event_type for event in story["events"]):
+                return story
+        return None
+
+    throttled = _post(settings, _THROTTLED, 0)
+    wait_until(supervisor, lambda: story_with("Deferred"))
+    for number, form in enumerate(_OTHERS, start=1):
+        _post(settings, form, number)
+    return wait_until(supervisor, lambda: story_with("Sent"))
+
+
+def _post(settings: Settings, form: dict[str, str], number: int) -> str:
+    fields = {"name": f"Tenant {number + 1}", "email": f"tenant{number + 1}@example.org", **form}
+    reply = httpx.post(f"http://{settings.intake.listen}/forms/contact", data=fields, trust_env=False)
+    if reply.status_code != 202:
+        raise WaybillError(f"Intake answered {reply.status_code} to a sample form: {reply.text}")
+    return str(reply.json()["id"])
+
+
+def _count(settings: Settings, delivery_id: str) -> str:
+    ledger = httpx.get(f"{settings.providers['main'].url}/_sandbox/deliveries", trust_env=False).json()
+    return f"\nCopies of that email in the provider's own ledger: {ledger.get(delivery_id, 0)}."
+
+
+def _invitation(config: Path, settings: Settings) -> str:
+    return (
+        f"\n  Console  http://{settings.admin.listen}/sign-in#token={main_token(settings)}\n"
+        f"  Form     {config.with_name('contact.html').as_uri()}\n"
+        f"  Inbox    {settings.providers['main'].url}/\n"
+        f"  Command  waybill status --config {config}\n\n"
+        "Ctrl-C stops it, and deletes its folder."
+    )
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,253 @@
+"""An operator's night, through the real commands."""
+
+import base64
+import csv
+import getpass
+import io
+import json
+import signal
+from collections import Counter
+from uuid import uuid4
+
+import pyarrow.parquet
+import pytest
+
+from tests.support.sandbox import SandboxServer
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+from waybill.config.kafka import KafkaSettings
+from waybill.sandbox import Fault
+
+SECRET = "whsec_" + base64.b64encode(b"a secret for these tests").decode()
+ACTOR = f"admin ({getpass.getuser()})"
+
+
+@pytest.fixture(scope="module")
+def running(broker, tmp_path_factory):
+    kafka = KafkaSettings(
+        bootstrap_servers=broker.bootstrap_servers,
+        username=broker.username,
+        password=broker.password,
+        topic_prefix=f"t{uuid4().hex[:8]}.",
+        partitions=2,
+    )
+    settings = {
+        "PROVIDERS__MAIN__WEBHOOK_SECRET": SECRET,
+        "QUEUES__ACCOUNTING__MAX_ATTEMPTS": "1",
+        "FORMS__CONTACT__AUDIT_FIELDS": "building",
+        "ALERTS__INTERVAL": "500ms",
+    }
+    with (
+        SandboxServer() as sandbox,
+        Site(tmp_path_factory.mktemp("site"), sandbox.url, kafka, **settings) as site,
+    ):
+        sandbox.configure_webhooks(url=f"{site.intake}/webhooks/main", secret=SECRET, automatic=False)
+        site.sandbox, site.process = sandbox, site.up()
+        yield site
+
+
+@pytest.fixture
+def site(running):
+    yield running
+    running.sandbox.clear_faults()
+    print(running.output[-3000:])
+
+
+def events_of(story, kind):
+    return [event for event in story["events"] if event["type"] == kind]
+
+
+def reload(site):
+    earlier = site.output.count('"reloaded"')
+    site.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: site.output.count('"reloaded"') == earlier + 3)
+
+
+def test_a_wrong_template_under_throttling_is_paused_corrected_and_drained(site):
+    sandbox, subject = site.sandbox, site.folder / "templates/leasing.subject.txt"
+    subject.write_text("Wrong")
+    reload(site)
+    gone = site.post("goes out wrong", "leasing")
+    site.story(gone, state="sent")
+    sandbox.script(Fault(status=429, retry_after=2, times=None))
+    throttled = site.post("is throttled", "leasing")
+    site.story(throttled, state="deferred")
+
+    assert "leasing is paused" in site.run("pause", "leasing", "--reason", "wrong template")
+    requests_at_pause = len(sandbox.requests)
+    sandbox.clear_faults()
+    waiting = [throttled, *(site.post(f"waits {n}", "leasing") for n in range(14))]
+    wait_until(lambda: site.queue("leasing")["open"] == 15)
+    assert "wrong template" in site.run("status")
+
+    subject.write_text("Right")
+    reload(site)
+    correct = ("replay", "--queue", "leasing", "--template", "current", "--reason", "fixed the subject")
+    plan = site.json(*correct, "--dry-run")
+    assert (plan["targets"], plan["skipped"]) == (15, {"already sent": 1})
+    unconfirmed = site.attempt(*correct)
+    assert (unconfirmed.returncode, "15" in unconfirmed.stderr, "--yes" in unconfirmed.stderr) == (
+        1,
+        True,
+        True,
+    )
+    assert "Replayed: 15." in site.attempt(*correct, answer="y\n").stdout
+    assert site.json(*correct, "--yes")["targets"] == 0
+    assert len(sandbox.requests) == requests_at_pause
+
+    site.run("resume", "leasing", "--rate", "5")
+    stories = [site.story(each, state="sent") for each in waiting]
+    emails = {email.delivery_id: email for email in sandbox.emails}
+    assert {each: sandbox.deliveries[each] for each in (gone, *waiting)} == Counter([gone, *waiting])
+    assert [emails[each].json["subject"] for each in (gone, *waiting)] == ["Wrong"] + ["Right"] * 15
+    resumed = site.json(
+        "sql", "SELECT toUnixTimestamp64Milli(max(at)) AS ms FROM notices WHERE type = 'Resumed'"
+    )
+    for count, at in enumerate(sorted(emails[each].at for each in waiting), start=1):
+        assert count <= 5 * (at - resumed[0]["ms"] / 1000) + 2
+    (replayed,) = events_of(stories[0], "Replayed")
+    assert (replayed["actor"], replayed["note"]) == (ACTOR, "fixed the subject")
+    assert "Wrong" in site.run("revision", replayed["previous_template_revision"])
+    assert {"rate_limited", "paused"} <= {wait["cause"] for wait in stories[0]["waits"]}
+    assert "draining" in {wait["cause"] for story in stories for wait in story["waits"]}
+    told = site.run("why", f" {throttled.lower()} ")
+    assert f"by {ACTOR}: fixed the subject" in told
+    assert "wrong template" in told
+    wait_until(lambda: site.queue("leasing")["drain_rate"] is None)
+
+
+def test_invalid_settings_leave_the_old_ones_in_force_and_a_diversion_takes_effect(site):
+    good = site.config.read_text()
+    site.config.write_text(good + "\n[retri]\n")
+    site.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: site.output.count("reload_refused") == 3)
+    site.story(site.post("still accepted"), state="sent", queue="maintenance")
+    site.config.write_text(
+        good.replace('template = "maintenance"', 'template = "maintenance"\ndivert_to = "review"')
+    )
+    reload(site)
+    site.story(site.post("diverted"), state="sent", queue="review")
+    site.config.write_text(good)
+    reload(site)
+
+
+def test_what_review_received_is_forwarded_once_and_other_sent_mail_is_not(site):
+    misfiled, ordinary = site.post("Where can guests park?", "parking"), site.post("An ordinary repair")
+    site.story(misfiled, state="sent", queue="review")
+    site.story(ordinary, state="sent")
+    order = ("reassign", misfiled, ordinary, "--to", "leasing", "--reason", "parking is leasing's")
+    assert site.json(*order)["forwarded"] == 1
+    site.attempt(*order)
+    copy = site.story(wait_until(lambda: site.story(misfiled)["forwarded_as"])[0], state="sent")
+    assert (copy["forwarded_from"], copy["recipients"]) == (misfiled, ["leasing@example.com"])
+    assert json.loads(site.attempt(*order, "--json").stdout)["skipped"] == {
+        "already forwarded there": 1,
+        "already sent": 1,
+    }
+    assert sum("guests park" in email.json["text"] for email in site.sandbox.emails) == 2
+    assert sum("ordinary repair" in email.json["text"] for email in site.sandbox.emails) == 1
+
+
+def test_a_bounce_alerts_and_can_be_forwarded(site):
+    bounced = site.post("The lift is stuck")
+    site.story(bounced, state="sent")
+    site.sandbox.feedback(bounced, "bounced", "delivered", "bounced")
+    site.story(bounced, feedback="bounced")
+    assert "bounces" in {alert["alert"] for alert in site.status()["alerts"]}
+    assert (
+        site.json("reassign", "--feedback", "bounced", "--to", "review", "--reason", "full mailbox", "-y")[
+            "forwarded"
+        ]
+        == 1
+    )
+
+
+def test_an_unknown_outcome_needs_a_choice_unless_feedback_settles_it(site):
+    site.sandbox.script(Fault("drop", accept=True, containing="taken"), Fault("drop", containing="lost"))
+    taken = site.post("taken", "billing")
+    site.story(taken, reason="outcome_unknown")
+    lost = site.post("lost", "billing")
+    site.story(lost, reason="outcome_unknown")
+    refused = site.attempt("replay", lost, "--reason", "try")
+    assert (refused.returncode, "--send-again" in refused.stdout) == (1, True)
+    site.sandbox.feedback(taken, "delivered")
+    assert events_of(site.story(taken, state="sent"), "MarkedSent")[0]["actor"] == "waybill"
+    site.run(
+        "replay", "--cause", "outcome_unknown", "--send-again", "--reason", "not in the mailbox", "--yes"
+    )
+    site.story(lost, state="sent")
+    assert site.sandbox.deliveries[taken] == site.sandbox.deliveries[lost] == 1
+
+
+def test_deliveries_are_found_exported_and_reported_by_their_audit_fields_and_address(site, tmp_path):
+    ours = site.post("A draught", building="=Elm House", email="Ann@Example.org")
+    spam = site.post("Buy now, ann@example.org", "leasing", _gotcha="x", email="bot@example.org")
+    site.story(ours, state="sent")
+    site.story(spam, state="quarantined")
+    assert [row["id"] for row in site.json("find", "--field", "building==elm house")] == [ours]
+    assert [row["id"] for row in site.json("find", "--email", " ann@example.org")] == [ours]
+    assert spam in site.run("find", "--state", "quarantined", "--since", "1h")
+    (row,) = csv.DictReader(io.StringIO(site.run("export", ours).removeprefix("\ufeff")))
+    assert (row["delivery_id"], row["state"]) == (ours, "sent")
+    site.run("export", "--queue", "maintenance", "--output", str(tmp_path / "out.parquet"))
+    assert ours in pyarrow.parquet.read_table(tmp_path / "out.parquet")["delivery_id"].to_pylist()
+    assert site.json("report", ours)[0]["share_met"] == 1
+    assert "A draught" in site.run("show", ours)
+    assert wait_until(lambda: events_of(site.story(ours), "ContentRead"))[0]["actor"] == ACTOR
+    site.run("discard", spam, "--reason", "spam")
+    site.story(spam, state="discarded")
+
+
+def test_a_rebuild_gives_the_same_answers_and_sends_nothing(site):
+    settled = site.post("Before the rebuild")
+    before, requests = site.story(settled, state="sent"), len(site.sandbox.requests)
+    assert "Rebuilt" in site.run("rebuild")
+    assert (site.story(settled), len(site.sandbox.requests)) == (before, requests)
+    raw = [json.loads(line) for line in site.run("events").splitlines()]
+    assert [e["type"] for e in raw if e.get("delivery_id") == settled] == [
+        "DeliveryRequested",
+        "Attempted",
+        "Sent",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["why", "01ARZ3NDEKTSV4RRFFQ69G5FAV"], 1, "no delivery with the reference"),
+        (["discard", "nonesuch", "--reason", "x"], 1, "no delivery with the reference"),
+        (["pause", "leesing", "--reason", "x"], 1, "Did you mean leasing?"),
+        (["find", "--queue", "maintainance"], 1, "Did you mean maintenance?"),
+        (["find", "--rule", "nonesuch"], 0, "No delivery matches"),
+        (["find", "--since", "31/12/2026"], 2, "not a time"),
+        (["discard", "--reason", "everything?"], 2, "at least one filter"),
+        (["discard", "--queue", "", "--state", "pending", "--reason", "x"], 2, "--queue is empty"),
+        (["replay", "--state", "failed"], 2, "--reason"),
+        (["pause", "leasing", "--reason", "x", "--for", "soon"], 2, "not a duration"),
+        (["sql", "DROP TABLE event_rows"], 1, ""),
+        (["sql", "SELECT nonesuch FROM deliveries"], 1, "nonesuch"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_a_slip_gets_a_sentence_and_the_right_exit_status(site, arguments, status, words):
+    done = site.attempt(*arguments)
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (status, True, False), (
+        done.stderr
+    )
+
+
+def test_every_route_but_the_health_checks_needs_a_token_and_a_viewer_cannot_act(site):
+    viewer = site.run("token", "create", "front-desk").strip()
+    paths = site.api("/api/openapi.json", token=viewer).json()["paths"]
+    routes = [
+        (method, path) for path in paths for method in paths[path] if path not in ("/healthz", "/readyz")
+    ]
+    for method, path in [*routes, ("get", "/api/openapi.json"), ("get", "/")]:
+        assert site.http.request(method, site.admin + path).status_code == 401, path
+    reading = ("/api/find", "/api/export", "/api/report", "/api/sql")
+    acting = [path for method, path in routes if method == "post" and path not in reading]
+    assert {site.api(path, {}, token=viewer).status_code for path in acting} == {403}
+    assert "waybill_queue_open" in site.api("/metrics", token=viewer).text
+    assert viewer not in (site.folder / ".waybill/tokens.json").read_text()
+    site.run("token", "revoke", "front-desk")
+    assert site.api("/api/status", token=viewer).status_code == 401

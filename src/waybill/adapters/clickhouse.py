@@ -164,10 +164,12 @@ class ClickHouse:
             yield
         except (Error, HTTPError, OSError, msgspec.DecodeError) as error:
             name, cause = getattr(error, "name", None), _cause(error)
-            if name and name not in _DENIED and (asked or name not in _MISSING):
+            # Some refusals, such as that of damaged Avro, have a number but no name.
+            answered = name or getattr(error, "code", None)
+            if answered and name not in _DENIED and (asked or name not in _MISSING):
                 raise WaybillError(f"ClickHouse refused the query: {cause}") from None
             self._migrated = False
-            cause = cause if name or isinstance(error, OSError) else type(error).__name__
+            cause = cause if answered or isinstance(error, OSError) else type(error).__name__
             raise UnavailableError(f"ClickHouse is not available ({cause}). {self._engine.advice}") from None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from xml.sax.saxutils import escape
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
@@ -12,7 +13,7 @@ from clickhouse_connect.driver.binding import format_str
 from clickhouse_connect.driver.exceptions import Error
 from filelock import FileLock, Timeout
 
-from waybill.errors import UnavailableError
+from waybill.errors import SettingsError, UnavailableError
 
 DATABASE = "waybill"
 
@@ -21,7 +22,7 @@ logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL + 1)
 
 # The defaults suit a machine that runs nothing else.
 _CONFIG = """<clickhouse>
-  <users_config>users.xml</users_config>
+  <users_config>{users}</users_config>
   <max_thread_pool_free_size>8</max_thread_pool_free_size>
   <background_pool_size>1</background_pool_size>
   <background_merges_mutations_concurrency_ratio>32</background_merges_mutations_concurrency_ratio>
@@ -67,6 +68,11 @@ class Embedded:
     def open(self) -> None:
         if self._lock.is_locked:
             return
+        # chdb would cut the path there, and silently write elsewhere or run without its limits.
+        if {"?", "&"} & set(str(self._folder)):
+            raise SettingsError(
+                f"The embedded ClickHouse cannot use {self._folder}. Choose a `data_dir` with no ? or &."
+            )
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             self._lock.acquire(blocking=False)
@@ -75,8 +81,9 @@ class Embedded:
                 f"Another process has the embedded ClickHouse in {self._folder} open, and only one can. "
                 "Ask it through the admin listener, or stop it."
             ) from None
-        (self._folder / "config.xml").write_text(_CONFIG, "utf-8")
-        (self._folder / "users.xml").write_text(_USERS, "utf-8")
+        users = self._folder / "users.xml"
+        users.write_text(_USERS, "utf-8")
+        (self._folder / "config.xml").write_text(_CONFIG.format(users=escape(str(users))), "utf-8")
 
     def connect(self, database: str | None, settings: Mapping[str, Any], timeout_s: float) -> Client:
         try:
@@ -135,7 +142,7 @@ class Server:
         )
 
     def insert(self, client: Client, target: str, source: str, data: bytes) -> None:
-        client.raw_insert(None, insert_block=f"INSERT INTO {target} {source}\n".encode() + data)
+        client.raw_insert("", insert_block=f"INSERT INTO {target} {source}\n".encode() + data)
 
     def close(self) -> None:
         """Nothing outlasts the connections."""

@@ -19,6 +19,7 @@ from waybill.domain.events import (
     Event,
     Feedback,
     Forwarded,
+    Remark,
     Sent,
 )
 from waybill.domain.ids import normalise_reference
@@ -125,7 +126,7 @@ def _story(history: History, waited: list[Wait]) -> Row:
 
 def _in_order(history: History) -> list[Event]:
     """Steps keep their order whatever the clocks say, and remarks go among them by time."""
-    steps = [event for event in history.events if not hasattr(event, "ref")]
+    steps: list[Event] = [event for event in history.events if not isinstance(event, Remark)]
     timed = list(zip(accumulate((step.at for step in steps), max), steps, strict=True))
     timed += [(max(remark.at, steps[0].at), remark) for remark in history.events[len(steps) :]]
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]

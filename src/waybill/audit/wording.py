@@ -54,7 +54,8 @@ def length(ms: float) -> str:
         return f"{ms:.0f} ms"
     if ms < 60_000:
         return f"{round(ms / 1_000, 1):g} s"
-    rest, parts = round(ms / 1_000), []
+    rest = round(ms / 1_000)
+    parts: list[str] = []
     for unit, size in _UNITS:
         count, rest = divmod(rest, size)
         if count or parts:

@@ -80,8 +80,7 @@ class Endpoint:
             forms.answer_problem(exchange, problem, pages.Typed([], whole=False, had_files=False))
         finally:
             exchange.release()
-        if exchange.unread:
-            await exchange.linger()
+        await exchange.finish()
 
     async def _route(self, exchange: Exchange, path: str) -> None:
         if found := _WEBHOOK.fullmatch(path):

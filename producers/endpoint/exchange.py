@@ -90,9 +90,12 @@ class Exchange:
     def answer(self, status: int, headers: Headers, body: bytes = b"") -> None:
         self._protocol.write_bytes(status, [*headers, *self.cors, *_ALWAYS], body)
 
-    async def linger(self) -> None:
+    async def finish(self) -> None:
         """Closing on a client that is still sending resets the connection, and it never sees the answer."""
-        with suppress(Problem, TimeoutError):
-            async with asyncio.timeout(_LINGER_S):
-                while self.unread and self.received < MAX_SKIPPED_BYTES:
-                    await self.read()
+        if self.unread:
+            with suppress(Problem, TimeoutError):
+                async with asyncio.timeout(_LINGER_S):
+                    while self.unread and self.received < MAX_SKIPPED_BYTES:
+                        await self.read()
+        # A stalled connection stays open for as long as its reader lives, and a traceback can keep that.
+        self._reader = None

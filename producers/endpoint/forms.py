@@ -48,8 +48,8 @@ class Forms:
         self._desk = desk
         self._proxies = [ip_network(proxy) for proxy in settings.trusted_proxies]
         self._proxy_noticed = False
-        check = settings.spam_check
-        self._checked = set(check.forms or acceptance.pinner.settings.forms) if check.secret else set()
+        forms = acceptance.pinner.settings.forms.items() if settings.spam_check.secret else ()
+        self._checked = {name for name, form in forms if form.spam_check}
 
     async def post(self, exchange: Exchange, form: str, *, formspree: bool) -> None:
         body = None
@@ -58,9 +58,10 @@ class Forms:
             self._admit(exchange, form)
             fields = await body.read()
             receipt = await self._accept(exchange, form, fields, body)
-        except (Problem, SubmissionError) as error:
-            problem = error if isinstance(error, Problem) else refused(error)
+        except Problem as problem:
             await self._refuse(exchange, problem, body)
+        except SubmissionError as error:
+            await self._refuse(exchange, refused(error), body)
         except UnavailableError as error:
             logger.error("file_store_failed", cause=str(error))
             await self._refuse(exchange, unavailable(), body)

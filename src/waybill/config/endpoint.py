@@ -37,8 +37,6 @@ class SpamCheckSettings(Section):
         "https://challenges.cloudflare.com/turnstile/v0/siteverify"
     )
     """Where a token is verified."""
-    forms: Several[str] = []
-    """The forms that have the widget. The default is all."""
 
 
 class IntakeSettings(Section):

@@ -23,3 +23,5 @@ class FormSettings(Section):
     """The field whose value picks the queue."""
     audit_fields: Several[str] = Field(default=[], max_length=20)
     """Fields that are not personal, such as the building. They are kept in the audit for ever."""
+    spam_check: bool = True
+    """Whether `[intake.spam_check]` applies. Turn it off for a form that has no widget."""

@@ -1,0 +1,99 @@
+"""Judges a run by the providers' own ledgers."""
+
+import json
+import re
+from collections import Counter, defaultdict
+
+_NUMBER = re.compile(rb"chaos-(\d+)-form")
+_SMTP_ID = re.compile(rb"X-Waybill-Delivery-Id: (\S+)")
+
+
+def judge(rig, acknowledged):
+    """Gives the figures, and the breaches by kind."""
+    rows = {row["delivery_id"]: row for row in _lines(rig.site.run("export", "--format", "jsonl"))}
+    events = _lines(rig.site.run("events"))
+    first_of = {event["ref"]: event["delivery_id"] for event in events if event["type"] == "Duplicate"}
+    delivery_of = {number: first_of.get(reference, reference) for number, reference in acknowledged.items()}
+    steps = defaultdict(list)
+    for event in sorted((event for event in events if "seq" in event), key=lambda event: event["seq"]):
+        steps[event["delivery_id"]].append(event)
+
+    received = [(email.raw, email.delivery_id, email.id) for email in (*rig.main.emails, *rig.resend.emails)]
+    received += [
+        (
+            email.message.get_body(("plain",)).get_content().encode(),
+            _SMTP_ID.search(email.raw)[1].decode(),
+            None,
+        )
+        for email in rig.smtp.emails
+    ]
+    copies = Counter(int(_NUMBER.search(raw)[1]) for raw, _, _ in received)
+    message_ids = {delivery_id: message_id for _, delivery_id, message_id in received}
+    unknown = {key for key, row in rows.items() if row["reason"] == "outcome_unknown"}
+    sent = {key for key, row in rows.items() if row["state"] == "sent"}
+    breaches = {
+        "lost": [n for n, key in delivery_of.items() if not copies[n] and key not in unknown],
+        "doubled": [number for number, total in copies.items() if total > 1],
+        "early": [key for provider in (rig.main, rig.resend) for key in _early(provider, steps, rig)],
+        "not one delivery each": list(rows.keys() ^ set(delivery_of.values())),
+        "audit and ledger differ": [*(sent ^ (message_ids.keys() - unknown))]
+        + [key for key in sent if message_ids.get(key) not in (None, rows[key]["provider_message_id"])],
+        "steps missing or repeated": [
+            key for key, own in steps.items() if [step["seq"] for step in own] != list(range(1, len(own) + 1))
+        ],
+        "unknown with no doubt": [key for key in unknown if _doubt(steps[key]) is None],
+    }
+    figures = {
+        "acknowledged": len(acknowledged),
+        "received": {
+            "iresendly": len(rig.main.emails),
+            "resend": len(rig.resend.emails),
+            "smtp": len(rig.smtp.emails),
+        },
+        "repeats linked": len(first_of),
+        "failed over": sum(event["type"] == "FailedOver" for event in events),
+        "deferrals": dict(Counter(_cause(event) for event in events if event["type"] == "Deferred")),
+        "unknown outcomes": dict(Counter(_doubt(steps[key]) for key in unknown)),
+        "of those, received": len(unknown & message_ids.keys()),
+    }
+    return figures, {kind: found for kind, found in breaches.items() if found}
+
+
+def _lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def _cause(event):
+    return "interrupted" if event["error_name"] == "interrupted" else event["reason"]
+
+
+def _doubt(steps):
+    """The only two ways, within a day, for an outcome to be unknown."""
+    *earlier, failed = steps
+    if failed["provider"] == "relay" and not failed["status"]:
+        return (
+            "SMTP: worker died in mid-send" if failed["error_name"] == "interrupted" else "SMTP: reply lost"
+        )
+    if failed["status"] == 403 and any(step.get("in_doubt") for step in earlier):
+        return "in doubt, then its key remembered a suspension"
+    return None
+
+
+def _early(provider, steps, rig):
+    """Attempts can fail to arrive but not the reverse, so the nth arrival under a key is at best the nth attempt."""
+    name = "main" if provider is rig.main else "second"
+    allowed = defaultdict(dict)
+    for own in steps.values():
+        due = 0
+        for step in own:
+            due = step.get("next_attempt_at", due)
+            if step["type"] == "Attempted" and step["provider"] == name:
+                times = allowed[step["request_key"]]
+                times[step["at"]] = max(due, times.get(step["at"], 0))
+    arrivals = defaultdict(list)
+    for request in provider.requests:
+        arrivals[request.key].append(request.at * 1000)
+    for key, times in arrivals.items():
+        earliest = [due for _, due in sorted(allowed[key].items())]
+        if len(times) > len(earliest) or any(at < due for at, due in zip(times, earliest, strict=False)):
+            yield key

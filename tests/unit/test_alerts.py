@@ -1,0 +1,74 @@
+from waybill.admin.alerts import Alerts
+from waybill.admin.metrics import exposition
+from waybill.admin.status import HoldStatus, ProviderStatus, QueueStatus, Status
+
+MINUTE = 60_000
+
+
+def status(hold=None, system=None, **figures):
+    queue = {"objective_seconds": 3600, "oldest_age_seconds": 0, "open": 0, **figures}
+    unset = dict.fromkeys(["pause", "drain_rate", "diverted_to"])
+    pace = dict.fromkeys(["limit", "pace", "requests_per_second", "share_of_limit"])
+    held = hold and HoldStatus(reason=hold, since="", next_probe_at="", resets_at=None)
+    return Status(
+        at="",
+        queues=[QueueStatus(queue="leasing", owner="team", paused=False, **unset, **queue)],
+        providers=[ProviderStatus(provider="main", hold=held, **pace)],
+        **{"shards": 2, "unowned_shards": 0, **(system or {})},
+    )
+
+
+def firing(alerts, at, **given):
+    return [alert.alert for alert in alerts.evaluate(status(**given), at)]
+
+
+def test_throttling_within_the_objective_is_no_alert():
+    assert firing(Alerts([]), 1, open=500, deferred=500, attempts={"4xx": 500}, oldest_age_seconds=3599) == []
+
+
+def test_age_past_the_objective_fires_keeps_its_start_and_clears():
+    alerts = Alerts([])
+    (first,) = alerts.evaluate(status(oldest_age_seconds=3601), MINUTE)
+    (later,) = alerts.evaluate(status(oldest_age_seconds=3700), 2 * MINUTE)
+    assert (first.alert, first.subject, later.since) == ("queue_age", "leasing", first.since)
+    assert firing(alerts, 3 * MINUTE) == []
+
+
+def test_a_backlog_must_grow_for_five_minutes_and_hold_late_work():
+    def run(counts, age):
+        alerts = Alerts([])
+        return [
+            firing(alerts, n * MINUTE, open=count, oldest_age_seconds=age) for n, count in enumerate(counts)
+        ]
+
+    assert run([0, 10, 20, 30, 40, 50, 45], age=100) == [[]] * 5 + [["backlog_growth"], []]
+    assert not any(run([0, 900, 800, 700, 600, 500], age=100))
+    assert not any(run([0, 10, 20, 30, 40, 50], age=0))
+
+
+def test_a_restart_of_the_workers_is_no_alert_but_their_absence_is():
+    alerts, gone = Alerts([]), {"unowned_shards": 2}
+    assert [firing(alerts, at, system=gone) for at in (0, 29_000, 30_000)] == [[], [], ["no_worker"]]
+
+
+def test_an_alert_does_not_clear_just_because_its_source_is_down():
+    alerts = Alerts([])
+    assert firing(alerts, 0, hold="daily_quota", dead_letters=1) == ["dead_letters", "provider_hold"]
+    down = {"audit_fault": "down", "kafka_fault": "down"}
+    assert firing(alerts, 1, system=down) == ["dead_letters", "provider_hold"]
+    assert firing(alerts, MINUTE, system=down) == [
+        "audit_down",
+        "dead_letters",
+        "kafka_down",
+        "provider_hold",
+    ]
+    assert firing(alerts, 2 * MINUTE) == []
+
+
+def test_every_alert_is_a_gauge_whether_or_not_it_fires_and_an_unknown_figure_is_absent():
+    held = status(hold="account_fault", open=None)
+    held.alerts = Alerts([]).evaluate(held, 0)
+    lines = exposition(held).decode().splitlines()
+    assert 'waybill_alert{alert="provider_hold",subject="main"} 1.0' in lines
+    assert 'waybill_alert{alert="queue_age",subject="leasing"} 0.0' in lines
+    assert not [line for line in lines if line.startswith("waybill_queue_open")]

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from select import select
 from threading import Thread
 from urllib.parse import parse_qsl, urlencode
 
@@ -391,10 +392,8 @@ def test_large_bodies_share_bounded_memory_and_never_shut_out_a_small_form(intak
     try:
         for connection in connections:
             connection.sendall(head(1_040_000) + b"a" * 1_000_000)
-        wait_until(lambda: intake.endpoint._allowance.free < 1_000_000)
-        with intake.connect() as connection:
-            connection.sendall(head(1_040_000) + b"a" * 1_039_999)
-            assert connection.recv(100).startswith(b"HTTP/1.1 503")
+        answered = wait_until(lambda: select(connections, [], [], 0)[0])
+        assert answered[0].recv(100).startswith(b"HTTP/1.1 503")
         assert intake.post(data={"a": "small"}).status_code == 202
     finally:
         for connection in connections:

@@ -59,7 +59,7 @@ async def act(desk: Desk, request: Request, actor: str) -> Ticket:
     ticket, skipped = Ticket(action=request.action, dry_run=request.dry_run), Counter[str]()
     async for row in await resolve(desk, request.selection):
         ticket.matched += 1
-        forwarding = _is_forwardable(row, command)
+        forwarding = is_forwardable(row, command)
         why_not = (
             await _forward(desk, row, command, request.dry_run) if forwarding else objection(row, command)
         )
@@ -105,9 +105,14 @@ def objection(row: Row, command: Command) -> str:
     )
 
 
+def current_templates(desk: Desk) -> dict[str, str]:
+    """Each queue's template revision in the settings now in force."""
+    templates = desk.acceptance.pinner.templates
+    return {name: templates[queue.template].revision for name, queue in desk.settings.queues.items()}
+
+
 def _detailed(desk: Desk, command: Command, request: Request) -> Command:
-    settings, templates = desk.settings, desk.acceptance.pinner.templates
-    current = {name: templates[queue.template].revision for name, queue in settings.queues.items()}
+    settings, current = desk.settings, current_templates(desk)
     if request.action != "reassign":
         return replace(command, templates=current if request.current_template else {})
     if not request.to.strip():
@@ -124,7 +129,7 @@ def _detailed(desk: Desk, command: Command, request: Request) -> Command:
     )
 
 
-def _is_forwardable(row: Row, command: Command) -> bool:
+def is_forwardable(row: Row, command: Command) -> bool:
     """Other sent mail has reached its owner, and a broad filter must not send it all again."""
     needs_an_owner = row["queue"] == REVIEW != command.queue or row["feedback"] in _UNDELIVERED
     return command.action == Action.REASSIGN and row["state"] == State.SENT and needs_an_owner

@@ -11,6 +11,8 @@ from starlette.types import ASGIApp
 
 from waybill.admin.access import Gate, problem, status_of
 from waybill.admin.api import api
+from waybill.admin.console.door import Door
+from waybill.admin.console.routes import console_routes, no_such_page
 from waybill.admin.desk import Desk
 from waybill.admin.metrics import exposition
 from waybill.admin.tokens import Tokens
@@ -27,8 +29,10 @@ def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
         redoc_url=None,
     )
     app.include_router(api(desk, watch))
+    door = Door(desk, watch, tokens)
+    app.router.routes.extend(console_routes(door))
     _add_health(app, desk)
-    _add_errors(app)
+    _add_errors(app, door)
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -59,13 +63,15 @@ def _add_health(app: FastAPI, desk: Desk) -> None:
         return JSONResponse({"ready": not problems, "problems": problems}, 503 if problems else 200)
 
 
-def _add_errors(app: FastAPI) -> None:
+def _add_errors(app: FastAPI, door: Door) -> None:
     @app.exception_handler(WaybillError)
     async def expected(_: Request, error: WaybillError) -> Response:
         return problem(status_of(error), str(error))
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Response:
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            return await door.before(no_such_page)(request)
         return problem(error.status_code, error.detail)
 
     @app.exception_handler(RequestValidationError)

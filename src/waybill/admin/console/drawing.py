@@ -1,0 +1,127 @@
+"""Where the shapes of the chart and the timeline go. Positions are percentages, so text keeps its size."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import accumulate, count
+from typing import Any
+
+from waybill.audit.figures import AttemptsAt
+from waybill.schemas.clickhouse import Row
+
+Shapes = dict[str, Any]
+
+_CLASSES = ("2xx", "4xx", "5xx", "none")
+_NOTICEABLE_S = 0.25
+_OUTCOME_PX = 104
+_TICK_GAP_PX = 84
+
+
+def attempts_chart(points: list[AttemptsAt]) -> Shapes:
+    totals = sum((Counter(point.attempts) for point in points), Counter[str]())
+    classes = [*_CLASSES, *sorted(totals.keys() - {*_CLASSES})]
+    top, step = _round_up(max(sum(point.attempts.values()) for point in points)), 100 / len(points)
+    bars = []
+    for index, point in enumerate(points):
+        counts = [point.attempts.get(name, 0) for name in classes]
+        bars += [
+            {
+                "x": round((index + 0.12) * step, 2),
+                "y": round(100 - 100 * reached / top, 2),
+                "height": round(100 * attempts / top, 2),
+                "class": name,
+                "attempts": attempts,
+                "at": point.start,
+            }
+            for name, attempts, reached in zip(classes, counts, accumulate(counts), strict=True)
+            if attempts
+        ]
+    marked = range(len(points) // 8, len(points), len(points) // 4)
+    return {
+        "bars": bars,
+        "bar_width": round(step * 0.76, 2),
+        "top": top,
+        "totals": [(name, totals[name]) for name in classes],
+        "ticks": [{"x": round((index + 0.5) * step, 2), "at": points[index].start} for index in marked],
+    }
+
+
+def _round_up(most: int) -> int:
+    """To a round number whose half is whole."""
+    rounds: Iterator[int] = (lead * 10**power for power in count() for lead in (2, 4, 6, 10))
+    return next(top for top in rounds if top >= most)
+
+
+class _Axis:
+    """Each wait gets a width that grows with the logarithm of its length, so that a second stays
+    readable beside a day. Within a wait, time runs evenly."""
+
+    def __init__(self, waits: list[Row]) -> None:
+        self._waits = waits
+        self._starts = [_seconds(wait["from"]) for wait in waits]
+        self.edges = [0.0, *accumulate(map(_width, waits))]
+        self.width = self.edges[-1] + _OUTCOME_PX
+
+    def at(self, moment: str) -> float:
+        index = bisect_right(self._starts, _seconds(moment)) - 1
+        if index < 0:
+            return 0
+        share = min((_seconds(moment) - self._starts[index]) / self._waits[index]["seconds"], 1)
+        return float(self.edges[index] + share * (self.edges[index + 1] - self.edges[index]))
+
+    def span(self, left: float, right: float) -> Shapes:
+        return {"x": round(100 * left / self.width, 3), "width": round(100 * (right - left) / self.width, 3)}
+
+
+def timeline_drawing(story: Row) -> Shapes:
+    waits, owners = story["waits"], story["ownership"]
+    axis = _Axis(waits)
+    handovers = [0, *(axis.at(owner["from"]) for owner in owners[1:]), axis.width]
+    return {
+        "width": round(axis.width),
+        "owners": [owner | axis.span(*handovers[n : n + 2]) for n, owner in enumerate(owners)],
+        "waits": [
+            wait | axis.span(*axis.edges[n : n + 2]) | {"labelled": _is_labelled(wait)}
+            for n, wait in enumerate(waits)
+        ],
+        "outcome": axis.span(axis.edges[-1], axis.width),
+        "attempts": _attempts(story["events"], axis),
+        "ticks": _ticks([story["accepted_at"], *(wait["to"] for wait in waits)], axis),
+    }
+
+
+def _attempts(events: list[Row], axis: _Axis) -> list[Shapes]:
+    attempts: list[Shapes] = []
+    for event in events:
+        if event["type"] == "Attempted":
+            left = axis.at(event["at"])
+            attempts.append({"number": event["attempt"], "ended": "", "status": 0, **axis.span(left, left)})
+        elif event["type"] in ("Deferred", "Sent", "Failed") and attempts and not attempts[-1]["ended"]:
+            attempts[-1] |= {"ended": event["type"].lower(), "status": event.get("status", 0)}
+    return attempts
+
+
+def _ticks(moments: list[str], axis: _Axis) -> list[Shapes]:
+    """From the right, so that the last has its place, and each labelled wait its start."""
+    ticks, room_until = [], math.inf
+    for moment, edge in reversed([*zip(moments, axis.edges, strict=True)]):
+        if edge + _TICK_GAP_PX <= room_until:
+            ticks.append({"at": moment, **axis.span(edge, edge)})
+            room_until = edge
+    return ticks[::-1]
+
+
+def _is_labelled(wait: Row) -> bool:
+    return bool(wait["seconds"] >= _NOTICEABLE_S or wait["kind"] in ("deferral", "parked"))
+
+
+def _width(wait: Row) -> float:
+    if not _is_labelled(wait):
+        return 26 if wait["kind"] == "attempt" else 10
+    return max(88, 24 + 6.5 * len(wait["cause"])) + 28 * math.log10(1 + wait["seconds"])
+
+
+def _seconds(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()

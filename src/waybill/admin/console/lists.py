@@ -1,0 +1,146 @@
+"""Searching, listing, exporting and reporting."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from starlette.responses import Response
+
+from waybill.admin.access import status_of
+from waybill.admin.api import streamed
+from waybill.admin.console.pages import delivery_link, link
+from waybill.admin.console.visit import Visit
+from waybill.admin.contents import Sender
+from waybill.admin.finding import Selection, checked_filters
+from waybill.audit import Filters
+from waybill.audit.export import MEDIA_TYPES
+from waybill.audit.filters import FEEDBACK
+from waybill.audit.report import PERIODS
+from waybill.domain.events import Reason, State
+from waybill.domain.routing import REVIEW
+from waybill.errors import WaybillError
+from waybill.schemas.clickhouse import Row, query
+
+PAGE_SIZE = 50
+_COUNTING_S = 1.5  # a count of the whole history must not hold up its first page
+_FILTERS = ("queue", "state", "reason", "rule", "form", "feedback", "template_revision", "since", "until")
+_FIELD = "field."
+
+
+class Tray(NamedTuple):
+    fixed: dict[str, str]
+    verbs: tuple[str, ...]
+
+
+TRAYS = {
+    "deliveries": Tray({}, ("replay", "reassign", "discard")),
+    "review": Tray({"queue": REVIEW}, ("reassign", "discard")),
+    "quarantine": Tray({"state": State.QUARANTINED}, ("replay", "reassign", "discard")),
+    "dead-letters": Tray(
+        {"state": State.FAILED}, ("replay", "reassign", "discard", "mark_sent", "send_again")
+    ),
+}
+
+
+def asked_for(visit: Visit) -> dict[str, str]:
+    """The filters in a request. `person` is the handle of an address, which never goes in a URL."""
+    fields = [name for name in (*visit.request.query_params, *visit.form) if name.startswith(_FIELD)]
+    return {name: value for name in (*_FILTERS, *fields, "person") if (value := visit.given(name).strip())}
+
+
+def selection_of(visit: Visit, asked: dict[str, str], zone: str = "") -> Selection:
+    fields = {name.removeprefix(_FIELD): value for name, value in asked.items() if name.startswith(_FIELD)}
+    filters = msgspec.convert(
+        {name: asked[name] for name in _FILTERS if name in asked}
+        | {"audit_fields": fields, "zone": zone or visit.zone.key},
+        Filters,
+    )
+    return Selection(filters, visit.session.kept(asked["person"], Sender).typed if "person" in asked else "")
+
+
+async def search(visit: Visit) -> Response:
+    """Nothing that was typed goes into a URL, since it may be an address with a slip in it."""
+    typed = visit.given("q").strip()
+    if "@" in typed:
+        return visit.go_to(link("/deliveries", person=visit.session.keep(Sender(typed))))
+    return visit.go_to(delivery_link((await visit.desk.audit.why(typed))["id"]) if typed else "/deliveries")
+
+
+async def show(name: str, visit: Visit) -> Response:
+    tray, asked, after = TRAYS[name], asked_for(visit), visit.given("after")
+    selection = selection_of(visit, asked | tray.fixed)
+    context = {
+        "tray": name,
+        "fixed": tray.fixed,
+        "verbs": tray.verbs,
+        "asked": asked,
+        "address": selection.email,
+        "after": after,
+        "choices": _choices(visit),
+        "formats": [*MEDIA_TYPES],
+    }
+    try:
+        filters = await checked_filters(visit.desk, selection)
+        found = visit.desk.audit.find(filters, limit=PAGE_SIZE + 1, newest_first=True, after=after)
+        rows = [row async for row in found]
+        more, rows = len(rows) > PAGE_SIZE, rows[:PAGE_SIZE]
+        total = await _count(visit, filters) if more or after else len(rows)
+        forwards = await _forwards(visit, rows)
+    except WaybillError as error:
+        return visit.page("list.html", status_of(error), fault=str(error), **context)
+    return visit.page("list.html", 200, rows=rows, more=more, total=total, forwards=forwards, **context)
+
+
+async def export(visit: Visit) -> Response:
+    file_format = visit.given("format") or "csv"
+    filters = await checked_filters(visit.desk, selection_of(visit, asked_for(visit)))
+    response = await streamed(await visit.desk.audit.export(filters, file_format), MEDIA_TYPES[file_format])
+    response.headers["content-disposition"] = f'attachment; filename="deliveries.{file_format}"'
+    return response
+
+
+async def report(visit: Visit) -> Response:
+    """Its days are the office's, so that everyone gets the same figures."""
+    asked, period = asked_for(visit), visit.given("period") or "month"
+    office = visit.desk.settings.office.timezone
+    context = {
+        "asked": asked,
+        "period": period,
+        "periods": PERIODS,
+        "office": office,
+        "choices": _choices(visit),
+    }
+    try:
+        filters = await checked_filters(visit.desk, selection_of(visit, asked, office))
+        lines = await visit.desk.audit.report(filters, period)
+    except WaybillError as error:
+        return visit.page("report.html", status_of(error), fault=str(error), **context)
+    return visit.page("report.html", 200, lines=lines, **context)
+
+
+def _choices(visit: Visit) -> dict[str, list[str]]:
+    settings = visit.desk.settings
+    return {
+        "queue": sorted({*settings.queues, *visit.desk.control.board.queues}),
+        "targets": sorted(settings.queues),
+        "state": [*State],
+        "reason": [*Reason],
+        "feedback": [*FEEDBACK],
+        "form": sorted(settings.forms),
+        "fields": sorted({field for form in settings.forms.values() for field in form.audit_fields}),
+    }
+
+
+async def _count(visit: Visit, filters: Filters) -> int | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_COUNTING_S):
+            return await visit.desk.audit.count(filters)
+    return None
+
+
+async def _forwards(visit: Visit, rows: list[Row]) -> dict[str, list[str]]:
+    """A forwarded delivery stays in its list, so the list must show that it has been dealt with."""
+    ids = [row["id"] for row in rows if row["state"] == State.SENT]
+    found = await visit.desk.store.rows("lookup", query("forwarded_to"), {"ids": ids}) if ids else []
+    return {row["delivery_id"]: row["queues"] for row in found}

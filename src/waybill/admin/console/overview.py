@@ -1,0 +1,57 @@
+"""How things stand, and pausing."""
+
+from starlette.responses import Response
+
+from waybill.admin import pausing
+from waybill.admin.console.drawing import attempts_chart
+from waybill.admin.console.sessions import Notice
+from waybill.admin.console.visit import Visit
+from waybill.errors import SettingsError, WaybillError
+
+_PERIODS_MS = {"15m": 900_000, "2h": 7_200_000, "24h": 86_400_000}
+_BARS = 60
+
+
+async def show(visit: Visit) -> Response:
+    period = visit.given("period") if visit.given("period") in _PERIODS_MS else "15m"
+    status = await visit.watch.status()
+    chart, fault = None, status.audit_fault
+    if not fault:
+        try:
+            period_ms = _PERIODS_MS[period]
+            chart = attempts_chart(await visit.desk.audit.attempts_over_time(period_ms, period_ms // _BARS))
+        except WaybillError as error:
+            fault = str(error)
+    return visit.page(
+        "overview.html", status=status, chart=chart, chart_fault=fault, period=period, periods=[*_PERIODS_MS]
+    )
+
+
+async def pause(visit: Visit) -> Response:
+    done = await pausing.pause(
+        visit.desk, visit.given("queue"), visit.operator(), visit.given("reason"), visit.given("lasting")
+    )
+    if not done.stopped:
+        return visit.go_to(
+            "/", Notice("warn", f"{done.queue} is paused, but not every worker has confirmed it.")
+        )
+    return visit.go_to("/", Notice("good", f"{done.queue} is paused, and nothing from it is in flight."))
+
+
+async def resume(visit: Visit) -> Response:
+    done = await pausing.resume(
+        visit.desk, visit.given("queue"), visit.operator(), _rate(visit.given("rate"))
+    )
+    pace = f", at {done.rate:g} emails a second until it has caught up" if done.rate else ""
+    text = f"{done.queue} is sending again{pace}." if done.was_paused else f"{done.queue} was not paused."
+    return visit.go_to("/", Notice("good", text))
+
+
+def _rate(typed: str) -> float:
+    """To `resume`, 0 is full speed, which someone who typed 0 cannot have meant."""
+    try:
+        if not typed.strip() or float(typed) > 0:
+            return float(typed.strip() or 0)
+    except ValueError:
+        pass
+    raise SettingsError("The rate must be a number above 0. Leave it empty to resume at full speed.")

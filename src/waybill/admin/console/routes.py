@@ -1,0 +1,45 @@
+"""Every address that the console answers."""
+
+from functools import partial
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from waybill.admin.console import acting, delivery, lists, overview
+from waybill.admin.console.door import Door, Page
+from waybill.admin.console.pages import asset
+from waybill.admin.console.visit import Visit
+from waybill.audit import NotFoundError
+
+
+def console_routes(door: Door) -> list[Route]:
+    pages: list[tuple[str, str, Page]] = [
+        ("POST", "/sign-out", door.sign_out),
+        ("GET", "/", overview.show),
+        ("POST", "/pause", overview.pause),
+        ("POST", "/resume", overview.resume),
+        ("POST", "/search", lists.search),
+        *(("GET", f"/{tray}", partial(lists.show, tray)) for tray in lists.TRAYS),
+        ("GET", "/export", lists.export),
+        ("GET", "/report", lists.report),
+        ("GET", "/deliveries/{id:path}", delivery.show),
+        ("POST", "/content", delivery.show_with_content),
+        ("GET", "/email/{handle}", delivery.email),
+        ("GET", "/revisions/{revision:path}", delivery.revision),
+        ("POST", "/actions", acting.propose),
+        ("GET", "/actions/{handle}", acting.show),
+        ("POST", "/actions/{handle}", acting.confirm),
+        ("GET", "/erase", acting.ask_whom_to_erase),
+        ("POST", "/erase", acting.propose_erasure),
+        ("GET", "/erase/{handle}", acting.show_erasure),
+        ("POST", "/erase/{handle}", acting.confirm_erasure),
+    ]
+    return [
+        Route("/assets/{name}", asset),
+        Route("/sign-in", door.sign_in, methods=["GET", "POST"]),
+        *(Route(path, door.before(page), methods=[method]) for method, path, page in pages),
+    ]
+
+
+async def no_such_page(_: Visit) -> Response:
+    raise NotFoundError("There is no page at this address.")

@@ -230,8 +230,11 @@ class Shard:
             self._stopped, status = status.stopped, replace(status, stopped=confirmed)
             self._draft.moved = True
             self.time.wake_in(-1)
-        if status != self._station.board.shards.get(status.shard):
+        shown = self._station.board.shards.get(status.shard)
+        if status != shown:
             self._station.announce(status)
+        if shown and shown.worker != status.worker:
+            self._draft.moved = True  # a commit stops an ex-owner, which would overwrite us in turn
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

@@ -9,7 +9,7 @@ from math import ceil
 
 _CURRENT = contextvars.ContextVar("process", default=None)
 _TURN_US = 10  # so that time passes even for code that never waits
-_MOST_TURNS = 3_000_000
+_MOST_TURNS = 500_000
 _NAP_S = 0.9
 
 

@@ -1,0 +1,102 @@
+# Waybill decides its own alerts, with their thresholds and grace periods, so the first group only relays them.
+# `last_over_time` keeps an alert firing through a missed scrape or a restart.
+
+groups:
+  - name: waybill
+    rules:
+      - alert: WaybillQueueAge
+        expr: last_over_time(waybill_alert{alert="queue_age"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The oldest form in {{ $labels.subject }} has waited longer than the queue's objective.
+          runbook: docs/runbook.md#queue_age
+
+      - alert: WaybillBacklogGrowth
+        expr: last_over_time(waybill_alert{alert="backlog_growth"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The backlog of {{ $labels.subject }} has grown for five minutes.
+          runbook: docs/runbook.md#backlog_growth
+
+      - alert: WaybillDeadLetters
+        expr: last_over_time(waybill_alert{alert="dead_letters"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Deliveries in {{ $labels.subject }} have failed, and wait for a person.
+          runbook: docs/runbook.md#dead_letters
+
+      - alert: WaybillUnknownOutcomes
+        expr: last_over_time(waybill_alert{alert="unknown_outcomes"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Deliveries in {{ $labels.subject }} may or may not have been sent.
+          runbook: docs/runbook.md#unknown_outcomes
+
+      - alert: WaybillBounces
+        expr: last_over_time(waybill_alert{alert="bounces"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Mail to the staff of {{ $labels.subject }} has bounced in the last day.
+          runbook: docs/runbook.md#bounces
+
+      - alert: WaybillProviderHold
+        expr: last_over_time(waybill_alert{alert="provider_hold"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing goes through the provider {{ $labels.subject }}.
+          runbook: docs/runbook.md#provider_hold
+
+      - alert: WaybillNoWorker
+        expr: last_over_time(waybill_alert{alert="no_worker"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is sending for at least one shard.
+          runbook: docs/runbook.md#no_worker
+
+      - alert: WaybillKafkaDown
+        expr: last_over_time(waybill_alert{alert="kafka_down"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka does not answer, so forms are being refused.
+          runbook: docs/runbook.md#kafka_down
+
+      - alert: WaybillAuditDown
+        expr: last_over_time(waybill_alert{alert="audit_down"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The audit is down or behind. Delivery goes on, but most queue alerts cannot change.
+          runbook: docs/runbook.md#audit_down
+
+      - alert: WaybillUndefinedQueue
+        expr: last_over_time(waybill_alert{alert="undefined_queue"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Forms are parked because their queue does not exist.
+          runbook: docs/runbook.md#undefined_queue
+
+  # What Waybill cannot say of itself.
+  - name: waybill-down
+    rules:
+      - alert: WaybillDown
+        expr: up{job="waybill"} == 0 or absent(up{job="waybill"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Waybill's admin role cannot be scraped, so its alerts may be silent.
+          runbook: docs/runbook.md#waybill_down
+
+      - alert: WaybillIntakeDown
+        expr: probe_success{job="waybill-intake"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Intake is down or not ready, so forms are being refused.
+          runbook: docs/runbook.md#waybill_down
+
+      - alert: WaybillIntakeUnwatched
+        expr: up{job="waybill-intake"} == 0 or absent(up{job="waybill-intake"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing probes intake. Check the blackbox exporter and the waybill-intake job.
+          runbook: docs/runbook.md#waybill_down

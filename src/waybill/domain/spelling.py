@@ -48,9 +48,11 @@ class Keywords:
 
 
 def _pattern(words: list[str]) -> re.Pattern[str]:
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, words[0][0]) else ""
+    """It starts with the first word and then looks behind it, since `re` finds a literal start quickly."""
+    first, *rest = map(re.escape, words)
+    before = f"(?<!{_LETTER}{first})" if re.match(_LETTER, words[0][0]) else ""
     after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
-    return re.compile(before + r"[\s-]+".join(map(re.escape, words)) + after)
+    return re.compile(r"[\s-]+".join([first + before, *rest]) + after)
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

@@ -199,11 +199,15 @@ def _age_ms(world, life, failed):
     decided_at = world.history.committed_at[failed]
     ends = {}
     for at, entry in world.history.stoppages:
+        subject, end = (
+            (entry.provider, entry.lifted_at) if isinstance(entry, Hold) else (entry.queue, entry.until)
+        )
+        if subject not in (failed.provider, "main", failed.queue):
+            continue
         if at < decided_at - _NEWS_S:
-            if isinstance(entry, Hold) and entry.provider in (failed.provider, "main"):
-                ends[Hold, entry.provider] = entry.lifted_at or failed.at - _NEWS_S * 1_000
-            elif not isinstance(entry, Hold) and entry.queue == failed.queue:
-                ends[entry.queue] = entry.until or failed.at - _NEWS_S * 1_000
+            ends[subject] = end or failed.at - _NEWS_S * 1_000
+        elif at <= decided_at and end and subject in ends:  # the clock may have stepped since it ended
+            ends[subject] = min(ends[subject], end)
     return failed.at - max([life[0].event.at, *ends.values()])
 
 

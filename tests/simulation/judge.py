@@ -78,7 +78,8 @@ def _submissions(world):
         history.require((each in firsts) != (each in history.tracks), "not one delivery or duplicate", each)
         if track := history.tracks.get(each):
             history.require(replace(track.pinned, offset=-1) == pinned.request.event, "repinned", each)
-            alike[pinned.key, pinned.request.content].append(pinned.request)
+            reused = bool(track.steps) and getattr(track.steps[0], "reason", "") == "key_reused"
+            alike[pinned.key, pinned.request.content, reused].append(pinned.request)
         elif each in firsts:
             first = acknowledged[firsts[each]]
             same = (first.key, first.request.content) == (pinned.key, pinned.request.content)

@@ -19,6 +19,7 @@ from waybill.cli.wiring.backup import run_backup, run_restore
 from waybill.config.load import load_settings
 from waybill.domain.control import Pause
 from waybill.embedded.broker import Broker
+from waybill.embedded.claims import claim_folder
 from waybill.errors import WaybillError
 from waybill.upkeep.restore import restore
 
@@ -170,6 +171,14 @@ def test_data_is_replaced_only_when_asked_and_never_under_a_running_worker(setti
         pytest.raises(WaybillError, match="still running"),
     ):
         run_restore(settings, file, replace=True)
+
+
+def test_neither_runs_while_up_holds_the_folder(settings, file):
+    with claim_folder(settings.data_dir):
+        with pytest.raises(WaybillError, match="Stop `waybill up`"):
+            run_backup(settings, file.with_name("another.zip"))
+        with pytest.raises(WaybillError, match="Stop `waybill up`"):
+            run_restore(settings, file, replace=True)
 
 
 def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept_aside(settings, file):

@@ -167,7 +167,13 @@ def _claimed(data_dir: Path) -> Iterator[None]:
         raise WaybillError(
             f"Run this as the owner of {data_dir}, who could not use the files that root makes."
         )
-    with claim_folder(data_dir):
+    with ExitStack() as held:
+        try:
+            held.enter_context(claim_folder(data_dir))
+        except SettingsError:
+            raise
+        except WaybillError:
+            raise WaybillError(f"Waybill is running in {data_dir}. Stop `waybill up` first.") from None
         yield
 
 

@@ -120,8 +120,8 @@ class Admission:
                 )
             return None
         self._uncommitted[key] = Sighting(event.delivery_id, digest, event.at)
-        delivery = Delivery(replace(event, offset=record.offset), request.content, len(record.value))
-        self._draft.events.append(delivery.pinned)
+        delivery = Delivery(event, request.content, len(record.value), record.value)
+        self._draft.events.append(replace(event, offset=record.offset))
         return self._park(delivery, Reason.KEY_REUSED) if reused else self._screen(delivery)
 
     def _first(self, request: Request, key: bytes, known: Sighting | None) -> Sighting | None:

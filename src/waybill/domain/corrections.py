@@ -55,7 +55,7 @@ def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> R
         case Action.MARK_SENT:
             return None, MarkedSent(**_fields(replace(delivery, seq=delivery.seq + 1), command, now))
         case Action.ERASE:
-            return replace(delivery, content=Content(), erased=True), None
+            return replace(delivery.amended(delivery.pinned, Content()), erased=True), None
         case Action.SEND_AGAIN if delivery.erased:
             return Objection.ERASED
         case Action.SEND_AGAIN:
@@ -73,7 +73,7 @@ def _repinned(pinned: DeliveryRequested, command: Command) -> DeliveryRequested:
 
 def _correct(before: Delivery, pinned: DeliveryRequested, command: Command, now: int) -> Ruling:
     """The delivery key stays. A revived delivery starts its limits afresh; a waiting one keeps its time."""
-    after = replace(before, pinned=pinned, seq=before.seq + 1)
+    after = replace(before.amended(pinned, before.content), seq=before.seq + 1)
     if before.parked:
         after = replace(
             after,

@@ -1,8 +1,9 @@
 """Open work, as a shard keeps it in its own topics."""
 
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from waybill.domain.content import Content
 from waybill.domain.control import Usage
@@ -11,6 +12,8 @@ from waybill.domain.events import DeliveryRequested
 MAX_MEMBERS = 100
 MAX_PARCEL_BYTES = 1024 * 1024
 """Of its members' records on `requests`."""
+
+UNSTORED = Meta(extra={"stored": False})
 
 
 class StepFields(TypedDict):
@@ -21,11 +24,15 @@ class StepFields(TypedDict):
 
 
 class Delivery(Struct, frozen=True, gc=False):
-    """An open delivery, with its content. `pinned` changes only by an operator's recorded action."""
+    """An open delivery, with its content. `pinned` changes only by an operator's recorded action.
 
-    pinned: DeliveryRequested
-    content: Content
+    `pinned` and `content` are stored as `request`: the bytes of a `Request`, as they came from `requests`.
+    """
+
+    pinned: Annotated[DeliveryRequested, UNSTORED]
+    content: Annotated[Content, UNSTORED]
     size: int  # of its record on `requests`
+    request: bytes = b""  # empty if it has to be encoded again
     seq: int = 0
     attempt: int = 0
     charged: int = 0  # the attempts that count against the queue's limit
@@ -36,6 +43,9 @@ class Delivery(Struct, frozen=True, gc=False):
     released_at: int = 0  # when an operator last chose to send it again
     parked: str = ""  # the reason, or "quarantined"
     erased: bool = False
+
+    def amended(self, pinned: DeliveryRequested, content: Content) -> "Delivery":
+        return replace(self, pinned=pinned, content=content, request=b"")
 
     def step(self, at: int) -> StepFields:
         """The fields that every step has, for the step that brought it to this state."""

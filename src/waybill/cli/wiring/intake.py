@@ -1,7 +1,6 @@
 """The intake role."""
 
 import asyncio
-import gc
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from operator import attrgetter
@@ -73,5 +72,4 @@ def run_intake(config: Path) -> None:
             if intake.watching.done():
                 intake.watching.result()
 
-    gc.freeze()  # the collector then passes over the modules, which are most of the heap
     run_role(main, "intake")

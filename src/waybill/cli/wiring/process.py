@@ -1,6 +1,7 @@
 """What every long-running role does alike: its log lines, its event loop and its signals."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -18,6 +19,9 @@ logger = structlog.get_logger()
 def run_role(main: Callable[[], Coroutine[Any, Any, None]], role: str = "") -> None:
     # A thread that talks to Kafka waits this long for the interpreter at each step of a round trip.
     sys.setswitchinterval(0.001)
+    # Batches make many short-lived objects, and at the default the collector would keep passing over them.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
     configure_logging(role)
     uvloop.run(main())
 

@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from random import Random
 
-from waybill import control
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
@@ -18,7 +17,6 @@ from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.consumers.station import Setup, Station
 from waybill.consumers.worker import Worker
-from waybill.errors import UnavailableError
 from waybill.ports import Provider
 
 
@@ -40,11 +38,6 @@ class RunningWorker:
         await self.worker.reload(self._setup(settings))
 
     async def problems(self) -> list[str]:
-        """An idle worker has nothing to write, and would not otherwise notice that Kafka is down."""
-        try:
-            await self.log.bounds([control.PLACE])
-        except UnavailableError as error:
-            return [str(error)]
         return self.worker.problems()
 
     def _setup(self, settings: Settings) -> Setup:

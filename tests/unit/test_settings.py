@@ -95,7 +95,7 @@ def test_a_wrong_variable_is_named_and_its_value_is_not(tmp_path, monkeypatch, v
         ),
         ("# api_key:", f'apikey = "{SECRET}" #', "Did you mean api_key?"),
         ("# api_key:", f'api_key = ["{SECRET}"] #', "providers.main.api_key"),
-        ("# api_key:", f"api_key = {SECRET} #", "line 20"),
+        ("# api_key:", f"api_key = {SECRET} #", "line 22"),
         ("[retry]", '[retry]\ndata_dir = "x"', "top of the file"),
         ("[queues.review]", "[queues.general]", "queues.review: this queue is required"),
         ("[queues.leasing]", "[queues.Leasing]", "queues.Leasing: 'Leasing' is not a usable name"),

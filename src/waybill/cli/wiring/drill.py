@@ -109,8 +109,10 @@ async def _on_scratch_topics(
         await acceptance.open()
         worker = _worker(pinner.settings, log, account, scratch, resources)
         working = asyncio.create_task(worker.run())
+        playing = asyncio.create_task(Drill(log, acceptance, account, form).run(submissions))
+        working.add_done_callback(lambda _: playing.cancel())  # awaiting the worker then raises its error
         try:
-            verdicts = await Drill(log, acceptance, account, form).run(submissions)
+            verdicts = await playing
             if any(verdict.breaches for verdict in verdicts) and (problems := worker.problems()):
                 raise UnavailableError(f"The drill's worker was held up. {' '.join(problems)}")
             return verdicts

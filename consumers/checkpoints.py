@@ -85,7 +85,11 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
             yield envelope
         for place, known in bounds.items():
             position = resume_from(saved.checkpoint.positions.get(place.topic), known)
+            read_from = position.offset
             async for records in scan(reader, place, position.offset, known.end):
+                if (await log.bounds([place]))[place].start > read_from:
+                    raise _moved_on(shard)  # what was trimmed unread may be open elsewhere by now
+                read_from = records[-1].offset if records else read_from
                 for record in records:
                     with suppress(codec.UndecodableError):
                         parcel = codec.decode(record.value, Parcel)

@@ -28,7 +28,8 @@ from waybill.domain.work import Checkpoint, Parcel, Position
 from waybill.ports import Membership, Place, Reader, Record, Transactor, Write
 from waybill.schemas import codec, topics
 
-_ADMITTED_PER_STEP = 2_000
+_ADMITTED_PER_STEP = 1_200
+"""Well under what a step can seal, so that a queue empties and new work can then skip its topic."""
 _ADMITTED_PER_PACED_STEP = 400
 """A long step would make a paced shard miss its slots."""
 

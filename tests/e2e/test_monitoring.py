@@ -59,6 +59,11 @@ def test_each_of_waybills_alerts_fires_one_rule_which_names_its_runbook_entry(tm
     promtool("test", "rules", tmp_path / "cases.yml")
 
 
+def test_each_rule_points_at_a_heading_of_the_runbook():
+    headings = re.findall(r"^## (.+)", (ROOT / "docs/runbook.md").read_text(), re.M)
+    assert {rule["annotations"]["runbook"] for rule in RULES} <= {f"docs/runbook.md#{h}" for h in headings}
+
+
 def test_the_manual_names_every_alert_and_rule():
     named = set(re.findall(r"`(\w+)`", MANUAL.read_text()))
     assert {*ALERTS, *(rule["alert"] for rule in RULES)} <= named
@@ -82,7 +87,9 @@ class Monitored:
         self.token = subprocess.check_output(create, cwd=self._folder, text=True)
         self._configure()
         self._start(exporter, "--config.file=blackbox.yml", f"--web.listen-address={self.exporter}")
-        self._start(prometheus, "--config.file=prometheus.yml", f"--web.listen-address={self.prometheus}")
+        # Debian's build would otherwise use the machine's own store.
+        files = ("--config.file=prometheus.yml", "--storage.tsdb.path=series")
+        self._start(prometheus, *files, f"--web.listen-address={self.prometheus}")
 
     def query(self, expression):
         with suppress(httpx.ConnectError):

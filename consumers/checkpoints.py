@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from waybill.consumers.lanes import resume_from
-from waybill.domain.work import Checkpoint, Parcel
+from waybill.domain.work import Checkpoint, Parcel, Position
 from waybill.errors import SettingsError, UnavailableError
 from waybill.journal import read_next, scan
-from waybill.ports import Log, Place, Reader
+from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 
@@ -75,23 +75,30 @@ def _moved_on(shard: int) -> UnavailableError:
 
 async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Parcel]:
     """For any role: what is in flight, and what is in those lanes. While the owner works, a delivery may
-    come up more than once, or just after it was sent."""
+    come up more than once, or just after it was sent, but none that stays open is missed."""
+    read_to = dict.fromkeys((Place(topic, shard) for topic in lanes), 0)
+    overtaken = True  # the owner trimmed something unread, which may be open further on
     async with aclosing(log.reader()) as reader:
-        saved = await last_checkpoint(log, reader, shard)
-        if saved is None:
-            return
-        bounds = await log.bounds([Place(topic, shard) for topic in lanes])
-        for envelope in (await open_envelopes(reader, shard, saved)).values():
-            yield envelope
-        for place, known in bounds.items():
-            position = resume_from(saved.checkpoint.positions.get(place.topic), known)
-            read_from = position.offset
-            async for records in scan(reader, place, position.offset, known.end):
-                if (await log.bounds([place]))[place].start > read_from:
-                    raise _moved_on(shard)  # what was trimmed unread may be open elsewhere by now
-                read_from = records[-1].offset if records else read_from
-                for record in records:
-                    with suppress(codec.UndecodableError):
-                        parcel = codec.decode(record.value, Parcel)
-                        skipped = position.index if record.offset == position.offset else 0
-                        yield replace(parcel, members=parcel.members[skipped:])
+        while overtaken and (saved := await last_checkpoint(log, reader, shard)):
+            overtaken, bounds = False, await log.bounds(read_to)
+            for envelope in (await open_envelopes(reader, shard, saved)).values():
+                yield envelope
+            for place, known in bounds.items():
+                position = resume_from(saved.checkpoint.positions.get(place.topic), known)
+                start = max(position.offset, read_to[place])
+                async for records in scan(reader, place, start, known.end):
+                    for record in records:
+                        with suppress(codec.UndecodableError):
+                            yield unread_part(record, position)
+                if start < known.end:
+                    overtaken |= (await log.bounds([place]))[place].start > start
+                read_to[place] = known.end
+
+
+def unread_part(record: Record, position: Position) -> Parcel:
+    parcel = codec.decode(record.value, Parcel)
+    return (
+        replace(parcel, members=parcel.members[position.index :])
+        if record.offset == position.offset
+        else parcel
+    )

@@ -3,11 +3,11 @@
 from contextlib import aclosing, suppress
 
 from waybill.admin.desk import Desk
-from waybill.consumers.checkpoints import last_checkpoint
+from waybill.consumers.checkpoints import last_checkpoint, unread_part
 from waybill.consumers.lanes import resume_from
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested
-from waybill.domain.work import Parcel, Position
+from waybill.domain.work import Position
 from waybill.journal import scan
 from waybill.ports import Place, Record
 from waybill.schemas import codec, topics
@@ -39,8 +39,5 @@ def _requested(place: Place, record: Record, position: Position) -> list[Deliver
     with suppress(codec.UndecodableError):
         if place.topic == topics.REQUESTS:
             return [codec.decode(record.value, Request).event]
-        members = codec.decode(record.value, Parcel).members
-        return [
-            member.pinned for member in members[position.index if record.offset == position.offset else 0 :]
-        ]
+        return [member.pinned for member in unread_part(record, position).members]
     return []

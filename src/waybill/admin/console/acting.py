@@ -71,7 +71,7 @@ async def show(visit: Visit, fault: str = "", status: int = 200) -> Response:
         handle=visit.given("handle"),
         ticket=ticket,
         progress=progress,
-        to=request.to if request.action == "reassign" else "",
+        to=request.to,
         current_template=request.current_template,
         back=proposal.back,
         reason=visit.given("reason") or request.reason,

@@ -15,11 +15,12 @@ Shapes = dict[str, Any]
 
 _CLASSES = ("2xx", "4xx", "5xx", "none")
 _NOTICEABLE_S = 0.25
+_FEW_WAITS = 4
 _OUTCOME_PX = 104
 _TICK_GAP_PX = 84
 
 
-def attempts_chart(points: list[AttemptsAt]) -> Shapes:
+def attempts_chart(points: list[AttemptsAt], tick_ms: int) -> Shapes:
     totals = sum((Counter(point.attempts) for point in points), Counter[str]())
     classes = [*_CLASSES, *sorted(totals.keys() - {*_CLASSES})]
     top, step = _round_up(max(sum(point.attempts.values()) for point in points)), 100 / len(points)
@@ -38,13 +39,13 @@ def attempts_chart(points: list[AttemptsAt]) -> Shapes:
             for name, attempts, reached in zip(classes, counts, accumulate(counts), strict=True)
             if attempts
         ]
-    marked = range(len(points) // 8, len(points), len(points) // 4)
+    marked = [index for index, point in enumerate(points) if _seconds(point.start) * 1_000 % tick_ms == 0]
     return {
         "bars": bars,
         "bar_width": round(step * 0.76, 2),
         "top": top,
         "totals": [(name, totals[name]) for name in classes],
-        "ticks": [{"x": round((index + 0.5) * step, 2), "at": points[index].start} for index in marked],
+        "ticks": [{"x": round(index * step, 2), "at": points[index].start} for index in marked],
     }
 
 
@@ -76,16 +77,14 @@ class _Axis:
 
 
 def timeline_drawing(story: Row) -> Shapes:
-    waits, owners = story["waits"], story["ownership"]
-    axis = _Axis(waits)
+    roomy = len(story["waits"]) <= _FEW_WAITS
+    waits = [wait | {"labelled": roomy or _is_notable(wait)} for wait in story["waits"]]
+    axis, owners = _Axis(waits), story["ownership"]
     handovers = [0, *(axis.at(owner["from"]) for owner in owners[1:]), axis.width]
     return {
         "width": round(axis.width),
         "owners": [owner | axis.span(*handovers[n : n + 2]) for n, owner in enumerate(owners)],
-        "waits": [
-            wait | axis.span(*axis.edges[n : n + 2]) | {"labelled": _is_labelled(wait)}
-            for n, wait in enumerate(waits)
-        ],
+        "waits": [wait | axis.span(*axis.edges[n : n + 2]) for n, wait in enumerate(waits)],
         "outcome": axis.span(axis.edges[-1], axis.width),
         "attempts": _attempts(story["events"], axis),
         "ticks": _ticks([story["accepted_at"], *(wait["to"] for wait in waits)], axis),
@@ -113,13 +112,13 @@ def _ticks(moments: list[str], axis: _Axis) -> list[Shapes]:
     return ticks[::-1]
 
 
-def _is_labelled(wait: Row) -> bool:
+def _is_notable(wait: Row) -> bool:
     return bool(wait["seconds"] >= _NOTICEABLE_S or wait["kind"] in ("deferral", "parked"))
 
 
 def _width(wait: Row) -> float:
-    if not _is_labelled(wait):
-        return 26 if wait["kind"] == "attempt" else 10
+    if not wait["labelled"]:
+        return 32 if wait["kind"] == "attempt" else 10
     return max(88, 24 + 6.5 * len(wait["cause"])) + 28 * math.log10(1 + wait["seconds"])
 
 

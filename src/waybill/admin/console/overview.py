@@ -1,5 +1,7 @@
 """How things stand, and pausing."""
 
+from typing import NamedTuple
+
 from starlette.responses import Response
 
 from waybill.admin import pausing
@@ -8,22 +10,32 @@ from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
 from waybill.errors import SettingsError, WaybillError
 
-_PERIODS_MS = {"15m": 900_000, "2h": 7_200_000, "24h": 86_400_000}
-_BARS = 60
+
+class _Period(NamedTuple):
+    length_ms: int
+    bar_ms: int
+    tick_ms: int
+
+
+_PERIODS = {
+    "5m": _Period(300_000, 5_000, 60_000),
+    "1h": _Period(3_600_000, 60_000, 900_000),
+    "24h": _Period(86_400_000, 1_800_000, 21_600_000),
+}
 
 
 async def show(visit: Visit) -> Response:
-    period = visit.given("period") if visit.given("period") in _PERIODS_MS else "15m"
+    period = visit.given("period") if visit.given("period") in _PERIODS else "5m"
     status = await visit.watch.status()
     chart, fault = None, status.audit_fault
     if not fault:
         try:
-            period_ms = _PERIODS_MS[period]
-            chart = attempts_chart(await visit.desk.audit.attempts_over_time(period_ms, period_ms // _BARS))
+            length_ms, bar_ms, tick_ms = _PERIODS[period]
+            chart = attempts_chart(await visit.desk.audit.attempts_over_time(length_ms, bar_ms), tick_ms)
         except WaybillError as error:
             fault = str(error)
     return visit.page(
-        "overview.html", status=status, chart=chart, chart_fault=fault, period=period, periods=[*_PERIODS_MS]
+        "overview.html", status=status, chart=chart, chart_fault=fault, period=period, periods=[*_PERIODS]
     )
 
 

@@ -1,5 +1,6 @@
 """Templates and assets, and the headers that every answer carries."""
 
+import math
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
@@ -81,5 +82,6 @@ _PAGES.add_filter("day", lambda day, pattern: _written(datetime.fromisoformat(da
 _PAGES.add_filter("delivery_link", delivery_link)
 _PAGES.add_filter("in_words", in_words)
 _PAGES.add_filter("lasting", lambda seconds: length(seconds * 1_000))
+_PAGES.add_filter("age", lambda seconds: length(math.ceil(seconds) * 1_000) if seconds else "–")
 _PAGES.add_filter("figure", lambda number: "–" if number is None else f"{round(number, 1):,.10g}")
 _PAGES.add_filter("label", lambda name: name[:1].upper() + name[1:].replace("_", " "))

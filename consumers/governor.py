@@ -60,7 +60,7 @@ class Governor:
         if _can_shrink(flight, outcome):
             return pacing.shrunk(pace, len(flight.members), now)
         if outcome.reason is Reason.RATE_LIMITED and (known is None or _after(flight, known.at, now)):
-            return pacing.slowed(pace, outcome, now)
+            return pacing.slowed(pace, outcome, now, self._station.setup.policy.max_delay_ms)
         return pace
 
     def _recover(self, pace: Pace, remaining: int | None, share: float, now: int) -> Pace:

@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 from itertools import pairwise
 
+from waybill.cli.wiring.backup import run_mark_restored
 from waybill.consumers.checkpoints import kept_work
-from waybill.domain.control import Pause, Restored
+from waybill.domain.control import Pause
 from waybill.sandbox import Fault
 from waybill.schemas import topics
 
@@ -121,7 +122,7 @@ async def test_a_controlled_drain_keeps_to_its_rate_and_then_ends(pipeline, sand
 async def test_work_that_was_open_in_a_restored_backup_is_not_sent_blindly(pipeline, sandbox):
     before = await pipeline.submit()
     await asyncio.sleep(0.002)
-    await pipeline.control.publish([Restored(pipeline.now())])
+    await asyncio.to_thread(run_mark_restored, pipeline.settings)
     after = await pipeline.submit()
     await pipeline.start_worker()
     failed, _ = await pipeline.finished(before, after)

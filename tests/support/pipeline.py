@@ -97,7 +97,13 @@ class Pipeline:
         """Sends it to every shard, and gives the objections of the shards that have the targets."""
         command_id = f"command-{next(self._numbers)}"
         command = Command(
-            command_id=command_id, at=1, action=action, actor="ops", note="test", targets=targets, **details
+            command_id=command_id,
+            at=self.now(),
+            action=action,
+            actor="ops",
+            note="test",
+            targets=targets,
+            **details,
         )
         await self.log.append(
             [Write(topics.COMMANDS, n, codec.encode(command)) for n in range(self.log.shards)]

@@ -184,7 +184,7 @@ def test_emergencies_take_nine_slots_in_ten_and_the_other_shards_share_the_rest(
 
 
 def test_a_429_slows_everyone_and_a_quiet_spell_takes_up_only_what_is_spare():
-    pace = pacing.slowed(Pace(provider="main", at=0, limit=10, rate=8.0), THROTTLED, NOW)
+    pace = pacing.slowed(Pace(provider="main", at=0, limit=10, rate=8.0), THROTTLED, NOW, 60_000)
     assert (pace.rate, pacing.stop_left(pace, NOW)) == (6, 1_000)
     rates = [pacing.recovered(pace, spare, 1, NOW).rate for spare in (0, 2, 9)]
     assert rates == pytest.approx([6, 7.6, 9.5])

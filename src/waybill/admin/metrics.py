@@ -62,7 +62,11 @@ class _Gauges(Collector):
         holds = (([provider.provider], provider.hold is not None) for provider in status.providers)
         yield _gauge("provider_held", "1 while the provider is on hold.", ["provider"], holds)
         for name, text, value in (
-            ("workers", "Workers that own a shard.", len(status.workers)),
+            (
+                "workers",
+                "Workers that own a shard.",
+                None if status.unowned_shards is None else len(status.workers),
+            ),
             ("unowned_shards", "Shards that no worker owns.", status.unowned_shards),
             ("projection_lag_seconds", "How far the audit is behind the log.", status.projection_lag_seconds),
             ("set_aside_records", "Records that could not be decoded, ever.", status.set_aside),

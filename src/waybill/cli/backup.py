@@ -55,6 +55,16 @@ def restore(
 
 
 @app.command()
+def mark_restored(config: Config = DEFAULT_CONFIG) -> None:
+    """After putting a cluster back from a snapshot, and before any worker starts: park what was open in it."""
+    from waybill.cli.wiring.backup import run_mark_restored
+    from waybill.config.load import load_settings
+
+    run_mark_restored(load_settings(config))
+    print("Every form accepted before now that is still open will be parked as outcome_unknown, not sent.")
+
+
+@app.command()
 def move(
     to: Annotated[Path, typer.Option(metavar="FILE", help="Settings whose [kafka] names an empty log.")],
     config: Config = DEFAULT_CONFIG,

@@ -59,7 +59,8 @@ def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> R
         case Action.SEND_AGAIN if delivery.erased:
             return Objection.ERASED
         case Action.SEND_AGAIN:
-            released = replace(delivery, generation=delivery.generation + 1, released_at=now)
+            # The command's own time, since one that was waiting in a restored backup may have been obeyed since.
+            released = replace(delivery, generation=delivery.generation + 1, released_at=command.at)
             return _correct(released, _repinned(delivery.pinned, command), command, now)
         case _:
             return Objection.NEEDS_CHOICE

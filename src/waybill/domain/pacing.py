@@ -70,12 +70,14 @@ def with_limit(pace: Pace | None, provider: str, limit: int, share: float, now: 
     return pace
 
 
-def slowed(pace: Pace, refusal: Refusal, now: int) -> Pace:
+def slowed(pace: Pace, refusal: Refusal, now: int, max_delay_ms: int) -> Pace:
     """After a 429 everyone stops until the provider's window is over, and goes on more slowly."""
     rate = pace.rate * (0.75 if pace.limit else 0.5) or _GUESSED_RATE
     asked = retry_after_ms(refusal, now) or 0
     stop = min(asked, _LONGEST_STOP_MS) if asked > 0 else 1_000
-    return replace(pace, at=now, rate=max(rate, min(_LEAST_RATE, pace.rate)), not_before=now + stop)
+    return replace(
+        pace, at=now, rate=max(rate, min(_LEAST_RATE, pace.rate)), not_before=now + min(stop, max_delay_ms)
+    )
 
 
 def shrunk(pace: Pace, refused_size: int, now: int) -> Pace:

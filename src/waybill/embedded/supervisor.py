@@ -54,7 +54,7 @@ class _Child:
             )
         self.delay_s = restart_delay_s(self.delay_s, now - self.started_at)
         self.restart_at = now + self.delay_s
-        log.warning("restarting a process", name=self.name, status=status, delay_s=self.delay_s)
+        log.warning("process_restarting", name=self.name, status=status, delay_s=self.delay_s)
 
 
 class Supervisor:

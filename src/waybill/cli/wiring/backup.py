@@ -56,15 +56,10 @@ def run_restore(settings: Settings, file: Path, replace: bool) -> tuple[Manifest
 
 
 def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> None:
-    async def mark() -> None:
-        async with aclosing(KafkaLog(settings.kafka, staged)) as log:
-            await (control := Control(log)).open()
-            # This machine's clock may be behind that of the one which made the backup.
-            await control.publish([Restored(max(SystemClock().now(), manifest.at + 1))])
-
     try:
         with Broker(staged, settings.kafka.maven_url):
-            asyncio.run(mark())
+            # This machine's clock may be behind that of the one which made the backup.
+            asyncio.run(_publish_restored(settings, staged, manifest.at + 1))
     except UnavailableError as error:
         log = staged / "kafka" / "broker.log"
         if not log.exists():
@@ -73,6 +68,16 @@ def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> None
         raise UnavailableError(
             f"Kafka could not open the backup: see {kept}. Nothing was changed."
         ) from error
+
+
+def run_mark_restored(settings: Settings) -> None:
+    asyncio.run(_publish_restored(settings, settings.data_dir))
+
+
+async def _publish_restored(settings: Settings, data_dir: Path, not_before: int = 0) -> None:
+    async with aclosing(KafkaLog(settings.kafka, data_dir)) as log:
+        await (control := Control(log)).open()
+        await control.publish([Restored(max(SystemClock().now(), not_before))])
 
 
 def run_move(old: Settings, new: Settings) -> Moved:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 import httptools
@@ -33,7 +33,7 @@ class _Connection(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_message_complete(self) -> None:
-        if (status := self._parser.get_status_code()) != 202:
+        if (status := self._parser.get_status_code()) not in (200, 202):
             self._finish(f"intake answered {status}")
             return
         self.latencies_s.append(time.monotonic() - self._posted_at)
@@ -81,6 +81,11 @@ def flood_count(ports: list[int], forms: Forms, count: int) -> list[float]:
     """Posts `count` forms, and returns the seconds each took to be acknowledged."""
     last = forms.issued + count
     return uvloop.run(_flood(ports, lambda: forms.next_request() if forms.issued < last else None))
+
+
+def flood_with(ports: list[int], requests: Iterable[bytes]) -> list[float]:
+    remaining = iter(requests)
+    return uvloop.run(_flood(ports, lambda: next(remaining, None)))
 
 
 def flood_for(ports: list[int], forms: Forms, seconds: float) -> list[float]:

@@ -35,7 +35,7 @@ class Meter:
         self.seconds = 0.0
         self.cpu_s: Figures = {}
         self.peak_mb = 0.0
-        self.largest_worker_mb = 0.0
+        self.largest_mb: Figures = defaultdict(float)
 
     def __enter__(self) -> Self:
         self._cpu_before_s = self._cpu_so_far_s()
@@ -89,6 +89,5 @@ class Meter:
                 with suppress(psutil.NoSuchProcess):
                     megabytes = process.memory_full_info().pss / 1e6
                     total_mb += megabytes
-                    if role == "worker":
-                        self.largest_worker_mb = max(self.largest_worker_mb, megabytes)
+                    self.largest_mb[role] = max(self.largest_mb[role], megabytes)
         self.peak_mb = max(self.peak_mb, total_mb)

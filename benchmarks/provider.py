@@ -23,6 +23,7 @@ class Behaviour(msgspec.Struct):
     requests_per_second: int | None = None
     # Each email's first try gets a 503, with a Retry-After drawn from this range.
     first_try_retry_after_s: tuple[int, int] | None = None
+    refuse_all: bool = False
 
 
 class Tally(msgspec.Struct):
@@ -116,6 +117,10 @@ class Account:
             self._tried.update(numbers)
             self._tally.deferred = len(self._tried)
             return _refusal(503, "service_unavailable", self._chance.randint(*delays))
+        if self._behaviour.refuse_all:
+            errors = [{"index": index, "message": "refused"} for index in range(len(numbers))]
+            batch = Reply(200, msgspec.json.encode({"data": [], "errors": errors}))
+            return _refusal(422, "validation_error") if path == b"/emails" else batch
         self._count(numbers)
         ids = b",".join([b'{"id":"00000000-0000-4000-8000-%012d"}' % number for number in numbers])
         return Reply(200, ids if path == b"/emails" else b'{"data":[%s]}' % ids)

@@ -95,6 +95,12 @@ class Waybill:
         url = f"http://127.0.0.1:{self._admin_port}{path}"
         return self._rig.http.get(url, headers={"authorization": f"Bearer {self._token}"}).raise_for_status()
 
+    def knows(self, delivery_id: str, state: str) -> bool:
+        try:
+            return bool(self.get(f"/api/deliveries/{delivery_id}").json()["state"] == state)
+        except httpx.HTTPStatusError:
+            return False
+
     def submit_file(self, count: int) -> float:
         """Submits `count` forms as JSON Lines, and returns the seconds that the command took."""
         file = self._rig.folder / "forms.jsonl"

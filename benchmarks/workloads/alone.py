@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.meter import Figures
 from benchmarks.rig import Options
-from benchmarks.workloads import operating, waiting
+from benchmarks.workloads import auditing, operating, other_paths, waiting
 
 WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "plan": waiting.plan,
@@ -12,6 +12,10 @@ WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "punctual": waiting.punctual,
     "memory": waiting.memory,
     "takeover": operating.takeover,
+    "audit": auditing.audit,
+    "replay": auditing.replay,
+    "smtp": other_paths.smtp,
+    "webhooks": other_paths.webhooks,
     "cli": operating.cli,
     "publish": operating.publish,
     "start": operating.start,

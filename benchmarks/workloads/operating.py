@@ -13,7 +13,7 @@ from benchmarks.systems.waybill import Waybill, started_waybill
 from benchmarks.workloads.compared import accept
 
 
-def _seconds(action: Callable[[], object], times: int = 1) -> float:
+def seconds_for(action: Callable[[], object], times: int = 1) -> float:
     taken = []
     for _ in range(times):
         began = time.monotonic()
@@ -47,10 +47,10 @@ def cli(options: Options) -> Figures:
         rig.wait_for_emails(rig.forms.issued)
         waybill.settle()
         return {
-            "--help, s": _seconds(waybill.help, 5),
-            "why, s": _seconds(lambda: waybill.command("why", delivery_id, "--json"), 5),
-            "why by HTTP, ms": 1000 * _seconds(lambda: waybill.get(f"/api/deliveries/{delivery_id}"), 9),
-            "status by HTTP, ms": 1000 * _seconds(lambda: waybill.get("/api/status"), 9),
+            "--help, s": seconds_for(waybill.help, 5),
+            "why, s": seconds_for(lambda: waybill.command("why", delivery_id, "--json"), 5),
+            "why by HTTP, ms": 1000 * seconds_for(lambda: waybill.get(f"/api/deliveries/{delivery_id}"), 9),
+            "status by HTTP, ms": 1000 * seconds_for(lambda: waybill.get("/api/status"), 9),
         }
 
 
@@ -83,13 +83,13 @@ def start(options: Options) -> Figures:
     with fresh_rig(options) as rig:
         waybill = Waybill(rig)
         up = functools.partial(waybill.up, "--workers", str(options.workers))
-        fresh_s = _seconds(up)
+        fresh_s = seconds_for(up)
         waybill.submit_file(count)
         rig.wait_for_emails(count)
         waybill.settle()
         rig.processes.kill(rig.processes.children[-1])
         killed_at = time.monotonic()
-        again_s = _seconds(up)
+        again_s = seconds_for(up)
         rig.trickle(1)
         sending_s = max(rig.arrivals().values()) - killed_at
         waybill.settle()

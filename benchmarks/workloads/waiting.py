@@ -133,7 +133,7 @@ def _backlog_mb(options: Options, count: int) -> float:
         with Meter(rig.processes) as meter:
             waybill.start_workers()
             rig.wait_for_emails(count)
-    return meter.largest_worker_mb
+    return meter.largest_mb["worker"]
 
 
 def _deferred_mb(options: Options, count: int) -> float:
@@ -147,4 +147,4 @@ def _deferred_mb(options: Options, count: int) -> float:
             time.sleep(3)
         if early := rig.tally().emails:
             raise NoFigure(f"{early} deferred emails went early")
-    return meter.largest_worker_mb
+    return meter.largest_mb["worker"]

@@ -9,8 +9,9 @@ from waybill.journal import scan
 from waybill.ports import Batch, Log, Place, Reader, Record
 from waybill.schemas import topics
 
-_REQUESTS_AHEAD = 2_000
 _BYTES_AHEAD = 1024 * 1024
+_BACKLOG_BYTES = 256 * 1024
+"""A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
 _COMMANDS_AHEAD = 8
 
 
@@ -23,7 +24,7 @@ class Inbox:
         self._log = log
         self._places = Place(topics.REQUESTS, shard), Place(topics.COMMANDS, shard)
         self._requests: deque[Record] = deque()
-        self._bytes = 0
+        self._bytes = self._fetched = 0
         self._read_to = requests_at
         self._room = asyncio.Event()
 
@@ -46,7 +47,7 @@ class Inbox:
         requests, commands = self._places
         async with aclosing(self._log.reader(follow=True)) as reader:
             while True:
-                while len(self._requests) >= _REQUESTS_AHEAD or self._bytes >= _BYTES_AHEAD:
+                while self._requests and (self._fetched < _BACKLOG_BYTES or self._bytes >= _BYTES_AHEAD):
                     self._room.clear()
                     await self._room.wait()
                 positions = {requests: self._read_to}
@@ -58,7 +59,8 @@ class Inbox:
                     self.commands_read_to = batch.next_offset
                 if batch := batches.get(requests):
                     self._requests += batch.records
-                    self._bytes += sum(len(record.value) for record in batch.records)
+                    self._fetched = sum(len(record.value) for record in batch.records)
+                    self._bytes += self._fetched
                     self._read_to = batch.next_offset
                 if batches:
                     arrived()

@@ -33,6 +33,11 @@ _ADMITTED_PER_STEP = 1_200
 _ADMITTED_PER_PACED_STEP = 400
 """A long step would make a paced shard miss its slots."""
 
+_CROWD = 4
+_GATHER_MS = 80
+_PACED_GATHER_MS = 20
+"""A transaction costs as much as fifty emails. So after a crowd of forms, the next step lets more gather."""
+
 
 class Post(NamedTuple):
     """What a shard keeps when it has to be taken again."""
@@ -85,6 +90,7 @@ class Shard:
         self._lineage = saved.lineage
         self._committed: Saved | None = None
         self._requests_end = 0
+        self._gather_ms = 0
         self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._draft = draft = Draft(number, self.time)
@@ -125,6 +131,8 @@ class Shard:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.time.nap()):
+                    if self._gather_ms and not leaving:
+                        await asyncio.sleep(self._gather_ms / 1_000)
                     await self._post.wake.wait()
             for task in self._tasks:
                 if task.done():
@@ -196,6 +204,7 @@ class Shard:
             paced = any(pace.rate for pace in self._station.board.paces.values())
             batch = self._inbox.take_requests(_ADMITTED_PER_PACED_STEP if paced else _ADMITTED_PER_STEP)
             await self._admission.admit(batch)
+            self._gather_ms = 0 if len(batch.records) < _CROWD else _PACED_GATHER_MS if paced else _GATHER_MS
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)
 

@@ -236,6 +236,11 @@ def test_a_slip_gets_a_sentence_and_the_right_exit_status(site, arguments, statu
     )
 
 
+def test_a_blank_filter_does_not_select_everything(site):
+    order = {"action": "discard", "which": {"queue": " ", "email": "\t"}, "reason": "x"}
+    assert site.api("/api/actions", order).status_code == 400
+
+
 def test_every_route_but_the_health_checks_needs_a_token_and_a_viewer_cannot_act(site):
     viewer = site.run("token", "create", "front-desk").strip()
     paths = site.api("/api/openapi.json", token=viewer).json()["paths"]

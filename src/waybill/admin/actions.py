@@ -10,7 +10,6 @@ from waybill.admin.contents import stored_content
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.finding import Selection, resolve
 from waybill.admin.orders import OBJECTIONS, Order
-from waybill.audit import Filters
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Command, Objection
 from waybill.domain.events import Forwarded, Reason, State
@@ -50,7 +49,7 @@ class Ticket(Struct, kw_only=True):
 
 async def act(desk: Desk, request: Request, actor: str) -> Ticket:
     """Returns once the command is in Kafka. It waits there, if need be, for a worker."""
-    if request.selection == Selection(Filters(zone=request.selection.filters.zone)):
+    if request.selection.is_everything:
         raise SettingsError("Name the deliveries: give their ids, or at least one filter such as a queue.")
     await desk.board()
     note = "" if request.dry_run else checked_note(request.reason)

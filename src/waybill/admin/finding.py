@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from waybill.admin.contents import Sender, all_content, is_retained
 from waybill.admin.desk import Desk
@@ -17,6 +17,12 @@ _NO_ID = "\0"
 class Selection(Struct, frozen=True):
     filters: Filters
     email: str = ""
+
+    @property
+    def is_everything(self) -> bool:
+        """A filter that is only spaces is no filter."""
+        given = [self.email, *astuple(replace(self.filters, zone=""))]
+        return not any(value.strip() if isinstance(value, str) else value for value in given)
 
 
 async def checked_filters(desk: Desk, selection: Selection) -> Filters:

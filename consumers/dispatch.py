@@ -27,6 +27,8 @@ class Dispatch:
     def __init__(
         self, station: Station, draft: Draft, lanes: Lanes, flights: Flights, reserves: Reserves
     ) -> None:
+        self.is_behind = False
+        """The last step left work that nothing but time kept from going."""
         self._station = station
         self._draft = draft
         self._time = draft.time
@@ -41,7 +43,7 @@ class Dispatch:
         self._recorded: dict[str, tuple[str, str]] = {}
 
     async def run(self) -> None:
-        self._blocks = {}
+        self._blocks, self.is_behind = {}, False
         ready: dict[str, list[Source]] = defaultdict(list)
         for provider, sources in (await self._unpaused()).items():
             if hold := self._station.board.hold(provider):
@@ -141,6 +143,7 @@ class Dispatch:
             if await self._sealer.has_more(source):
                 self._blocks.setdefault(source.queue.name, self._recorded.get(source.queue.name, _FREE))
                 self._time.wake_in(-1)
+                self.is_behind = True
 
     def _claim(self, source: Source, sources: list[Source]) -> int | None:
         provider, first = source.provider, min(sources, key=lambda s: s.queue.priority).queue

@@ -57,7 +57,7 @@ class Flights:
 
     def add(self, members: tuple[Delivery, ...], seal: Seal, provider: Provider) -> None:
         files = sum(file.size for file in members[0].content.files)
-        weight = 8 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
+        weight = 6 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
         self._all.append(Flight(members, seal, provider, weight, self._station.clock.elapsed()))
 
     def take_landed(self) -> list[tuple[Flight, Reply]]:

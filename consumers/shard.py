@@ -28,10 +28,10 @@ from waybill.domain.work import Checkpoint, Parcel, Position
 from waybill.ports import Membership, Place, Reader, Record, Transactor, Write
 from waybill.schemas import codec, topics
 
-_ADMITTED_PER_STEP = 1_200
-"""Well under what a step can seal, so that a queue empties and new work can then skip its topic."""
-_ADMITTED_PER_PACED_STEP = 400
-"""A long step would make a paced shard miss its slots."""
+_ADMITTED_PER_STEP = 1_500
+_ADMITTED_PER_SHORT_STEP = 400
+"""For a paced shard, which a long step would make miss its slots. And for one whose queues hold work that
+can go, since once they are empty new work skips their topics."""
 
 _CROWD = 4
 _GATHER_MS = 80
@@ -202,7 +202,8 @@ class Shard:
     async def _admit(self) -> None:
         if self._admission.is_ready:
             paced = any(pace.rate for pace in self._station.board.paces.values())
-            batch = self._inbox.take_requests(_ADMITTED_PER_PACED_STEP if paced else _ADMITTED_PER_STEP)
+            short = paced or self._dispatch.is_behind or not self._station.board.paces
+            batch = self._inbox.take_requests(_ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP)
             await self._admission.admit(batch)
             self._gather_ms = 0 if len(batch.records) < _CROWD else _PACED_GATHER_MS if paced else _GATHER_MS
             if not self._inbox.is_empty or self._commands.awaits_admission:

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from waybill.errors import UnavailableError
 from waybill.ports import Sighting
 
-_BUFFERED = 20_000
+_BUFFERED = 40_000
 """Keys are random, so a small write touches as many pages as a large one. A lost buffer is read again."""
 
 _SCHEMA = """

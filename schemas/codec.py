@@ -7,27 +7,29 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from io import BytesIO
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-from msgspec.structs import asdict
 
 from waybill.domain.commands import Command
 from waybill.domain.content import Request
 from waybill.domain.control import Entry
 from waybill.domain.events import Event
-from waybill.domain.work import Checkpoint, Parcel, Sightings
+from waybill.domain.work import Checkpoint, Delivery, Parcel, Progress, Run, Sightings, StoredParcel
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
 EVENT_TYPES: tuple[type, ...] = get_args(Event)
 ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
-RECORD_TYPES: tuple[type, ...] = (Request, Parcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
+RECORD_TYPES: tuple[type, ...] = (Request, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
 
 _EVENTS_PER_RECORD = 500
+_PROGRESS = Progress.__struct_fields__
 _TYPES = {cls.__name__: cls for cls in (*EVENT_TYPES, *RECORD_TYPES)}
 
 T = TypeVar("T")
@@ -79,24 +81,34 @@ def layout_of(data: bytes) -> Layout:
 def _write(layout: Layout, value: object) -> bytes:
     out = BytesIO()
     out.write(layout.header)
-    schemaless_writer(out, layout.parsed, _stored(value) if isinstance(value, Parcel) else _plain(value))
+    schemaless_writer(out, layout.parsed, msgspec.to_builtins(value, builtin_types=(bytes,)))
     return out.getvalue()
 
 
-def _plain(value: object) -> Any:
-    return msgspec.to_builtins(value, builtin_types=(bytes,))
-
-
-def _stored(parcel: Parcel) -> dict[str, Any]:
-    """A member's request is copied as it is, which takes a quarter of the time of encoding it again."""
-    members = [asdict(member) for member in parcel.members]
-    for member in members:
-        member["request"] = member["request"] or encode(Request(member["pinned"], member["content"]))
-    return {**asdict(parcel), "members": members, "seal": _plain(parcel.seal)}
-
-
 def encode(value: msgspec.Struct) -> bytes:
-    return _write(current(type(value)), value)
+    stored = _stored(value) if isinstance(value, Parcel) else value
+    return _write(current(type(stored)), stored)
+
+
+def _stored(parcel: Parcel) -> StoredParcel:
+    runs = [
+        Run(
+            [member.request or encode(Request(member.pinned, member.content)) for member in alike],
+            **dict(zip(_PROGRESS, progress, strict=True)),
+        )
+        for progress, alike in groupby(parcel.members, attrgetter(*_PROGRESS))
+    ]
+    return StoredParcel(runs, parcel.seal, parcel.ripe_at)
+
+
+def _opened(stored: StoredParcel) -> Parcel:
+    members = []
+    for run in stored.runs:
+        progress = {name: getattr(run, name) for name in _PROGRESS}
+        for data in run.requests:
+            request = decode(data, Request)
+            members.append(Delivery(request.event, request.content, len(data), data, **progress))
+    return Parcel(tuple(members), stored.seal, stored.ripe_at)
 
 
 def encode_events(events: Iterable[Event]) -> list[bytes]:
@@ -119,17 +131,13 @@ def _read(data: bytes, expected: Sequence[type]) -> Any:
     source.seek(HEADER_BYTES)
     try:
         value = schemaless_reader(source, written.parsed, None if written is latest else latest.parsed)
-        for member in value["members"] if written.cls is Parcel else ():
-            request = decode(member["request"], Request)
-            member["pinned"], member["content"] = request.event, request.content
         return msgspec.convert(value, latest.target)
     except Exception as error:  # damaged Avro raises nearly anything
         raise UndecodableError(f"the {written.cls.__name__} is damaged ({type(error).__name__})") from None
 
 
 def decode(data: bytes, cls: type[T]) -> T:
-    value: T = _read(data, (cls,))
-    return value
+    return cast(T, _opened(_read(data, (StoredParcel,))) if cls is Parcel else _read(data, (cls,)))
 
 
 def decode_entry(data: bytes) -> Entry:

@@ -42,7 +42,6 @@ def _avro(shape: shapes.Type, named: set[type]) -> Any:
 
 
 def _record(shape: shapes.StructType, named: set[type]) -> Any:
-    """A field that is marked `UNSTORED` is left out."""
     name = f"waybill.{shape.cls.__name__}"
     if shape.cls in named:
         return name
@@ -52,14 +51,14 @@ def _record(shape: shapes.StructType, named: set[type]) -> Any:
         "type": "record",
         "name": name,
         "doc": doc,
-        "fields": [_field(f, named) for f in shape.fields if not isinstance(f.type, shapes.Metadata)],
+        "fields": [_field(f, named) for f in shape.fields],
     }
 
 
 def _field(field: shapes.Field, named: set[type]) -> dict[str, Any]:
     described = {"name": field.name, "type": _avro(field.type, named)}
     if field.default is not msgspec.NODEFAULT:
-        described["default"] = field.default.decode() if isinstance(field.default, bytes) else field.default
+        described["default"] = field.default
     elif field.default_factory is not msgspec.NODEFAULT:
         described["default"] = field.default_factory()
     return described

@@ -76,8 +76,8 @@ class Endpoint:
             logger.error(
                 "request_failed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__)
             )
-            problem = Problem(500, "Something went wrong on our side. Send it again in a moment.")
-            forms.answer_problem(exchange, problem, pages.Typed([], whole=False, had_files=False))
+            failure = Problem(500, "Something went wrong on our side. Send it again in a moment.")
+            forms.answer_problem(exchange, failure, pages.Typed([], whole=False, had_files=False))
         finally:
             exchange.release()
         await exchange.finish()

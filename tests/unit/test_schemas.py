@@ -6,9 +6,11 @@ import pytest
 from fastavro.utils import generate_one
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from waybill.domain.content import Content, Field, Request
 from waybill.domain.events import DeliveryRequested, HoldLifted, Resumed
+from waybill.domain.work import Delivery, Parcel
 from waybill.schemas import codec, generate
 
 REQUEST = Request(
@@ -74,6 +76,16 @@ def test_a_list_of_events_is_split_by_type_and_loses_none():
     events = [HoldLifted(at=n, provider="main") for n in range(1200)] + [REQUEST.event]
     decoded = [event for record in codec.encode_events(events) for event in codec.decode_events(record)]
     assert decoded == [REQUEST.event, *events[:-1]]
+
+
+def test_a_parcel_keeps_each_members_progress_and_any_correction():
+    data = codec.encode(REQUEST)
+    fresh = Delivery(REQUEST.event, REQUEST.content, len(data), data)
+    moved = fresh.amended(replace(REQUEST.event, queue="leasing"), REQUEST.content)
+    members = (fresh, fresh, replace(fresh, seq=2, attempt=1), moved)
+    decoded = codec.decode(codec.encode(Parcel(members, None, 7)), Parcel)
+    assert (decoded.members[:3], decoded.ripe_at) == (members[:3], 7)
+    assert decoded.members[3].pinned.queue == "leasing"
 
 
 def test_a_record_of_the_wrong_type_is_undecodable():

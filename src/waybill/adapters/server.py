@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
-from granian.net import SocketHolder
+from granian.net import SocketHolder  # type: ignore[attr-defined]
 from granian.server.embed.asyncio import Server
 
 from waybill.config.values import split_listen
@@ -57,7 +57,7 @@ async def serving(
     try:
         yield port
     finally:
-        server.stop()
+        server.stop()  # type: ignore[no-untyped-call]
         await running
         await requests.finish()
 

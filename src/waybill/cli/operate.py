@@ -175,7 +175,9 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
     if not (dry_run or yes or "ids" in which):
         _confirm(admin.call("actions", {**order, "dry_run": True}))
     ticket = admin.call("actions", {**order, "dry_run": dry_run})
-    result = _await_workers(admin, ticket) if ticket["parts"] else {"done": True, "applied": 0, "refused": {}}
+    result: dict[str, Any] = (
+        _await_workers(admin, ticket) if ticket["parts"] else {"done": True, "applied": 0, "refused": {}}
+    )
     print_json(ticket | result) if as_json else say(_plan(ticket) if dry_run else _outcome(ticket, result))
     changed = ticket["targets"] if dry_run or not result["done"] else result["applied"]
     as_wanted = ticket["matched"] and {*ticket["skipped"], *result["refused"]} <= _AS_WANTED.get(

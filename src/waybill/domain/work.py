@@ -1,8 +1,8 @@
 """Open work, as a shard keeps it in its own topics."""
 
-from typing import Annotated, TypedDict
+from typing import TypedDict
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.domain.content import Content
@@ -13,8 +13,6 @@ MAX_MEMBERS = 100
 MAX_PARCEL_BYTES = 1024 * 1024
 """Of its members' records on `requests`."""
 
-UNSTORED = Meta(extra={"stored": False})
-
 
 class StepFields(TypedDict):
     delivery_id: str
@@ -23,16 +21,9 @@ class StepFields(TypedDict):
     queue: str
 
 
-class Delivery(Struct, frozen=True, gc=False):
-    """An open delivery, with its content. `pinned` changes only by an operator's recorded action.
+class Progress(Struct, frozen=True, kw_only=True, gc=False):
+    """How far a delivery has got."""
 
-    `pinned` and `content` are stored as `request`: the bytes of a `Request`, as they came from `requests`.
-    """
-
-    pinned: Annotated[DeliveryRequested, UNSTORED]
-    content: Annotated[Content, UNSTORED]
-    size: int  # of its record on `requests`
-    request: bytes = b""  # empty if it has to be encoded again
     seq: int = 0
     attempt: int = 0
     charged: int = 0  # the attempts that count against the queue's limit
@@ -43,6 +34,15 @@ class Delivery(Struct, frozen=True, gc=False):
     released_at: int = 0  # when an operator last chose to send it again
     parked: str = ""  # the reason, or "quarantined"
     erased: bool = False
+
+
+class Delivery(Progress, frozen=True):
+    """An open delivery, with its content. `pinned` changes only by an operator's recorded action."""
+
+    pinned: DeliveryRequested
+    content: Content
+    size: int  # of its record on `requests`
+    request: bytes = b""  # that record, or nothing once it is out of date
 
     def amended(self, pinned: DeliveryRequested, content: Content) -> "Delivery":
         return replace(self, pinned=pinned, content=content, request=b"")
@@ -73,6 +73,21 @@ class Parcel(Struct, frozen=True):
     members: tuple[Delivery, ...]
     seal: Seal | None = None
     ripe_at: int = 0  # in a delay tier, on the shard's steady clock
+
+
+class Run(Progress, frozen=True):
+    """Neighbours in a parcel that have got equally far, each as the bytes of its `Request`."""
+
+    requests: list[bytes]
+
+
+class StoredParcel(Struct, frozen=True):
+    """A parcel as it is written. Copying requests, and sharing progress, is ten times faster than
+    encoding each member."""
+
+    runs: list[Run]
+    seal: Seal | None = None
+    ripe_at: int = 0
 
 
 class Position(Struct, frozen=True):

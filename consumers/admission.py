@@ -14,6 +14,7 @@ from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.events import Deferred, Duplicate, Quarantined, Reason, State
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
+from waybill.domain.submission import MAX_FILE_BYTES, MAX_FILES
 from waybill.domain.work import Delivery, Parcel, Sightings
 from waybill.journal import scan
 from waybill.ports import Batch, Place, Record, Sighting
@@ -83,11 +84,13 @@ class Admission:
         request = self._draft.decode(topics.REQUESTS, record, Request)
         if request is None:
             return None
-        event = request.event
+        event, files = request.event, request.content.files
         if (
             len(record.value) <= MAX_REQUEST_BYTES
             and 0 < len(event.delivery_id) <= 64
             and 0 < len(event.delivery_key) <= 200
+            and len(files) <= MAX_FILES
+            and (not files or sum(abs(file.size) for file in files) <= MAX_FILE_BYTES)
             and 0 < event.at < _LATEST_TIME
             and 0 <= event.send_at < _LATEST_TIME
         ):

@@ -88,7 +88,7 @@ class Commands:
         requests = Place(topics.REQUESTS, self._draft.shard)
         self._requests_end = (await self._station.log.bounds([requests]))[requests].end
         self._targets = defaultdict(list)
-        while self._inbox.commands and len(self._targets) < _TARGETS_PER_ROUND:
+        while self._inbox.commands and sum(len(codes) for _, codes in self._round) < _TARGETS_PER_ROUND:
             record = self._inbox.commands.popleft()
             self._round_ends = record.offset + 1
             command = self._draft.decode(topics.COMMANDS, record, Command)

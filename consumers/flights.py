@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import lz4.frame
 
 from waybill.consumers.station import Station
+from waybill.domain.content import File
 from waybill.domain.events import Reason
 from waybill.domain.outcomes import INTERRUPTED
 from waybill.domain.pacing import LEAD_MS
@@ -102,10 +103,7 @@ class Flights:
         clock, seal = self._station.clock, flight.seal
         assert flight.provider
         try:
-            files = [
-                (file, await self._station.files.read(file.sha256))
-                for file in flight.members[0].content.files
-            ]
+            files = [(file, await self._read(file)) for file in flight.members[0].content.files]
         except FileNotFoundError:
             return Reply(_FILE_MISSING)
         except UnavailableError:
@@ -117,3 +115,10 @@ class Flights:
         if max(clock.elapsed() - flight.sealed_at, clock.now() - seal.attempted_at) > _STALE_MS:
             return Reply(_NOT_STARTED)
         return await flight.provider.send(seal.request_key, body, len(flight.members), files)
+
+    async def _read(self, file: File) -> bytes:
+        """Limits were checked against the size that the producer stated."""
+        data = await self._station.files.read(file.sha256)
+        if len(data) != file.size:
+            raise FileNotFoundError("the stored file is not the one that was described")
+        return data

@@ -29,6 +29,7 @@ ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
 RECORD_TYPES: tuple[type, ...] = (Request, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
 
 _EVENTS_PER_RECORD = 500
+_EVENT_RECORD_BYTES = 1024 * 1024
 _PROGRESS = Progress.__struct_fields__
 _TYPES = {cls.__name__: cls for cls in (*EVENT_TYPES, *RECORD_TYPES)}
 
@@ -116,10 +117,18 @@ def encode_events(events: Iterable[Event]) -> list[bytes]:
     for event in events:
         by_type[type(event)].append(event)
     return [
-        _write(current(cls), alike[start : start + _EVENTS_PER_RECORD])
+        record
         for cls, alike in by_type.items()
         for start in range(0, len(alike), _EVENTS_PER_RECORD)
+        for record in _within_size(current(cls), alike[start : start + _EVENTS_PER_RECORD])
     ]
+
+
+def _within_size(layout: Layout, events: list[Event]) -> list[bytes]:
+    record, half = _write(layout, events), len(events) // 2
+    if len(record) <= _EVENT_RECORD_BYTES or not half:
+        return [record]
+    return _within_size(layout, events[:half]) + _within_size(layout, events[half:])
 
 
 def _read(data: bytes, expected: Sequence[type]) -> Any:

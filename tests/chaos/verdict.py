@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 _NUMBER = re.compile(rb"chaos-(\d+)-form")
 _SMTP_ID = re.compile(rb"X-Waybill-Delivery-Id: (\S+)")
@@ -41,6 +42,10 @@ def judge(rig, acknowledged):
         "steps missing or repeated": [
             key for key, own in steps.items() if [step["seq"] for step in own] != list(range(1, len(own) + 1))
         ],
+        "early by SMTP": [
+            key for key, own in steps.items() if rows[key]["provider"] == "relay" and _began_early(own)
+        ],
+        "nothing failed over": [] if any(event["type"] == "FailedOver" for event in events) else ["main"],
         "unknown with no doubt": [key for key in unknown if _doubt(steps[key]) is None],
     }
     figures = {
@@ -77,6 +82,10 @@ def _doubt(steps):
     if failed["status"] == 403 and any(step.get("in_doubt") for step in earlier):
         return "in doubt, then its key remembered a suspension"
     return None
+
+
+def _began_early(steps):
+    return any(b["type"] == "Attempted" and b["at"] < a.get("next_attempt_at", 0) for a, b in pairwise(steps))
 
 
 def _early(provider, steps, rig):

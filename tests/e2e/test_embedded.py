@@ -13,7 +13,8 @@ from kafka.admin import ConfigResource
 from kafka.errors import KafkaError
 
 from tests.support.cluster import Cluster
-from tests.support.processes import has_ended, wait_until
+from tests.support.processes import has_ended
+from tests.support.waiting import wait_until
 from waybill.embedded.address import find_broker
 from waybill.embedded.broker import Broker
 from waybill.errors import UnavailableError

@@ -52,6 +52,9 @@ def test_an_erased_person_leaves_the_disk_by_the_receipts_date_and_open_work_sta
         assert len(files_holding(data, MARKER)) >= 4
 
         assert site.attempt("erase", "--email", ADDRESS, "--reason", f"asked by {ADDRESS}").returncode == 2
+        assert (
+            site.json("erase", "--email", ADDRESS, "--reason", "trial", "--dry-run")["states"]["pending"] == 1
+        )
         receipt = site.json("erase", "--email", ADDRESS.upper(), "--reason", "request 17")
         assert sorted(receipt["deliveries"]) == sorted([sent, failed, waiting])
         assert (receipt["states"], receipt["files"]) == ({"sent": 1, "discarded": 2}, 1)

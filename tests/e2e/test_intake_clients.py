@@ -18,6 +18,7 @@ import trustme
 from platformdirs import user_cache_path
 
 from tests.support.browser import chromium, phone_page
+from tests.support.console import assert_accessible
 from tests.support.intake import BROWSER, Intake, document_for
 from tests.support.programs import missing, program
 from tests.support.waiting import wait_until
@@ -69,6 +70,7 @@ async def test_a_browser_gets_one_email_for_each_form_however_it_posts(site, pip
         await plain.screenshot(path=tmp_path / "thanks.png")
 
         scripted = await filled(browser, url, "Script", PHOTOS)
+        await assert_accessible(scripted)
         twice = await scripted.evaluate(
             """() => Promise.all([1, 2].map(async () => {
                 const form = document.forms[0], headers = {"X-Requested-With": "fetch"};

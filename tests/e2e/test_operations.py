@@ -222,6 +222,8 @@ def test_a_rebuild_gives_the_same_answers_and_sends_nothing(site):
         (["find", "--since", "31/12/2026"], 2, "not a time"),
         (["discard", "--reason", "everything?"], 2, "at least one filter"),
         (["discard", "--queue", "", "--state", "pending", "--reason", "x"], 2, "--queue is empty"),
+        (["discard", "--field", "building=", "--reason", "x", "--yes"], 2, "a name and a value"),
+        (["export", "--rule", "nonesuch"], 0, "No delivery matches"),
         (["replay", "--state", "failed"], 2, "--reason"),
         (["pause", "leasing", "--reason", "x", "--for", "soon"], 2, "not a duration"),
         (["sql", "DROP TABLE event_rows"], 1, ""),
@@ -234,6 +236,38 @@ def test_a_slip_gets_a_sentence_and_the_right_exit_status(site, arguments, statu
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (status, True, False), (
         done.stderr
     )
+
+
+def test_two_posts_under_one_key_are_one_delivery_that_either_reference_finds(site):
+    form, url = {"message": "sent twice"}, f"{site.intake}/forms/contact"
+    first, second = (
+        site.http.post(url, json=form, headers={"Idempotency-Key": "k"}).json()["id"] for _ in range(2)
+    )
+    assert site.story(second, state="sent", duplicates=[second])["id"] == first
+    assert (site.sandbox.deliveries[first], site.sandbox.deliveries[second]) == (1, 0)
+
+
+def test_a_dead_letter_reassigned_to_its_own_queue_takes_the_mended_address(site):
+    good = site.config.read_text()
+    site.sandbox.configure(refused_addresses=["typo@example.com"])
+    site.config.write_text(good.replace("maintenance@example.com", "typo@example.com"))
+    reload(site)
+    failed = site.story(site.post("To a wrong address"), state="failed")["id"]
+    site.config.write_text(good)
+    reload(site)
+    site.run("reassign", failed, "--to", "maintenance", "--reason", "mended the address")
+    site.story(failed, state="sent", recipients=["maintenance@example.com"])
+
+
+def test_status_and_events_can_be_followed(site):
+    following = site.start("status", "--watch"), site.start("events", "--follow")
+    reference = site.post("Seen as it happens")
+    wait_until(
+        lambda: f'"Sent", "delivery_id": "{reference}"' in site.output and site.output.count("CATCH-UP") > 1
+    )
+    for process in following:
+        process.send_signal(signal.SIGINT)
+    assert [process.wait(30) for process in following] == [0, 0]
 
 
 def test_a_blank_filter_does_not_select_everything(site):

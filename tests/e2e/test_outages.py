@@ -36,9 +36,15 @@ def test_with_no_worker_the_age_alert_fires_and_an_action_waits_for_one(
     tmp_path, sandbox, kafka_settings, chat
 ):
     url, calls = chat
-    settings = {"ALERTS__WEBHOOK_URL": url, "ALERTS__INTERVAL": "300ms", "QUEUES__LEASING__OBJECTIVE": "1s"}
+    settings = {
+        "ALERTS__WEBHOOK_URL": url,
+        "ALERTS__INTERVAL": "300ms",
+        "QUEUES__LEASING__OBJECTIVE": "1s",
+        "REDIRECT_ALL_TO": "staging@example.com",
+    }
     with Site(tmp_path, sandbox.url, kafka_settings, **settings) as site:
         site.up("--workers", "0")
+        assert "redirected to staging@example.com" in site.run("status")
         kept, withdrawn = site.post("kept", "leasing"), site.post("withdrawn", "leasing")
         assert site.story(withdrawn, state="pending")["waits"][-1]["cause"] == "no_worker"
         wait_until(lambda: len(calls) == 2)

@@ -1,12 +1,16 @@
 """How the topics are made, and which existing ones are refused."""
 
 import asyncio
+import threading
 from contextlib import aclosing, closing
 
+import psutil
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.errors import KafkaError
 
+from tests.support.waiting import eventually
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.connection import Connection
 from waybill.config.kafka import KafkaSettings
@@ -34,6 +38,7 @@ def admin(kafka_settings, tmp_path):
         ("max.message.bytes", "1048588"),
         ("unclean.leader.election.enable", "true"),
         ("flush.messages", "1000"),
+        ("compression.type", "producer"),
     ],
 )
 async def test_a_topic_that_could_lose_data_is_refused_by_name(log, admin, kafka_settings, key, value):
@@ -79,3 +84,27 @@ async def test_with_no_broker_a_write_fails_and_says_what_to_check(tmp_path):
     async with aclosing(KafkaLog(settings, tmp_path)) as log:
         with pytest.raises(UnavailableError, match=r"brokers are up.*\[kafka\]"):
             await log.append([Write(topics.REQUESTS, 0, b"value")])
+
+
+async def test_failed_connections_leave_no_thread_or_socket_behind(tmp_path, monkeypatch):
+    options = Connection.options
+    monkeypatch.setattr(Connection, "options", lambda self: options(self) | {"bootstrap_timeout_ms": 50})
+    connection = Connection(KafkaSettings(bootstrap_servers=f"127.0.0.1:{free_ports(1)[0]}"), tmp_path)
+    threads, files = set(threading.enumerate()), psutil.Process().num_fds()
+    for connect in (connection.admin, connection.consumer, connection.producer) * 3:
+        with pytest.raises(KafkaError):
+            connect()
+    await eventually(
+        lambda: set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= files, timeout=10
+    )
+
+
+async def test_what_another_producer_compressed_is_stored_plain(log, kafka_settings, tmp_path):
+    await log.prepare([topics.REQUESTS])
+    connection, value = Connection(kafka_settings, tmp_path), b"words " * 200_000
+    with closing(connection.producer(compression_type="gzip")) as producer:
+        producer.send(connection.name(topics.REQUESTS), value, partition=0).get(30)
+    with closing(connection.admin()) as admin:
+        (broker,) = admin.describe_log_dirs({connection.name(topics.REQUESTS): [0]})
+    sizes = [p["partition_size"] for d in broker["log_dirs"] for t in d["topics"] for p in t["partitions"]]
+    assert sum(sizes) > len(value)

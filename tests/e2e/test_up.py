@@ -11,6 +11,8 @@ import psutil
 from tests.support.processes import has_ended
 from tests.support.site import WAYBILL, Site, child
 from tests.support.waiting import wait_until
+from waybill.cli.wiring.up import answers
+from waybill.embedded.claims import free_ports
 from waybill.sandbox import Fault
 
 
@@ -42,7 +44,12 @@ def test_up_outlives_the_death_of_any_child_and_ctrl_c_ends_them_all(tmp_path, s
 
         in_flight = site.post("in flight")
         wait_until(lambda: sandbox.emails)
+        good = site.config.read_text()
+        site.config.write_text("not settings")
         child(up, "worker").kill()
+        wait_until(lambda: "not valid TOML" in site.output)
+        site.post("while the settings are broken")
+        site.config.write_text(good)
         child(up, "admin").kill()
         broker = child(up, "kafka.Kafka")
         broker.suspend()
@@ -50,6 +57,11 @@ def test_up_outlives_the_death_of_any_child_and_ctrl_c_ends_them_all(tmp_path, s
         refused = site.http.post(f"{site.intake}/forms/contact", data={"message": "while Kafka is down"})
         assert (refused.status_code, time.monotonic() - started < 5) == (503, True)
         assert not site.ready(site.intake)
+        health = f"127.0.0.1:{free_ports(1)[0]}"
+        extra = site.start("run", "worker", "--health", health)
+        wait_until(lambda: answers(health, "/healthz"))
+        assert site.http.get(f"http://{health}/readyz").status_code == 503
+        site.stop(extra)
         broker.kill()
 
         wait_until(lambda: site.ready(site.intake) and site.ready(site.admin), 120)
@@ -85,7 +97,7 @@ def test_with_nothing_running_commands_say_what_to_do(tmp_path):
     assert (status.returncode, "waybill up" in status.stderr) == (1, True)
 
 
-def test_every_command_that_the_interface_names_takes_a_config():
+def test_every_command_takes_a_config():
     from typer.main import get_command
 
     from waybill.cli import app, register_commands

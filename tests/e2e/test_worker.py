@@ -2,12 +2,16 @@
 
 import shutil
 from collections import Counter
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 import pytest
 from msgspec.structs import replace
 
 from tests.support.waiting import eventually
+from waybill.adapters.kafka.connection import Connection
+from waybill.config.load import load_settings
 from waybill.domain.submission import Submission
 from waybill.errors import SettingsError
 from waybill.ports import Place, Write
@@ -144,3 +148,54 @@ async def test_a_shard_whose_checkpoint_is_gone_refuses_to_send_it_all_again(pip
     with pytest.raises(SettingsError):
         await pipeline.stop_workers()
     assert len(sandbox.emails) == 10
+
+
+async def test_deleting_the_groups_offsets_resends_nothing_and_skips_nothing(pipeline, sandbox, tmp_path):
+    await pipeline.start_worker()
+    await pipeline.finished(*(before := await pipeline.submit_many(20)))
+    await pipeline.stop_workers()
+    waiting = await pipeline.submit_many(20)
+    connection = Connection(pipeline.settings.kafka, tmp_path)
+    with closing(connection.admin()) as admin:
+        assert admin.list_group_offsets(connection.group)[connection.group]
+        admin.delete_groups([connection.group])
+        assert not admin.list_group_offsets(connection.group)[connection.group]
+    await pipeline.start_worker()
+    await pipeline.finished(*waiting)
+    assert sandbox.deliveries == Counter(before + waiting)
+
+
+async def test_a_hundred_of_the_largest_forms_get_through_every_topic(pipeline, sandbox):
+    """Random text that escaping inflates and compression cannot shrink."""
+    chance = Random(0)
+    forms = [
+        {name: "".join(chance.choices("<>&'\"\x01abcdefgh", k=131_000)) for name in "ab"} for _ in range(10)
+    ]
+    pinned = [pipeline.acceptance.pin("contact", Submission({**forms[n % 10], "n": n})) for n in range(100)]
+    await pipeline.acceptance.append(pinned)
+    ids = [each.receipt.id for each in pinned]
+    sandbox.script(Fault(status=429), Fault(status=500), Fault(status=422, containing=ids[-1], times=None))
+    await pipeline.start_worker()
+    *_, failed = await pipeline.finished(*ids)
+    assert sandbox.deliveries == Counter(ids[:-1])
+    assert failed.reason in ("rejected", "outcome_unknown")
+    assert {event.reason for event in pipeline.notices("Deferred")} >= {"rate_limited", "provider_error"}
+
+
+async def test_a_key_in_a_file_is_replaced_by_a_reload(pipeline, sandbox, monkeypatch):
+    def settings_with(key):
+        (pipeline.folder / "key").write_text(f"{key}\n")
+        return pipeline.settings.model_copy(
+            update={"providers": load_settings(pipeline.folder / "waybill.toml").providers}
+        )
+
+    monkeypatch.setenv("WAYBILL_PROVIDERS__MAIN__API_KEY_FILE", "key")
+    monkeypatch.setenv("WAYBILL_PROVIDERS__MAIN__URL", sandbox.url)
+    sandbox.configure(api_key="new")
+    pipeline.settings = settings_with("revoked")
+    running = await pipeline.start_worker()
+    delivery_id = await pipeline.submit()
+    assert (await pipeline.first(delivery_id, "Deferred")).reason == "account_fault"
+    await running.reload(settings_with("new"))
+    await pipeline.finished(delivery_id)
+    assert sandbox.deliveries == {delivery_id: 1}

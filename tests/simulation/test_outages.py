@@ -254,3 +254,24 @@ async def test_why_tells_each_wait_as_it_was_staged():
         told[wait.cause] = told.get(wait.cause, 0) + (wait.end - wait.start) / 1_000
     staged = {"no_worker": 5.5, "rate_limited": 10.5, "paused": 12.5, "account_fault": 14}
     assert {cause: seconds for cause, seconds in told.items() if seconds > 1} == pytest.approx(staged, abs=1)
+
+
+@simulated
+async def test_why_tells_the_rate_limit_from_higher_priority_work():
+    world = World(shards=1)
+    world.main.account.configure(rate=2)
+    low = await world.submit(1, "leasing")
+    high = await world.submit(600, "emergency")
+    await world.start_workers()
+    behind, *_, last = await world.finished(low + high)
+
+    def longest(track):
+        return max(
+            (w for w in explained(world)(track) if w.cause != "no_worker"), key=lambda w: w.end - w.start
+        )
+
+    assert (longest(behind).cause, "higher-priority work in emergency" in longest(behind).detail) == (
+        "queued",
+        True,
+    )
+    assert longest(last).cause == "rate_limited"

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from waybill.domain.content import Content, Field, Request
-from waybill.domain.events import DeliveryRequested, HoldLifted, Resumed
+from waybill.domain.events import CommandApplied, DeliveryRequested, HoldLifted, Resumed
 from waybill.domain.work import Delivery, Parcel
-from waybill.schemas import codec, generate
+from waybill.schemas import codec, generate, topics
 
 REQUEST = Request(
     DeliveryRequested(
@@ -104,3 +104,13 @@ def test_a_damaged_record_is_read_or_refused_without_quoting_it(data):
     except codec.UndecodableError as error:
         assert "secret" not in str(error)
         assert error.__cause__ is None
+
+
+def test_large_events_are_spread_over_records_that_kafka_will_take():
+    refused = {f"{number:026}": "not_applicable" for number in range(20_000)}
+    events = [
+        CommandApplied(at=1, shard=0, command_id="c", part=n, applied=0, refused=refused) for n in range(12)
+    ]
+    records = codec.encode_events(events)
+    assert max(map(len, records)) < topics.MAX_RECORD_BYTES
+    assert [event for record in records for event in codec.decode_events(record)] == events

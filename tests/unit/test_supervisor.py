@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.processes import has_ended, wait_until
+from tests.support.processes import has_ended
+from tests.support.waiting import wait_until
 from waybill.embedded.claims import check_port_free, claim_folder, free_port
 from waybill.embedded.supervisor import Supervisor, restart_delay_s
 from waybill.errors import SettingsError, WaybillError
@@ -148,7 +149,7 @@ def test_a_child_that_dies_is_restarted_and_what_it_left_behind_ends(journal):
         wait_all_ended(left_behind)
 
 
-def test_wrong_settings_in_a_child_end_the_run(journal):
+def test_wrong_settings_in_a_child_end_the_start(journal):
     with (
         pytest.raises(SettingsError, match="admin stopped because a setting is wrong"),
         Supervisor() as supervisor,
@@ -156,7 +157,7 @@ def test_wrong_settings_in_a_child_end_the_run(journal):
         supervisor.start("broker", ["sh", "-c", CHILD, "broker"], journal.env)
         journal.wait_for("broker started")
         supervisor.start("admin", ["sh", "-c", "exit 2"])
-        supervisor.run()
+        wait_until(supervisor.poll)
     assert journal.lines()[-1] == "broker stopped"
 
 

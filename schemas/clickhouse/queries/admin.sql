@@ -5,8 +5,10 @@ WHERE type IN ('Replayed', 'Reassigned', 'Discarded', 'MarkedSent') AND at >= {s
     AND JSONExtractString(details, 'command_id') = {command_id:String}
 
 -- name: forwards
-SELECT ref FROM event_rows
-WHERE type = 'Forwarded' AND delivery_id = {id:String} AND queue = {queue:String}
+-- The copy is written before the link to it, and may be all that there is. It is later than the original.
+SELECT delivery_id FROM event_rows
+WHERE (type = 'Forwarded' AND delivery_id = {id:String} AND queue = {queue:String})
+    OR (type = 'DeliveryRequested' AND at >= {since:Int64} AND forwarded_from = {id:String} AND queue = {queue:String})
 LIMIT 1
 
 -- name: unknown_with_feedback

@@ -41,8 +41,11 @@ WHERE type IN ('DeliveryRequested', 'Attempted', 'Deferred', 'Sent', 'Failed')
 GROUP BY type, queue, provider, reply_class
 
 -- name: recent_bounces
+-- Every way in which an accepted email can fail to reach a mailbox.
 SELECT DISTINCT delivery_id FROM event_rows
-WHERE type = 'Feedback' AND feedback = 'bounced' AND at > {start:Int64}
+WHERE at > {start:Int64} AND (
+    (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed'))
+    OR (type = 'Sent' AND notEmpty(refused_recipients)))
 
 -- name: bounces_by_queue
 SELECT queue, count() AS bounces FROM

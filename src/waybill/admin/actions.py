@@ -13,6 +13,7 @@ from waybill.admin.orders import OBJECTIONS, Order
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Command, Objection
 from waybill.domain.events import Forwarded, Reason, State
+from waybill.domain.ids import time_of
 from waybill.domain.routing import REVIEW
 from waybill.errors import SettingsError, WaybillError
 from waybill.journal import record_events
@@ -94,7 +95,12 @@ def objection(row: Row, command: Command) -> str:
     if action == Action.DISCARD or state in (State.FAILED, State.QUARANTINED):
         return ""
     if action == Action.REASSIGN:
-        return "" if row["queue"] != command.queue else "already in that queue"
+        same = (row["queue"], row["owner"], *row["recipients"]) == (
+            command.queue,
+            command.owner,
+            *command.recipients,
+        )
+        return "already in that queue" if same else ""
     if row["queue"] not in command.templates:
         return "still waiting to be sent"
     return (
@@ -136,7 +142,12 @@ def is_forwardable(row: Row, command: Command) -> bool:
 
 async def _forward(desk: Desk, row: Row, command: Command, dry_run: bool) -> str:
     """The audit stops a second forward, and the repeat key one that races with the first."""
-    if await desk.store.rows("lookup", query("forwards"), {"id": row["id"], "queue": command.queue}):
+    is_such_a_copy = row["forwarded_from"] and (row["queue"], *row["recipients"]) == (
+        command.queue,
+        *command.recipients,
+    )
+    parameters = {"id": row["id"], "queue": command.queue, "since": time_of(row["id"])}
+    if is_such_a_copy or await desk.store.rows("scan", query("forwards"), parameters):
         return "already forwarded there"
     found = await stored_content(desk, row)
     if found is None:

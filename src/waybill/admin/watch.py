@@ -82,7 +82,7 @@ class Watch:
                 client.stream("POST", url, json=body) as reply,
             ):
                 cause = "" if reply.is_success else f"status {reply.status_code}"
-        except (httpx.HTTPError, TimeoutError) as error:
+        except Exception as error:  # httpx refuses some URLs with errors of other kinds
             cause = type(error).__name__  # its text can hold the URL, which is a secret
         if cause:
             logger.error("alert_webhook_failed", cause=cause, alert=alert.alert, subject=alert.subject)

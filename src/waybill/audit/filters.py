@@ -63,6 +63,8 @@ def select(filters: Filters, now: int) -> Selection:
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
     leads += [f"{name} = {{{name}:String}}" for name in ("rule", "form") if name in values]
     for index, (name, value) in enumerate(filters.audit_fields.items()):
+        if not name.strip() or not value.strip():  # it would match every delivery that lacks the field
+            raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
         parameters |= {f"field{index}": name.strip(), f"value{index}": value.strip()}
         held = f"lowerUTF8(trimBoth(audit_fields[{{field{index}:String}}]))"
         leads.append(f"{held} = lowerUTF8({{value{index}:String}})")

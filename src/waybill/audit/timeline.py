@@ -78,7 +78,11 @@ def describe(event: Json) -> str:
             company = f", in a batch of {event['batch_size']}" if event["batch_size"] > 1 else ""
             return f"Attempt {event['attempt']}: offered to the provider {event['provider']}{company}."
         case "Deferred":
-            doubt = " The provider may have taken it; a retry cannot double it." if event["in_doubt"] else ""
+            doubt = (
+                " The provider may have taken it, so any retry is the very same request."
+                if event["in_doubt"]
+                else ""
+            )
             return f"Deferred ({event['reason']}).{doubt}"
         case "Sent":
             refused = ", ".join(event["refused_recipients"])

@@ -137,6 +137,8 @@ def export(
     if chosen == Format.PARQUET and not output and sys.stdout.isatty():
         raise SettingsError("Parquet is not text. Give --output FILE.")
     admin = Admin(config)
+    if not list(admin.lines("find", {"which": admin.zoned(which), "limit": 1})):
+        print(_NOTHING, file=sys.stderr)
     with admin.open("export", {"which": admin.zoned(which), "format": chosen}) as reply:
         if output is None:
             shutil.copyfileobj(reply, sys.stdout.buffer)

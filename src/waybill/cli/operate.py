@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -173,6 +174,8 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
     admin = Admin(config)
     order["which"] = admin.zoned(which)
     if not (dry_run or yes or "ids" in which):
+        # A form that arrives while the question is open was not counted, so it is left alone.
+        order["which"].setdefault("until", datetime.now(UTC).isoformat())
         _confirm(admin.call("actions", {**order, "dry_run": True}))
     ticket = admin.call("actions", {**order, "dry_run": dry_run})
     result: dict[str, Any] = (

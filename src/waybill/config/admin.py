@@ -23,7 +23,8 @@ class AlertSettings(Section):
     @field_validator("webhook_url")
     @classmethod
     def _is_http(cls, url: SecretStr) -> SecretStr:
-        parts = urlsplit(url.get_secret_value())
-        if url and (parts.scheme not in ("http", "https") or not parts.hostname):
-            raise ValueError("it must start with https:// or http://")
-        return url
+        text = url.get_secret_value().strip()
+        parts = urlsplit(text)
+        if text and not (parts.scheme in ("http", "https") and parts.hostname and text.isprintable()):
+            raise ValueError("it must be a URL that starts with https:// or http://")
+        return SecretStr(text)

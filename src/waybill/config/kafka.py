@@ -30,6 +30,6 @@ class KafkaSettings(Section):
     password: SecretStr = SecretStr("")
     """The SASL password."""
     segment_age: Duration = 3_600_000
-    """How long a topic writes to one file. Deleted content leaves the disk within about twice this."""
+    """How long a topic writes to one file. Deleted content leaves the disk within three times this."""
     maven_url: str = "https://repo.maven.apache.org/maven2"
     """Where the embedded broker's jars are fetched from, once."""

@@ -38,7 +38,7 @@ def load_settings(path: Path) -> Settings:
         raise _refusal(map(_problem, error.errors()), path, origins) from None
     if problems := list(inconsistencies(settings)):
         raise _refusal(problems, path, origins)
-    return _anchored(settings, path.absolute().parent)
+    return _with_keys(_anchored(settings, path.absolute().parent))
 
 
 def read_text(path: Path) -> str:
@@ -84,6 +84,16 @@ def _anchored(value: T, folder: Path) -> T:
         moved = {key: new for key, old in value if (new := _anchored(old, folder)) != old}
         changed = value.model_copy(update=moved)
     return changed  # type: ignore[no-any-return]
+
+
+def _with_keys(settings: Settings) -> Settings:
+    providers = {
+        name: provider.model_copy(update={"api_key": SecretStr(read_text(provider.api_key_file).strip())})
+        if provider.api_key_file
+        else provider
+        for name, provider in settings.providers.items()
+    }
+    return settings.model_copy(update={"providers": providers})
 
 
 def _problem(error: ErrorDetails) -> Problem:

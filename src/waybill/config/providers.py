@@ -27,7 +27,9 @@ class ProviderSettings(Section):
     sender: str
     """The From of every email."""
     api_key: SecretStr = SecretStr("")
-    """For an API. Best given in the environment."""
+    """For an API. Best given in the environment, or in `api_key_file`."""
+    api_key_file: Path | None = None
+    """A file that holds the key, in place of `api_key`. SIGHUP reads it again, so a key changes with no restart."""
     webhook_secret: SecretStr = SecretStr("")
     """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
     timeout: PositiveDuration = 15_000

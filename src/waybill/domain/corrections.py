@@ -67,7 +67,7 @@ def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> R
 
 
 def _repinned(pinned: DeliveryRequested, command: Command) -> DeliveryRequested:
-    if command.queue and command.queue != pinned.queue:
+    if command.queue:
         pinned = replace(pinned, queue=command.queue, owner=command.owner, recipients=command.recipients)
     return replace(pinned, template_revision=command.templates.get(pinned.queue, pinned.template_revision))
 

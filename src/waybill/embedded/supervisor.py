@@ -38,16 +38,16 @@ class _Child:
     delay_s: float = 0
     restart_at: float | None = None
 
-    def keep_running(self, now: float) -> None:
+    def keep_running(self, now: float, starting: bool) -> None:
         if self.restart_at is None:
             if self.process.status is not None:
-                self._plan_restart(now)
+                self._plan_restart(now, starting)
         elif now >= self.restart_at:
             self.process, self.started_at, self.restart_at = self.launch(), now, None
 
-    def _plan_restart(self, now: float) -> None:
+    def _plan_restart(self, now: float, starting: bool) -> None:
         status = self.process.end()
-        if status == SettingsError.exit_status:
+        if starting and status == SettingsError.exit_status:
             raise SettingsError(
                 f"{self.name} stopped because a setting is wrong; its message is above. "
                 "Correct it and start again."
@@ -106,16 +106,17 @@ class Supervisor:
         for name in names:
             self._children[name].process.signal(sig)
 
-    def poll(self) -> None:
-        """Restart what has died. Raises SettingsError if that would not help."""
+    def poll(self, *, starting: bool = True) -> None:
+        """Restart what has died. While `starting`, a child with wrong settings raises SettingsError.
+        Later it is tried again, since a slip in the file must not take down the roles that still work."""
         for child in self._children.values():
-            child.keep_running(time.monotonic())
+            child.keep_running(time.monotonic(), starting)
 
     def run(self) -> None:
         """Supervise until Ctrl-C or SIGTERM."""
         with suppress(KeyboardInterrupt):
             while True:
-                self.poll()
+                self.poll(starting=False)
                 time.sleep(_POLL_INTERVAL_S)
 
     def stop(self) -> None:

@@ -1,9 +1,12 @@
 """How to reach the cluster, and what its topics are called there."""
 
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.net.compat import KafkaNetClient
 
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
@@ -33,8 +36,8 @@ class Connection:
         return "Check that the brokers are up, and the address, TLS and password under [kafka]."
 
     def consumer(self, **options: Any) -> Any:
-        return KafkaConsumer(
-            **self.options(),
+        return self._made(
+            KafkaConsumer,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
@@ -44,8 +47,8 @@ class Connection:
         )
 
     def producer(self, **options: Any) -> Any:
-        return KafkaProducer(
-            **self.options(),
+        return self._made(
+            KafkaProducer,
             acks="all",
             enable_idempotence=True,
             allow_auto_create_topics=False,
@@ -54,6 +57,20 @@ class Connection:
             metrics_enabled=False,
             **options,
         )
+
+    def admin(self) -> Any:
+        return self._made(KafkaAdminClient, request_timeout_ms=10_000)
+
+    def _made(self, kind: Callable[..., Any], **options: Any) -> Any:
+        """A client that fails to connect leaves its thread and sockets behind, so this closes them."""
+        with ExitStack() as on_failure:
+
+            def network(**config: Any) -> Any:
+                return on_failure.enter_context(closing(KafkaNetClient(**config)))
+
+            client = kind(**self.options(), kafka_client=network, **options)
+            on_failure.pop_all()
+        return client
 
     def options(self) -> dict[str, Any]:
         reach = self._embedded() if self.embedded else self._cluster()

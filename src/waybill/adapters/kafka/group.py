@@ -19,8 +19,8 @@ from waybill.schemas import topics
 
 _HANDOVER_S = 90
 _JOIN_MS = 8_000
-_POLL_S = 0.1
-_POLLS_PER_REPORT = 10
+_POLL_S = 0.25
+_POLLS_PER_REPORT = 4
 
 
 class KafkaMembership:
@@ -103,13 +103,12 @@ class KafkaMembership:
             client_id=self._worker,
             partition_assignment_strategy=[assignor],
             session_timeout_ms=6_000,  # the least that a cluster allows as it ships
-            heartbeat_interval_ms=500,
+            heartbeat_interval_ms=750,
             max_poll_interval_ms=_HANDOVER_S * 1_000,
             request_timeout_ms=8_000,
         )
         listener = _Listener(consumer, assignor, self._assign, self._loop)
         consumer.subscribe([self._connection.name(topics.REQUESTS)], listener=listener)
-        consumer.topics()  # or as the group's leader it would first share out no partitions
         return consumer
 
 
@@ -117,6 +116,8 @@ def _take_part(consumer: Any) -> None:
     """The group's half of `poll`. If a join that new metadata caused outlasts a poll, kafka-python
     forgets to finish it, and the member is left with no heartbeat and no partitions for good."""
     coordinator = consumer._coordinator
+    if not consumer.assignment():  # without this, a new leader would first share out no partitions
+        consumer.partitions_for_topic(min(consumer.subscription()))
     if coordinator.rejoining:
         coordinator.request_rejoin()
     coordinator.poll(timeout_ms=_JOIN_MS)

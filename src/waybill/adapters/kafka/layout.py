@@ -11,6 +11,8 @@ from waybill.errors import SettingsError
 from waybill.schemas import topics
 
 _MIB = 1024 * 1024
+_FOR_ANY_PRODUCER = {"compression.type": "uncompressed"}
+"""The broker unpacks what others compress. A batch in a codec that we lack would stop its partition."""
 
 
 class Shape(NamedTuple):
@@ -78,6 +80,8 @@ def _specification(connection: Connection, topic: str, shape: Shape) -> dict[str
     }
     if shape.replicas < 3:
         config["flush.messages"] = 1
+    if topic == topics.REQUESTS:
+        config |= _FOR_ANY_PRODUCER
     if topic != topics.EVENTS:
         config["segment.ms"] = connection.settings.segment_age
         config["segment.bytes"] = 16 * _MIB if topic == topics.CONTROL else 256 * _MIB
@@ -112,6 +116,8 @@ def _faults(topic: str, shape: Shape, config: dict[str, str], shards: int) -> It
     required = {"cleanup.policy": _policy(topic), "unclean.leader.election.enable": "false"}
     if topic != topics.CONTROL:
         required |= {"retention.ms": "-1", "retention.bytes": "-1"}
+    if topic == topics.REQUESTS:
+        required |= _FOR_ANY_PRODUCER
     for key, value in required.items():
         if config[key] != value:
             yield f"{key} is {config[key]} and must be {value}"

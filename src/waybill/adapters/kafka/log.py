@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kafka import KafkaAdminClient
+from kafka.errors import NotCoordinatorError
 
 from waybill.adapters.kafka import layout
 from waybill.adapters.kafka.appender import Appender
@@ -28,7 +28,7 @@ class KafkaLog:
         self._connection = connection = Connection(settings, data_dir)
         self._appender = Appender(connection)
         self._admin = Session(
-            lambda: KafkaAdminClient(**connection.options(), request_timeout_ms=10_000),
+            connection.admin,
             lambda admin: admin.close(),
             connection.advice,
         )
@@ -63,12 +63,19 @@ class KafkaLog:
 
     async def owners(self) -> dict[int, str]:
         group = self._connection.group
-        described = await self._admin.call(lambda admin: admin.describe_groups([group]), _DEADLINE_S)
-        if described[group]["group_state"] not in ("Stable", "Empty", "Dead"):
+
+        def describe(admin: Any) -> Any:
+            found = admin.describe_groups([group])[group]
+            if found["error"] and "GroupIdNotFound" not in str(found["error"]):
+                raise NotCoordinatorError  # the client never looks for another, so it must be dropped
+            return found
+
+        described = await self._admin.call(describe, _DEADLINE_S)
+        if described["group_state"] not in ("Stable", "Empty", "Dead"):
             raise UnavailableError("The workers are sharing out the shards. Try again in a moment.")
         return {
             shard: member["client_id"]
-            for member in described[group]["members"]
+            for member in described["members"]
             if member["member_assignment"]
             for topic in member["member_assignment"]["assigned_partitions"]
             for shard in topic["partitions"]

@@ -7,7 +7,7 @@ from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.session import Session
 from waybill.ports import Batch, Place, Record
 
-_FOLLOW_MS = 2_000
+_FOLLOW_MS = 5_000
 # A fetch that is parked at the broker holds up the next, so a reader that jumps about parks briefly.
 _GLANCE_MS = 10
 

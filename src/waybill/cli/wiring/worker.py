@@ -18,6 +18,7 @@ from waybill.config.settings import Settings
 from waybill.consumers.station import Setup, Station
 from waybill.consumers.worker import Worker
 from waybill.ports import Provider
+from waybill.templates import load_templates
 
 
 class RunningWorker:
@@ -51,13 +52,21 @@ class RunningWorker:
         )
 
 
+def _reloaded(config: Path) -> Settings:
+    """A worker takes its templates from the log, but must refuse a reload that the other roles refuse."""
+    settings = load_settings(config)
+    if settings.templates_dir.exists():
+        load_templates(settings)
+    return settings
+
+
 def run_worker(config: Path, health: str) -> None:
     settings = load_settings(config)
 
     async def main() -> None:
         async with AsyncExitStack() as resources:
             running = RunningWorker(settings, f"{socket.gethostname()}-{os.getpid()}", resources)
-            on_signals(stop=running.worker.stop, reload=lambda: running.reload(load_settings(config)))
+            on_signals(stop=running.worker.stop, reload=lambda: running.reload(_reloaded(config)))
             await resources.enter_async_context(health_listener(health, running.problems))
             await running.worker.run()
 

@@ -28,7 +28,7 @@ def test_an_envelopes_compression_does_not_hide_the_marker_from_this_search():
 
 
 def test_an_erased_person_leaves_the_disk_by_the_receipts_date_and_open_work_stays(tmp_path, sandbox):
-    settings = {"CONTENT_RETENTION": "15s", "KAFKA__SEGMENT_AGE": "2s", "ALERTS__INTERVAL": "500ms"}
+    settings = {"CONTENT_RETENTION": "20s", "KAFKA__SEGMENT_AGE": "2s", "ALERTS__INTERVAL": "500ms"}
     sandbox.script(Fault(status=422, containing="refused", times=None))
     with Site(tmp_path, sandbox.url, **settings) as site:
         site.up()
@@ -36,7 +36,6 @@ def test_an_erased_person_leaves_the_disk_by_the_receipts_date_and_open_work_sta
         site.run("pause", "leasing", "--reason", "to keep work open")
         site.run("pause", "accounting", "--reason", "to keep work open")
         hers = {"email": ADDRESS, "name": "Zq7marker"}
-        sent = site.post("zq7marker sent", files={"photo": ("a.jpg", b"zq7marker's photo")}, **hers)
         failed = site.post("zq7marker refused", **hers)
         waiting = site.post("zq7marker waiting", "leasing", **hers)
         others_failed = [site.post(f"another's, refused {n}", email="b@example.org") for n in range(6)]
@@ -45,16 +44,19 @@ def test_an_erased_person_leaves_the_disk_by_the_receipts_date_and_open_work_sta
         others_waiting = site.post(
             "another's, waiting", "billing", files={"photo": ("c.jpg", b"a kept photo")}
         )
-        for reference, state in [(sent, "sent"), (others_sent, "sent"), (waiting, "pending")]:
+        for reference, state in [(others_sent, "sent"), (waiting, "pending")]:
             site.story(reference, state=state)
         for reference in (failed, *others_failed):
             site.story(reference, state="failed")
-        assert len(files_holding(data, MARKER)) >= 4
-
         assert site.attempt("erase", "--email", ADDRESS, "--reason", f"asked by {ADDRESS}").returncode == 2
         assert (
             site.json("erase", "--email", ADDRESS, "--reason", "trial", "--dry-run")["states"]["pending"] == 1
         )
+
+        sent = site.post("zq7marker sent", files={"photo": ("a.jpg", b"zq7marker's photo")}, **hers)
+        site.story(sent, state="sent")
+        assert len(files_holding(data, MARKER)) >= 4
+
         receipt = site.json("erase", "--email", ADDRESS.upper(), "--reason", "request 17")
         assert sorted(receipt["deliveries"]) == sorted([sent, failed, waiting])
         assert (receipt["states"], receipt["files"]) == ({"sent": 1, "discarded": 2}, 1)

@@ -1,27 +1,25 @@
 """Mailpit, a real SMTP server that keeps what it receives and relays nothing."""
 
-import os
-import shutil
 import subprocess
 from contextlib import contextmanager
 
 import httpx
 import psutil
-import pytest
 
+from tests.support.programs import program
 from tests.support.waiting import wait_until
-
-MISSING = "mailpit is not on PATH; conda-forge has it: micromamba create -p DIR -c conda-forge mailpit"
 
 
 @contextmanager
 def mailpit(directory, *options):
     """Yields its SMTP port, and a client of its API."""
-    program = shutil.which("mailpit")
-    if program is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(MISSING)
     api_socket = directory / "api"
-    command = [program, "--smtp=127.0.0.1:0", f"--listen=unix:{api_socket}:600", f"--database={directory}/db"]
+    command = [
+        program("mailpit"),
+        "--smtp=127.0.0.1:0",
+        f"--listen=unix:{api_socket}:600",
+        f"--database={directory}/db",
+    ]
     offline = ["--disable-version-check", "--smtp-disable-rdns", "--quiet"]
     with subprocess.Popen([*command, *offline, *options], env={}) as process:
         try:

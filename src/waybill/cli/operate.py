@@ -173,7 +173,7 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
         raise SettingsError("Give --reason TEXT. The audit records it, and `why` shows it.")
     admin = Admin(config)
     order["which"] = admin.zoned(which)
-    if not (dry_run or yes or "ids" in which):
+    if which and not (dry_run or yes or "ids" in which):
         # A form that arrives while the question is open was not counted, so it is left alone.
         order["which"].setdefault("until", datetime.now(UTC).isoformat())
         _confirm(admin.call("actions", {**order, "dry_run": True}))

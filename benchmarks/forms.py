@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 
 Fields = dict[str, str]
 
-MARKER = re.compile(rb"ZQ(\d{9})")
+MARKER = re.compile(rb"ZU(\d{9})")  # no id holds a U
 KINDS = ("small", "large", "mixed")
 QUEUES = ("emergency", "maintenance", "leasing", "accounting", "review")
 
-_SLOT = "ZQ#########"
+_SLOT = "ZU#########"
 _VARIANTS = 1000
 _LATIN = (
     "the kitchen tap has been dripping since Monday and water is pooling under sink please could someone "
@@ -42,7 +42,7 @@ def _request(fields: Fields) -> bytes:
         b"POST /forms/contact HTTP/1.1\r\nHost: 127.0.0.1\r\nAccept: application/json\r\n"
         b"Content-Type: application/x-www-form-urlencoded\r\nContent-Length: %d\r\n\r\n" % len(body)
     )
-    return head + body.replace(b"%", b"%%").replace(_SLOT.encode(), b"ZQ%09d")
+    return head + body.replace(b"%", b"%%").replace(_SLOT.encode(), b"ZU%09d")
 
 
 class Forms:
@@ -56,7 +56,7 @@ class Forms:
     def next_fields(self) -> Fields:
         number = self._next_number()
         fields = self._variants[number % _VARIANTS]
-        return fields | {"message": fields["message"].replace(_SLOT, f"ZQ{number:09d}")}
+        return fields | {"message": fields["message"].replace(_SLOT, f"ZU{number:09d}")}
 
     def next_request(self) -> bytes:
         number = self._next_number()

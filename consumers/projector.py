@@ -77,8 +77,11 @@ class Projector:
         """Until it is cancelled, through any outage. Raises `SettingsError` if the schema is too new."""
         while True:
             try:
-                async with aclosing(self._log.reader()) as reader:
-                    await self._follow(reader)
+                async with (
+                    aclosing(self._log.reader()) as reader,
+                    aclosing(self._log.reader(follow=True)) as bell,
+                ):
+                    await self._follow(reader, bell)
             except SettingsError as error:
                 self.fault = str(error)
                 raise
@@ -88,7 +91,7 @@ class Projector:
                 self.fault = str(error)
                 await asyncio.sleep(self._turn_ms / 1000)
 
-    async def _follow(self, reader: Reader) -> NoReturn:
+    async def _follow(self, reader: Reader, bell: Reader) -> NoReturn:
         places = log_places(self._log.shards) + request_places(self._log.shards)
         serial, saved = await saved_cursors(self._store, "write")
         if not await _is_same_log(reader, saved, await self._log.bounds(places)):
@@ -110,6 +113,9 @@ class Projector:
             self.fault = ""
             if caught_up:
                 await asyncio.sleep((began + self._turn_ms - self._clock.elapsed()) / 1000)
+            if all(before[place].offset >= bound.end for place, bound in bounds.items()):
+                # Nothing was new, and waiting at the broker costs less than asking it every turn.
+                await bell.read({place: cursor.offset for place, cursor in work.cursors.items()})
 
 
 async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[Progress]:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from io import BytesIO
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast, get_args
@@ -93,22 +93,24 @@ def encode(value: msgspec.Struct) -> bytes:
 
 def _stored(parcel: Parcel) -> StoredParcel:
     runs = [
-        Run(
-            [member.request or encode(Request(member.pinned, member.content)) for member in alike],
-            **dict(zip(_PROGRESS, progress, strict=True)),
-        )
-        for progress, alike in groupby(parcel.members, attrgetter(*_PROGRESS))
+        _run(list(alike), progress) for progress, alike in groupby(parcel.members, attrgetter(*_PROGRESS))
     ]
     return StoredParcel(runs, parcel.seal, parcel.ripe_at)
+
+
+def _run(members: list[Delivery], progress: tuple[Any, ...]) -> Run:
+    requests = [member.request or encode(Request(member.pinned, member.content)) for member in members]
+    times = [member.next_attempt_at for member in members]
+    return Run(requests, times if any(times) else [], **dict(zip(_PROGRESS, progress, strict=True)))
 
 
 def _opened(stored: StoredParcel) -> Parcel:
     members = []
     for run in stored.runs:
         progress = {name: getattr(run, name) for name in _PROGRESS}
-        for data in run.requests:
+        for data, due in zip(run.requests, chain(run.next_attempts, repeat(0)), strict=False):
             request = decode(data, Request)
-            members.append(Delivery(request.event, request.content, len(data), data, **progress))
+            members.append(Delivery(request.event, request.content, len(data), data, due, **progress))
     return Parcel(tuple(members), stored.seal, stored.ripe_at)
 
 

@@ -15,7 +15,8 @@ EVENTS = "events"
 TIERS_MS = {
     "delay.250ms": 250,
     "delay.1s": 1_000,
-    "delay.5s": 5_000,
+    "delay.3s": 3_000,
+    "delay.10s": 10_000,
     "delay.30s": 30_000,
     "delay.2m": 120_000,
     "delay.10m": 600_000,

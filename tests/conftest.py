@@ -1,12 +1,11 @@
 from contextlib import aclosing
-from uuid import uuid4
 
 import pytest
 
 from tests.support.pipeline import Pipeline
 from tests.support.sandbox import SandboxServer
+from tests.support.starter import own_topics
 from waybill.adapters.kafka import KafkaLog
-from waybill.config.kafka import KafkaSettings
 from waybill.embedded.broker import Broker
 
 
@@ -20,13 +19,7 @@ def broker(tmp_path_factory):
 @pytest.fixture
 def kafka_settings(broker):
     """Topics of the test's own."""
-    return KafkaSettings(
-        bootstrap_servers=broker.bootstrap_servers,
-        username=broker.username,
-        password=broker.password,
-        topic_prefix=f"t{uuid4().hex[:8]}.",
-        partitions=2,
-    )
+    return own_topics(broker)
 
 
 @pytest.fixture

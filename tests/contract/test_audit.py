@@ -12,7 +12,6 @@ import socket
 from contextlib import ExitStack, aclosing
 from pathlib import Path
 from types import SimpleNamespace
-from uuid import uuid4
 
 import pyarrow.parquet
 import pytest
@@ -20,13 +19,13 @@ import pytest_asyncio
 
 from tests.support.clickhouse_front import Front
 from tests.support.clickhouse_trail import HOUR, T0, Trail, projecting
+from tests.support.starter import own_topics
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.kafka import KafkaLog
 from waybill.audit import Audit, Filters, NotFoundError, search, tally
 from waybill.audit.timeline import timeline
 from waybill.config.audit import ClickHouseSettings
-from waybill.config.kafka import KafkaSettings
 from waybill.domain import events as e
 from waybill.errors import SettingsError, WaybillError
 
@@ -62,13 +61,7 @@ def trails():
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=["embedded", "url"])
 async def world(request, broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
-    kafka = KafkaSettings(
-        bootstrap_servers=broker.bootstrap_servers,
-        username=broker.username,
-        password=broker.password,
-        topic_prefix=f"t{uuid4().hex[:8]}.",
-        partitions=2,
-    )
+    kafka = own_topics(broker)
     with ExitStack() as stack:
         url = stack.enter_context(Front(folder / "server")).url if request.param == "url" else ""
         async with (

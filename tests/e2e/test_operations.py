@@ -7,15 +7,14 @@ import io
 import json
 import signal
 from collections import Counter
-from uuid import uuid4
 
 import pyarrow.parquet
 import pytest
 
 from tests.support.sandbox import SandboxServer
 from tests.support.site import Site
+from tests.support.starter import own_topics
 from tests.support.waiting import wait_until
-from waybill.config.kafka import KafkaSettings
 from waybill.sandbox import Fault
 
 SECRET = "whsec_" + base64.b64encode(b"a secret for these tests").decode()
@@ -24,13 +23,7 @@ ACTOR = f"admin ({getpass.getuser()})"
 
 @pytest.fixture(scope="module")
 def running(broker, tmp_path_factory):
-    kafka = KafkaSettings(
-        bootstrap_servers=broker.bootstrap_servers,
-        username=broker.username,
-        password=broker.password,
-        topic_prefix=f"t{uuid4().hex[:8]}.",
-        partitions=2,
-    )
+    kafka = own_topics(broker)
     settings = {
         "PROVIDERS__MAIN__WEBHOOK_SECRET": SECRET,
         "QUEUES__ACCOUNTING__MAX_ATTEMPTS": "1",

@@ -2,7 +2,6 @@
 
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from itertools import count
-from uuid import uuid4
 
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
@@ -10,11 +9,11 @@ from playwright.async_api import expect
 from tests.support.browser import chromium
 from tests.support.pipeline import Pipeline
 from tests.support.sandbox import SandboxServer
+from tests.support.starter import own_topics
 from tests.support.waiting import eventually
 from waybill.adapters.kafka import KafkaLog
 from waybill.audit import NotFoundError
 from waybill.cli.wiring.admin import open_admin
-from waybill.config.kafka import KafkaSettings
 from waybill.domain.submission import Submission
 
 expect.set_options(timeout=30_000)
@@ -67,13 +66,7 @@ class Console:
 
 @asynccontextmanager
 async def open_console(broker, folder, **settings):
-    kafka = KafkaSettings(
-        bootstrap_servers=broker.bootstrap_servers,
-        username=broker.username,
-        password=broker.password,
-        topic_prefix=f"t{uuid4().hex[:8]}.",
-        partitions=2,
-    )
+    kafka = own_topics(broker)
     async with AsyncExitStack() as stack:
         browser = await stack.enter_async_context(chromium())
         sandbox = stack.enter_context(SandboxServer())

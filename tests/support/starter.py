@@ -1,5 +1,8 @@
 """The settings that `waybill init` writes, for tests to edit."""
 
+from uuid import uuid4
+
+from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.producers.pinning import Pinner
 from waybill.starter import write_starter
@@ -17,6 +20,16 @@ def starter(folder, *edits, add=""):
         text = text.replace(old, new, 1)
     path.write_text(f"{text}\n{add}\n", encoding="utf-8")
     return path
+
+
+def own_topics(broker):
+    return KafkaSettings(
+        bootstrap_servers=broker.bootstrap_servers,
+        username=broker.username,
+        password=broker.password,
+        topic_prefix=f"t{uuid4().hex[:8]}.",
+        partitions=2,
+    )
 
 
 def kafka_section(kafka):

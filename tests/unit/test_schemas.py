@@ -82,7 +82,7 @@ def test_a_parcel_keeps_each_members_progress_and_any_correction():
     data = codec.encode(REQUEST)
     fresh = Delivery(REQUEST.event, REQUEST.content, len(data), data)
     moved = fresh.amended(replace(REQUEST.event, queue="leasing"), REQUEST.content)
-    members = (fresh, fresh, replace(fresh, seq=2, attempt=1), moved)
+    members = (fresh, replace(fresh, next_attempt_at=9), replace(fresh, seq=2, attempt=1), moved)
     decoded = codec.decode(codec.encode(Parcel(members, None, 7)), Parcel)
     assert (decoded.members[:3], decoded.ripe_at) == (members[:3], 7)
     assert decoded.members[3].pinned.queue == "leasing"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from waybill.config.intake import FileSettings
+from waybill.disk import sync
 from waybill.domain.content import File
 from waybill.domain.headers import one_line
 from waybill.domain.submission import check_files
@@ -140,7 +141,7 @@ class _Folder:
             Path(partial).unlink(missing_ok=True)
         # Whoever made a folder may not have synced it yet.
         for folder in (path.parent, self._root, self._root.parent):
-            _sync(folder)
+            sync(folder)
 
     def read(self, sha256: str) -> bytes:
         return self._path(sha256).read_bytes()
@@ -169,14 +170,6 @@ class _Folder:
 
 def _make_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-
-
-def _sync(folder: Path) -> None:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 @contextmanager

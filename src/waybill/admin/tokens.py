@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from waybill.embedded.address import write_private
+from waybill.disk import write_private
 from waybill.errors import SettingsError, WaybillError
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import structlog
 from waybill.admin.alerts import Alerts
 from waybill.admin.desk import Desk
 from waybill.admin.status import Alert, Status, measure
-from waybill.embedded.address import write_private
+from waybill.disk import write_private
 
 _TIMEOUT_S = 10
 

@@ -30,7 +30,6 @@ class Progress(Struct, frozen=True, kw_only=True, gc=False):
     generation: int = 0  # of its request key
     max_batch: int = MAX_MEMBERS
     first_attempt_at: int = 0
-    next_attempt_at: int = 0
     released_at: int = 0  # when an operator last chose to send it again
     parked: str = ""  # the reason, or "quarantined"
     erased: bool = False
@@ -43,6 +42,7 @@ class Delivery(Progress, frozen=True):
     content: Content
     size: int  # of its record on `requests`
     request: bytes = b""  # that record, or nothing once it is out of date
+    next_attempt_at: int = 0
 
     def amended(self, pinned: DeliveryRequested, content: Content) -> "Delivery":
         return replace(self, pinned=pinned, content=content, request=b"")
@@ -79,6 +79,7 @@ class Run(Progress, frozen=True):
     """Neighbours in a parcel that have got equally far, each as the bytes of its `Request`."""
 
     requests: list[bytes]
+    next_attempts: list[int] = []  # one for each, unless none has a time
 
 
 class StoredParcel(Struct, frozen=True):

@@ -1,10 +1,10 @@
 """Where the embedded broker of a data folder listens. Imported at every start, so its imports stay cheap."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from waybill.disk import write_private
 from waybill.errors import UnavailableError
 
 
@@ -39,14 +39,6 @@ def find_broker(data_dir: Path) -> BrokerAddress:
 
 def record_broker(data_dir: Path, address: BrokerAddress) -> None:
     write_private(_address_file(data_dir), json.dumps(asdict(address)))
-
-
-def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step, with contents that only its owner can ever read."""
-    draft = path.with_name(path.name + ".new")
-    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-    draft.replace(path)
 
 
 def _address_file(data_dir: Path) -> Path:

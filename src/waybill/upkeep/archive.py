@@ -12,6 +12,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 
+from waybill.disk import sync
 from waybill.domain.control import FORMAT_VERSION
 from waybill.errors import WaybillError
 
@@ -92,14 +93,6 @@ def extract(file: Path, folder: Path) -> None:
                 shutil.copyfileobj(source, target)
     for path in folder.rglob("*"):
         sync(path)
-
-
-def sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 def _kept_files(data_dir: Path) -> Iterator[Path]:

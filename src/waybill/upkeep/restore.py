@@ -4,8 +4,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from waybill.disk import sync
 from waybill.errors import WaybillError
-from waybill.upkeep.archive import IMPORTS, LOG, TOKENS, UPLOADS, extract, sync
+from waybill.upkeep.archive import IMPORTS, LOG, TOKENS, UPLOADS, extract
 
 _REBUILT = ("index", "clickhouse")
 _REPLACED = (IMPORTS, "kafka")

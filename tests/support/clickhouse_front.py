@@ -112,6 +112,10 @@ class _Server(ThreadingHTTPServer):
         self.authorization = "Basic " + base64.b64encode(f"{USER}:{password}".encode()).decode()
         super().__init__(("127.0.0.1", int(port)), _Handler)
 
+    def handle_error(self, *arguments):
+        if not isinstance(sys.exception(), ConnectionError):  # a client that was killed
+            super().handle_error(*arguments)
+
     def run(self, statement, fields):
         parameters = {name[6:]: fields.pop(name) for name in list(fields) if name.startswith("param_")}
         settings = tuple(item for item in fields.items() if item[0] not in self._transport_only)

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from contextlib import AsyncExitStack, aclosing
 from itertools import count
+from uuid import uuid4
 
 from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
@@ -88,6 +89,13 @@ class Pipeline:
             async with resources:
                 await task
 
+    async def kill_workers(self):
+        while self._workers:
+            _, task, resources = self._workers.pop()
+            task.cancel()
+            async with resources:
+                await asyncio.wait([task])
+
     async def aclose(self):
         await self.stop_workers()
         if self._following:
@@ -95,7 +103,7 @@ class Pipeline:
 
     async def command(self, action, *targets, **details):
         """Sends it to every shard, and gives the objections of the shards that have the targets."""
-        command_id = f"command-{next(self._numbers)}"
+        command_id = uuid4().hex
         command = Command(
             command_id=command_id,
             at=self.now(),

@@ -10,7 +10,7 @@ from waybill.ports import Batch, Log, Place, Reader, Record
 from waybill.schemas import topics
 
 _BYTES_AHEAD = 1024 * 1024
-_BACKLOG_BYTES = 256 * 1024
+_BACKLOG_BYTES = 512 * 1024
 """A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
 _COMMANDS_AHEAD = 8
 
@@ -32,6 +32,10 @@ class Inbox:
     def is_empty(self) -> bool:
         return not self._requests
 
+    @property
+    def is_caught_up(self) -> bool:
+        return self._fetched < _BACKLOG_BYTES
+
     def take_requests(self, most: int) -> Batch:
         records = [self._requests.popleft() for _ in range(min(most, len(self._requests)))]
         self._bytes -= sum(len(record.value) for record in records)
@@ -47,7 +51,7 @@ class Inbox:
         requests, commands = self._places
         async with aclosing(self._log.reader(follow=True)) as reader:
             while True:
-                while self._requests and (self._fetched < _BACKLOG_BYTES or self._bytes >= _BYTES_AHEAD):
+                while self._requests and (self.is_caught_up or self._bytes >= _BYTES_AHEAD):
                     self._room.clear()
                     await self._room.wait()
                 positions = {requests: self._read_to}

@@ -205,7 +205,8 @@ class Shard:
             short = paced or self._dispatch.is_behind or not self._station.board.paces
             batch = self._inbox.take_requests(_ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP)
             await self._admission.admit(batch)
-            self._gather_ms = 0 if len(batch.records) < _CROWD else _PACED_GATHER_MS if paced else _GATHER_MS
+            crowd = len(batch.records) >= _CROWD and self._inbox.is_caught_up
+            self._gather_ms = (_PACED_GATHER_MS if paced else _GATHER_MS) if crowd else 0
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)
 

@@ -151,6 +151,7 @@ class Sealer:
                 body=body,
                 worker=self._station.worker,
                 attempted_at=at,
+                sealed_at=self._draft.time.steady(),
             )
         if len(members) == 1:
             self._park(members, Reason.TEMPLATE_ERROR, "too_large")

@@ -20,7 +20,7 @@ from waybill.domain.work import Seal
 from waybill.sandbox import Fault
 
 
-@pytest.mark.parametrize("seed", [*range(30), 161])
+@pytest.mark.parametrize("seed", [*range(30), 161, 851])
 def test_the_guarantees_hold(seed):
     play(seed)
 

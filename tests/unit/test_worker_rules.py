@@ -24,7 +24,9 @@ QUEUE = QueueDefinition(
     name="q", owner="o", priority=3, objective_ms=1, max_attempts=3, max_age_ms=HOUR, provider="main"
 )
 KEYED = Traits(endpoint="api", max_batch=100, key_memory_ms=24 * HOUR, max_in_flight=8)
-SEAL = Seal(provider="main", endpoint="api", request_key="k", body=b"", worker="w", attempted_at=NOW)
+SEAL = Seal(
+    provider="main", endpoint="api", request_key="k", body=b"", worker="w", attempted_at=NOW, sealed_at=NOW
+)
 DOUBTED = replace(SEAL, doubt_since=NOW)
 GIVEN = Situation(NOW, 0, QUEUE, POLICY, KEYED, 0, 0.0)
 THROTTLED = Refusal(reason=Reason.RATE_LIMITED, status=429)

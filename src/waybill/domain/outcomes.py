@@ -48,7 +48,7 @@ def decide(
     if isinstance(outcome, Processed):
         return _processed(members, seal, outcome, given.now)
     if outcome.in_doubt and not seal.doubt_since:
-        seal = replace(seal, doubt_since=seal.attempted_at + given.rewound_ms)
+        seal = replace(seal, doubt_since=seal.sealed_at)
     if seal.doubt_since or outcome.reason is Reason.OUTCOME_UNKNOWN:
         return _in_doubt(members, seal, outcome, given)
     return _refused(members, seal, outcome, given)

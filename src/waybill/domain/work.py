@@ -61,7 +61,8 @@ class Seal(Struct, frozen=True, kw_only=True):
     body: bytes  # an LZ4 frame
     worker: str
     attempted_at: int
-    doubt_since: int = 0  # on the shard's steady clock
+    sealed_at: int  # on the shard's steady clock, as is the next
+    doubt_since: int = 0
 
 
 class Parcel(Struct, frozen=True):

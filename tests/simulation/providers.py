@@ -47,7 +47,7 @@ class Service:
         self.max_batch = 1 if kind == "smtp" else 100
         self.exchanges = []
         self.under_way = 0
-        self._chance, self._true_time = chance, true_time
+        self._chance, self.true_time = chance, true_time
 
     @property
     def settings(self):
@@ -65,9 +65,9 @@ class Service:
         late = self._chance.random() < self.lateness
         self.under_way += 1
         await asyncio.sleep(self._chance.uniform(0.002, _LATEST_ARRIVAL_S if late else 0.012))
-        call = self.account.begin(request, self._true_time())
+        call = self.account.begin(request, self.true_time())
         await asyncio.sleep(call.delay)
-        reply = self.account.finish(call, self._true_time())
+        reply = self.account.finish(call, self.true_time())
         self.under_way -= 1
         if reply.ending != "hang":
             garbled = call.logged.fault == "unreadable" or (
@@ -82,6 +82,8 @@ class _Link:
 
     async def exchange(self, request):
         service, loop = self._service, asyncio.get_running_loop()
+        if request.method == "GET":
+            return await self._check(request)
         await self._process.step("before send")
         emails = json.loads(request.body)
         ids = [email["tags"][0]["value"] for email in (emails if isinstance(emails, list) else [emails])]
@@ -115,6 +117,14 @@ class _Link:
         exchange.account_fault = reply.status in (401, 403) or (not garbled and b"quota_exc" in reply.body)
         return HttpReply(reply.status, reply.headers, reply.body if reply.ending == "whole" else b"")
 
+    async def _check(self, request):
+        """It carries no mail, so it is no `Exchange`."""
+        await self._process.step("before check", 0.04)
+        if self._service.unreachable:
+            return broken_link(ConnectionRefusedError(), in_doubt=False)
+        reply = self._service.account.handle(Request(*request), self._service.true_time())
+        return HttpReply(reply.status, reply.headers, reply.body)
+
 
 @cache
 def _traits(settings):
@@ -128,6 +138,7 @@ class _Keyless:
         self.traits = _traits(settings)
         self._api = open_provider(ProviderSettings(sender=settings.sender, url="http://127.0.0.1"), link)
         self._link = link
+        self.check_key = self._api.check_key
 
     def freeze(self, emails):
         (email,) = emails

@@ -16,6 +16,7 @@ OUTAGE_REASONS = DOUBTFUL_REASONS | {Reason.UNREACHABLE}
 _FIRST_PROBE_MS = 2_000
 _RAREST_PROBE_MS = 120_000
 _RAREST_OUTAGE_PROBE_MS = 30_000
+_UNPROBED_MS = 2_000  # longer than any shard holds back a probe that it means to send
 
 
 class Streak:
@@ -63,9 +64,26 @@ def probe_time(hold: Hold, now: int) -> int:
     return 0 if hold.probe_at > now + 2 * _RAREST_PROBE_MS else hold.probe_at
 
 
-def _next_probe(hold: Hold, now: int) -> int:
+def wants_check(hold: Hold, now: int) -> bool:
+    """Whether to try the key with no mail, since none has come to probe with. That cannot see a quota."""
+    if hold.reason in QUOTA_REASONS and not 0 < hold.resets_at <= now:
+        return False
+    return now - probe_time(hold, now) >= _UNPROBED_MS
+
+
+def ends_with_any_pass(hold: Hold) -> bool:
+    """A key also passes while its domain is unverified, or while only sending is down. So for the
+    other reasons, a pass counts only after a check that failed, or after the operator has acted."""
+    return hold.reason in QUOTA_REASONS or hold.reason == Reason.UNREACHABLE
+
+
+def gap_ms(hold: Hold, tries: int) -> int:
     rarest = _RAREST_PROBE_MS if hold.reason in ACCOUNT_REASONS else _RAREST_OUTAGE_PROBE_MS
-    at = now + min(_FIRST_PROBE_MS << min(hold.probes, 16), rarest)
+    return min(_FIRST_PROBE_MS << min(tries, 16), rarest)
+
+
+def _next_probe(hold: Hold, now: int) -> int:
+    at = now + gap_ms(hold, hold.probes)
     return min(at, hold.resets_at) if hold.resets_at > now else at
 
 

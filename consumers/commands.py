@@ -52,7 +52,7 @@ class Commands:
         self._lanes = lanes
         self._inbox = inbox
         self._reader = reader
-        self._inherited = saved.rulings
+        self._inherited = deque(saved.rulings)
         self._round: list[tuple[Command, bytearray]] = []
         self._round_ends = self.position
         self._targets: dict[str, list[tuple[int, int]]] = {}
@@ -88,12 +88,14 @@ class Commands:
         requests = Place(topics.REQUESTS, self._draft.shard)
         self._requests_end = (await self._station.log.bounds([requests]))[requests].end
         self._targets = defaultdict(list)
-        while self._inbox.commands and sum(len(codes) for _, codes in self._round) < _TARGETS_PER_ROUND:
+        room = _TARGETS_PER_ROUND
+        while self._inbox.commands and room > 0:
             record = self._inbox.commands.popleft()
             self._round_ends = record.offset + 1
             command = self._draft.decode(topics.COMMANDS, record, Command)
             if command and command.action in list(Action):
                 self._add(command)
+                room -= len(command.targets)
             elif command:
                 self._draft.set_aside(topics.COMMANDS, record)
         for flight in flights.open:
@@ -106,8 +108,7 @@ class Commands:
             self._finish()
 
     def _add(self, command: Command) -> None:
-        codes = bytearray(self._inherited[0] if self._inherited else len(command.targets))
-        self._inherited = self._inherited[1:]
+        codes = bytearray(self._inherited.popleft() if self._inherited else len(command.targets))
         for index, target in enumerate(command.targets):
             if codes[index] == _OPEN:
                 self._targets[target].append((len(self._round), index))

@@ -3,22 +3,17 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import webencodings
-
 from waybill.domain.spelling import fold
 from waybill.domain.submission import Fields, parse_json
-from waybill.errors import SettingsError, SubmissionError, WaybillError
-
-MAX_LINE_LENGTH = 4_000_000
+from waybill.errors import SubmissionError, WaybillError
+from waybill.producers.lines import MAX_LINE_LENGTH, TextFile
 
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 30
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_UNDECODED = re.compile(r"[\ud800-\udfff]")
 _USUAL_COLUMNS = ("name", "email", "message", "subject", "phone")
 
 
@@ -40,9 +35,9 @@ class RowFile:
     def __init__(self, path: Path, encoding: str, category_field: str, categories: Collection[str]) -> None:
         """The category field and its values help to tell the header from a title and from a first row."""
         self.path = path
-        self._codec = _codec(path, encoding)
-        self.lines = self._check()
-        first = next((line.strip() for line in self._read() if line.strip()), "")
+        self._text = TextFile(path, encoding)
+        self.lines = sum(1 for _ in self._text)
+        first = next((line.strip() for line in self._text if line.strip()), "")
         if not first:
             raise WaybillError(f"{path} is empty.")
         if re.match(r"\[\s*(\{|\]|$)|\{$", first):
@@ -53,38 +48,12 @@ class RowFile:
 
     def __iter__(self) -> Iterator[Row]:
         if self.header is None:
-            return _json_rows(self._read())
-        return _csv_rows(self._read(), self.header)
-
-    def _read(self) -> Iterator[str]:
-        errors = "surrogatepass" if self._codec.startswith("utf-16") else "surrogateescape"
-        with open(self.path, encoding=self._codec, errors=errors) as file:
-            while line := file.readline(MAX_LINE_LENGTH + 1):
-                yield line.removeprefix("\ufeff")
-
-    def _check(self) -> int:
-        number = 0
-        try:
-            for number, line in enumerate(self._read(), 1):
-                if len(line) > MAX_LINE_LENGTH:
-                    raise self._refusal(number, f"it is longer than {MAX_LINE_LENGTH:,} characters.")
-                # NULs from the start are UTF-16 that has no byte order mark.
-                if (number == 1 and "\0" in line) or (not line.isascii() and _UNDECODED.search(line)):
-                    raise self._undecodable(number)
-        except UnicodeDecodeError:
-            raise self._undecodable(number + 1) from None
-        return number
-
-    def _undecodable(self, line: int) -> WaybillError:
-        advice = 'Save it as "CSV UTF-8", or name its encoding, as in --encoding windows-1252.'
-        return self._refusal(line, f"this is not {self._codec.upper()} text. {advice}")
-
-    def _refusal(self, line: int, fault: str) -> WaybillError:
-        return WaybillError(f"{self.path}, line {line}: {fault} Nothing was submitted.")
+            return _json_rows(self._text)
+        return _csv_rows(self._text, self.header)
 
     def _find_header(self, known: set[str], categories: Collection[str]) -> _Header:
         """The first row with a known name and no row as wide above it, or else the first row."""
-        head = list(islice(self._read(), _HEAD_LINES))
+        head = list(islice(self._text, _HEAD_LINES))
         declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
         delimiters = declared[1] if declared else _DELIMITERS
         head = ["\n", *head[1:]] if declared else head
@@ -92,24 +61,10 @@ class RowFile:
         header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
         is_data = not _known(header.names, known) and _known(header.names, {*map(fold, categories)})
         if is_data or not _could_be_names(header.names):
-            raise self._refusal(header.line, "the first row must name the columns, like name,email,message.")
+            raise self._text.refusal(
+                header.line, "the first row must name the columns, like name,email,message."
+            )
         return header
-
-
-def _codec(path: Path, label: str) -> str:
-    """A byte order mark overrules the label."""
-    if webencodings.lookup(label) is None:
-        raise SettingsError(f"--encoding {label} is unknown. Try utf-8, windows-1252 or macintosh.")
-    if not path.is_file():
-        raise WaybillError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
-    try:
-        with open(path, "rb") as file:
-            start = file.read(4)
-    except OSError as error:
-        raise WaybillError(f"Cannot read {path}: {error.strerror}.") from None
-    if start in _WORKBOOKS:
-        raise WaybillError(f'{path} is a workbook or an archive. Save its sheet as "CSV UTF-8".')
-    return webencodings.decode(start, label)[1].codec_info.name
 
 
 def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
@@ -157,7 +112,7 @@ def _candidate(head: list[str], delimiter: str, known: set[str]) -> _Header:
         if _filled(row.names) > widest and _known(row.names, known) and _could_be_names(row.names):
             return row
         widest = max(widest, _filled(row.names))
-    return next(chain(rows, [_Header(delimiter, 1, [])]))
+    return rows[0] if rows else _Header(delimiter, 1, [])
 
 
 def _filled(cells: list[str]) -> int:

@@ -56,6 +56,19 @@ def test_a_legacy_encoding_is_refused_whole_until_it_is_named(tmp_path):
     assert [row.fields for row in read(tmp_path, CLEAN.encode("cp1252"), encoding="windows-1252")] == ROWS
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("codec", "damage"), [("utf-8", b"\xe9,"), ("utf-16", b"\x00\xdc")])
+def test_bytes_that_are_not_text_are_found_by_line_deep_in_a_file(tmp_path, ending, codec, damage):
+    with pytest.raises(WaybillError, match="line 5002:"):
+        read(tmp_path, ending.join(["name,message", *["Zoë,Hello"] * 5_000, "Jos"]).encode(codec) + damage)
+
+
+@pytest.mark.parametrize("label", ["klingon", "iso-2022-kr", "x-user-defined"])
+def test_an_encoding_that_no_file_can_be_read_in_is_refused(tmp_path, label):
+    with pytest.raises(WaybillError, match=f"--encoding {label} is unknown"):
+        read(tmp_path, CLEAN, encoding=label)
+
+
 @pytest.mark.parametrize(
     ("data", "said"),
     [

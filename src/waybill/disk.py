@@ -1,15 +1,31 @@
 """Writing local files safely."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """What the block writes takes the file's place whole or not at all, durably, for its owner alone."""
+    handle, draft = tempfile.mkstemp(".part", f".{path.name}.", path.parent)
+    try:
+        with open(handle, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(handle)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    sync(path.parent)
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step, with contents that only its owner can ever read."""
-    draft = path.with_name(path.name + ".new")
-    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-    draft.replace(path)
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def sync(path: Path) -> None:

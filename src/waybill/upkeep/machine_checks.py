@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 
 from waybill.upkeep.findings import Finding, Grade
@@ -37,8 +37,10 @@ def check_uploads_folder(folder: Path) -> Finding:
 
 def judge_date(provider: str, date: str, asked_at: int, answered_at: int) -> Finding | None:
     """Against the `Date` of a provider's reply, if it has one."""
+    if (parsed := parsedate_tz(date)) is None:
+        return None
     try:
-        theirs = parsedate_to_datetime(date).timestamp() * 1_000
+        theirs = mktime_tz(parsed) * 1_000  # unlike a naive datetime, it takes a date with no zone as UTC
     except (ValueError, OverflowError):
         return None
     if asked_at - MAX_SKEW_MS <= theirs <= answered_at + MAX_SKEW_MS:

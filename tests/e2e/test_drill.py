@@ -1,5 +1,6 @@
 """`waybill drill`, on the real broker."""
 
+import asyncio
 import time
 from contextlib import aclosing
 
@@ -8,12 +9,14 @@ import structlog
 from msgspec.structs import replace
 
 from tests.support.upkeep import run_json, site
+from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.drill import run_drill
 from waybill.config.load import load_settings
 from waybill.consumers.lanes import Lanes
 from waybill.domain.work import Parcel
-from waybill.errors import SettingsError
+from waybill.errors import SettingsError, UnavailableError
+from waybill.producers.acceptance import Acceptance
 from waybill.sandbox.ledger import Ledger
 from waybill.upkeep import drill, verdicts
 
@@ -63,6 +66,37 @@ def test_a_worker_that_does_not_wait_and_an_email_accepted_twice_are_breaches(
     twice, early = run_drill(load_settings(site(tmp_path, kafka_settings)), None, None)[0].breaches
     assert twice == "The sandbox accepted it 2 times."
     assert "before its next_attempt_at" in early
+
+
+def test_a_cluster_that_is_slow_to_start_and_loses_a_reply_causes_no_breach(
+    tmp_path, kafka_settings, monkeypatch, request
+):
+    calls = []
+
+    def with_first_reply_lost(owner, name):
+        real = getattr(owner, name)
+
+        async def call(*arguments):
+            await real(*arguments)
+            calls.append(name)
+            if calls.count(name) == 1:
+                raise UnavailableError("Kafka did not answer.")
+
+        monkeypatch.setattr(owner, name, call)
+
+    async def late(*arguments, join=KafkaLog.join):
+        await asyncio.sleep(1)
+        calls.append("join")
+        return await join(*arguments)
+
+    with_first_reply_lost(KafkaLog, "prepare")
+    with_first_reply_lost(Acceptance, "append")
+    monkeypatch.setattr(KafkaLog, "join", late)
+    monkeypatch.setattr(drill, "THROTTLES", verdicts.THROTTLES[3:4])
+    request.addfinalizer(structlog.reset_defaults)
+    results = run_drill(load_settings(site(tmp_path, kafka_settings)), None, None)
+    assert {(verdict.accepted, *verdict.breaches) for verdict in results} == {(1,)}
+    assert calls.index("join") < calls.index("append")
 
 
 @pytest.mark.parametrize(

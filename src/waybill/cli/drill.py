@@ -1,12 +1,12 @@
 """`waybill drill`: a rehearsal of throttling, with no real mail."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
+from waybill.cli.printing import print_json
 
 if TYPE_CHECKING:
     from waybill.upkeep.verdicts import Verdict
@@ -28,7 +28,7 @@ def drill(
     verdicts = run_drill(load_settings(config), form, fixture)
     passed = not any(verdict.breaches for verdict in verdicts)
     if as_json:
-        print(json.dumps({"ok": passed, "forms": [verdict._asdict() for verdict in verdicts]}))
+        print_json({"ok": passed, "forms": [verdict._asdict() for verdict in verdicts]})
     else:
         _show(verdicts, passed)
     raise typer.Exit(0 if passed else 1)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from itertools import cycle, islice
 
 from msgspec.structs import replace
@@ -11,19 +12,21 @@ from msgspec.structs import replace
 from waybill.config.providers import ProviderSettings
 from waybill.config.queues import RetrySettings
 from waybill.config.settings import Settings
-from waybill.domain.events import DeliveryRequested, Duplicate, Event, Failed, Sent, Step
+from waybill.domain.events import DeliveryRequested, Duplicate, Event, Failed, Sent, ShardTaken, Step
 from waybill.domain.submission import Submission
-from waybill.errors import SettingsError, SubmissionError
+from waybill.errors import SettingsError, SubmissionError, UnavailableError
 from waybill.ports import Log, Place, Reader
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.pinning import Pinner
 from waybill.producers.rows import Row
 from waybill.sandbox import Account
 from waybill.schemas import codec, topics
+from waybill.upkeep.patience import patiently
 from waybill.upkeep.verdicts import CAP_MS, THROTTLES, Played, Throttle, Verdict, judge
 
 MAX_FORMS = 1_000
 _PATIENCE_S = 30
+_START_S = 90
 
 
 def rehearsal_settings(settings: Settings) -> Settings:
@@ -80,11 +83,13 @@ class Drill:
         self._positions = {Place(topics.EVENTS, shard): 0 for shard in range(log.shards)}
         self._events: dict[str, list[Event]] = defaultdict(list)
         self._ended: set[str] = set()
+        self._untaken = set(range(log.shards))
 
     async def run(self, fixture: Sequence[Submission]) -> list[Verdict]:
         """The throttled forms go one at a time: in a batch, each would be charged with the others' 429s."""
         played = []
         async with aclosing(self._log.reader(follow=True)) as reader:
+            await self._await_worker(reader)
             for submission, throttle in zip(fixture, THROTTLES, strict=False):
                 played.append(await self._submit(submission, throttle))
                 if not await self._await_end(reader, played[-1:]):
@@ -99,25 +104,37 @@ class Drill:
         first, repeat = (self._acceptance.pin(self._form, submission) for _ in range(2))
         if throttle:
             self._account.script(replace(throttle.fault, containing=first.receipt.id))
-        await self._acceptance.append([first, repeat])
+        await patiently(partial(self._acceptance.append, [first, repeat]))
         return Played(
             submission.key or "", first.receipt.id, repeat.receipt.id, first.receipt.queue, throttle
         )
 
+    async def _await_worker(self, reader: Reader) -> None:
+        """The time that a cluster takes to form the group and fence the shards is no form's breach."""
+        if not await self._read_until(reader, lambda: not self._untaken, _START_S):
+            raise UnavailableError(
+                f"Kafka had not given the drill's worker its shards after {_START_S} s. Run `waybill doctor`."
+            )
+
     async def _await_end(self, reader: Reader, played: Sequence[Played]) -> bool:
         """A form that does not end is a breach, which the verdict names."""
         awaited = {reference for each in played for reference in (each.id, each.repeat_id)}
+        return await self._read_until(reader, lambda: awaited <= self._ended, _PATIENCE_S)
+
+    async def _read_until(self, reader: Reader, is_done: Callable[[], bool], seconds: float) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S):
-                while not awaited <= self._ended:
-                    for place, batch in (await reader.read(self._positions)).items():
+            async with asyncio.timeout(seconds):
+                while not is_done():
+                    for place, batch in (await patiently(partial(reader.read, self._positions))).items():
                         self._positions[place] = batch.next_offset
                         for record in batch.records:
                             self._note(codec.decode_events(record.value))
-        return awaited <= self._ended
+        return is_done()
 
     def _note(self, events: list[Event]) -> None:
         for event in events:
+            if isinstance(event, ShardTaken):
+                self._untaken.discard(event.shard)
             if isinstance(event, DeliveryRequested | Step | Duplicate):
                 self._events[event.delivery_id].append(event)
             if isinstance(event, Sent | Failed | Duplicate):

@@ -34,6 +34,7 @@ from waybill.producers.rows import RowFile
 from waybill.sandbox import Account, Request
 from waybill.templates import load_templates
 from waybill.upkeep.drill import Drill, fixture_of, rehearsal_settings, sample_rows
+from waybill.upkeep.patience import patiently
 from waybill.upkeep.verdicts import Verdict
 
 _SCRATCH = re.compile(r"drill-(\d{10})-[0-9a-f]{8}\.")
@@ -106,7 +107,7 @@ async def _on_scratch_topics(
         resources.push_async_callback(_remove_scratch_topics, cluster, own)
         log = await resources.enter_async_context(aclosing(KafkaLog(kafka, data_dir)))
         acceptance, account = Acceptance(pinner, log, SystemClock()), Account()
-        await acceptance.open()
+        await patiently(acceptance.open)
         worker = _worker(pinner.settings, log, account, scratch, resources)
         working = asyncio.create_task(worker.run())
         playing = asyncio.create_task(Drill(log, acceptance, account, form).run(submissions))

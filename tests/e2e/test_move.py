@@ -12,7 +12,7 @@ from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
-from waybill.cli.wiring.backup import run_move
+from waybill.cli.wiring.move import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.consumers.checkpoints import require_no_history
@@ -103,7 +103,7 @@ async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves
         with pytest.raises(WaybillError, match=complaint):
             await asyncio.to_thread(run_move, old, new)
 
-    monkeypatch.setattr("waybill.upkeep.move._GROUP_LOOKS", 1)
+    monkeypatch.setattr("waybill.upkeep.move._SESSION_S", 0)
     old, new, used = settings("old"), settings("new", "new-"), settings("used", "used-")
     await pipeline.start_worker()
     await pipeline.finished(spam := await pipeline.submit(suspect="honeypot"))

@@ -1,6 +1,5 @@
 """`waybill backup`, `restore` and `move`: the stored data as a whole."""
 
-import json
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
+from waybill.cli.printing import print_json
 
 
 @app.command()
@@ -22,7 +22,7 @@ def backup(
 
     manifest, size = run_backup(load_settings(config), file), file.stat().st_size
     if as_json:
-        print(json.dumps({"file": str(file), "bytes": size, "at": _moment(manifest.at)}))
+        print_json({"file": str(file), "bytes": size, "at": _moment(manifest.at)})
     else:
         print(f"Wrote {file} ({size / 1e6:,.1f} MB). It holds what visitors wrote, so keep it private.")
 
@@ -43,7 +43,7 @@ def restore(
     settings = load_settings(config)
     manifest, aside = run_restore(settings, file, replace)
     if as_json:
-        print(json.dumps({"at": _moment(manifest.at), "replaced": aside and str(aside)}))
+        print_json({"at": _moment(manifest.at), "replaced": aside and str(aside)})
         return
     print(f"Restored the backup of {_moment(manifest.at)} to {settings.data_dir}.")
     print("Work that was open in it may have gone since, so it will be parked. After `waybill up`, list it")
@@ -71,12 +71,12 @@ def move(
     as_json: Json = False,
 ) -> None:
     """Move a drained log to a cluster, with its audit trail and dead letters."""
-    from waybill.cli.wiring.backup import run_move
+    from waybill.cli.wiring.move import run_move
     from waybill.config.load import load_settings
 
     moved = run_move(load_settings(config), load_settings(to))
     if as_json:
-        print(json.dumps(moved._asdict()))
+        print_json(moved._asdict())
     else:
         print(f"Moved the audit trail. Retained forms: {moved.requests:,}. Parked: {moved.parked:,}.")
         print(f"From now on, run every role and every program that submits forms with {to}.")

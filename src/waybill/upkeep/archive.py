@@ -3,7 +3,6 @@
 import os
 import shutil
 import stat
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,14 +11,10 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 
-from waybill.disk import sync
+from waybill.disk import replacing, sync
 from waybill.domain.control import FORMAT_VERSION
 from waybill.errors import WaybillError
-
-LOG = "kafka/data"
-UPLOADS = "files"
-IMPORTS = "imports"
-TOKENS = ("admin-token", "tokens.json")
+from waybill.upkeep.folder import IMPORTS, LOG, TOKENS, UPLOADS
 
 _KEPT = (LOG, UPLOADS, IMPORTS, *TOKENS)
 _MANIFEST = "waybill-backup.json"
@@ -44,19 +39,13 @@ def write_archive(data_dir: Path, file: Path, topic_prefix: str, now: int) -> Ma
     manifest = Manifest(
         layout=_LAYOUT, format=FORMAT_VERSION, at=now, topic_prefix=topic_prefix, files=len(paths)
     )
-    handle, partial = tempfile.mkstemp(".part", f".{file.name}.", file.parent)
-    try:
-        with open(handle, "wb") as target:
-            with ZipFile(target, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-                archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
-                for path in paths:
-                    archive.write(path, path.relative_to(data_dir))
-            target.flush()
-            os.fsync(handle)
-        os.replace(partial, file)
-        sync(file.parent)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    with (
+        replacing(file) as target,
+        ZipFile(target, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
+    ):
+        archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
+        for path in paths:
+            archive.write(path, path.relative_to(data_dir))
     return manifest
 
 

@@ -4,11 +4,9 @@ What each of the target's partitions must hold follows from the source alone. So
 interrupted finds its own beginning there and goes on, and anything else that it finds is refused.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing, suppress
-from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,16 +18,16 @@ from waybill.domain.control import Pace, ShardStatus
 from waybill.domain.work import Checkpoint, Position, Sightings
 from waybill.errors import UnavailableError, WaybillError
 from waybill.journal import scan
-from waybill.ports import Bounds, Log, Place, Reader, Record, Write
+from waybill.ports import Bounds, Log, Place, Reader, Write
 from waybill.schemas import codec, topics
+from waybill.upkeep.copying import append_all, begins, records_in
+from waybill.upkeep.patience import patiently
 from waybill.upkeep.ports import Cluster
 
 # `repeats` comes first: a worker refuses a shard that has a record there and no checkpoint.
 _COPIED = (topics.REPEATS, topics.EVENTS, topics.REQUESTS, topics.PARKED, topics.UNREADABLE)
-_GROUP_LOOKS = 20
+_SESSION_S = 10  # the group lists a killed worker until its session has lapsed
 _RETIRED = "retired-"
-_APPEND_BYTES = 1024 * 1024
-_RECORD_OVERHEAD = 64
 
 
 class Moved(NamedTuple):
@@ -54,13 +52,7 @@ class Move:
             raise WaybillError("There is no log to move. Check --config, data_dir and kafka.topic_prefix.")
         await self._source.prepare(topics.everything(()))
         await self._control.catch_up()
-        for _ in range(_GROUP_LOOKS):  # the group lists a killed worker until its session has lapsed
-            with suppress(UnavailableError):
-                if not await self._source.owners():
-                    return
-            await asyncio.sleep(0.5)
-        if workers := sorted({*(await self._source.owners()).values()}):
-            raise WaybillError(f"Workers are still running: {', '.join(workers)}. Stop every role first.")
+        await patiently(self._require_no_workers, _SESSION_S)
 
     async def run(self, target: Log, copy_the_rest: Callable[[], Awaitable[None]]) -> Moved:
         """`copy_the_rest` carries over what is kept outside the log, before the target can be used."""
@@ -77,6 +69,10 @@ class Move:
             for shard in shards:
                 await owners[shard].commit([Write(topics.OUTBOX, shard, codec.encode(self._retired(shard)))])
         return moved
+
+    async def _require_no_workers(self) -> None:
+        if workers := sorted({*(await self._source.owners()).values()}):
+            raise UnavailableError(f"Workers are still running: {', '.join(workers)}. Stop every role first.")
 
     async def _survey(self) -> None:
         shards = range(self._source.shards)
@@ -125,9 +121,9 @@ class Move:
         places, outboxes = _places(_COPIED, shards), _places([topics.OUTBOX], shards)
         held = await self._compare(target, [*outboxes, *places, *_places([topics.COMMANDS], shards)])
         for place in places:
-            await _append(target, self._plan(place), skip=held[place].end)
+            await append_all(target, self._plan(place), skip=held[place].end)
         await target.prepare(topics.everything(self._control.board.queues))
-        await _append(target, self._entries())
+        await append_all(target, self._entries())
         await the_rest()
         await self._compare(target, places)
         if await self._source.bounds(self._bounds) != self._bounds:
@@ -137,14 +133,14 @@ class Move:
             )
         await target.trim({place: self._bounds[place].start for place in _places([topics.REQUESTS], shards)})
         for place in outboxes:
-            await _append(target, self._plan(place), skip=held[place].end)
+            await append_all(target, self._plan(place), skip=held[place].end)
 
     async def _compare(self, target: Log, places: list[Place]) -> dict[Place, Bounds]:
         bounds = await target.bounds(places)
         async with aclosing(target.reader()) as reader:
             for place in places:
-                if not await _begins(
-                    _records(reader, place, bounds[place]), bounds[place], self._plan(place)
+                if not await begins(
+                    records_in(reader, place, bounds[place]), bounds[place], self._plan(place)
                 ):
                     raise WaybillError(
                         f"The target's {place.topic} topic holds records that are not from this move. "
@@ -165,13 +161,13 @@ class Move:
         elif place.topic in _COPIED:
             if place.topic == topics.REPEATS:
                 yield Write(*place, codec.encode(Sightings([], [], [], [])))
-            async for record in _records(self._reader, place, self._bounds[place]):
+            async for record in records_in(self._reader, place, self._bounds[place]):
                 yield Write(*place, record.value, record.key)
 
     async def _at_the_same_offsets(self, place: Place) -> AsyncIterator[Write]:
         """Events say where in `requests` their content is, so fillers stand in for all that is gone."""
         filler, offset = Write(*place, b""), 0
-        async for record in _records(self._reader, place, self._bounds[place]):
+        async for record in records_in(self._reader, place, self._bounds[place]):
             for _ in range(offset, record.offset):
                 yield filler
             yield Write(*place, record.value, record.key)
@@ -181,7 +177,7 @@ class Move:
 
     async def _entries(self) -> AsyncIterator[Write]:
         """Less what only the workers that wrote it could use."""
-        async for record in _records(self._reader, PLACE, self._bounds[PLACE]):
+        async for record in records_in(self._reader, PLACE, self._bounds[PLACE]):
             with suppress(codec.UndecodableError):
                 if not isinstance(codec.decode_entry(record.value), ShardStatus | Pace):
                     yield Write(*PLACE, record.value, record.key)
@@ -215,39 +211,3 @@ class Move:
 
 def _places(names: Iterable[str], shards: Iterable[int]) -> list[Place]:
     return [Place(topic, shard) for topic in names for shard in shards]
-
-
-async def _records(reader: Reader, place: Place, bounds: Bounds) -> AsyncIterator[Record]:
-    async for records in scan(reader, place, *bounds):
-        for record in records:
-            yield record
-
-
-async def _begins(held: AsyncIterator[Record], bounds: Bounds, plan: AsyncIterator[Write]) -> bool:
-    """Whether a partition holds the start of its plan, offset for offset, and nothing else."""
-    found, planned, offset = sha256(), sha256(), 0
-    while offset < bounds.end:
-        write = await anext(plan, None)
-        if write is None:
-            return False
-        if write.value:
-            planned.update(b"%d:%b" % (offset, write.value))
-        offset += 1
-    async for record in held:
-        found.update(b"%d:%b" % (record.offset, record.value))
-    return found.digest() == planned.digest()
-
-
-async def _append(target: Log, writes: AsyncIterator[Write], skip: int = 0) -> None:
-    batch: list[Write] = []
-    size = 0
-    async for write in writes:
-        if (skip := skip - 1) >= 0:
-            continue
-        if batch and size + len(write.value) > _APPEND_BYTES:
-            await target.append(batch)
-            batch, size = [], 0
-        batch.append(write)
-        size += len(write.value) + _RECORD_OVERHEAD
-    if batch:
-        await target.append(batch)

@@ -6,14 +6,11 @@ from pathlib import Path
 
 from waybill.disk import sync
 from waybill.errors import WaybillError
-from waybill.upkeep.archive import IMPORTS, LOG, TOKENS, UPLOADS, extract
+from waybill.upkeep.archive import extract
+from waybill.upkeep.folder import IMPORTS, TOKENS, UPLOADS, has_log
 
 _REBUILT = ("index", "clickhouse")
 _REPLACED = (IMPORTS, "kafka")
-
-
-def has_log(data_dir: Path, topic_prefix: str) -> bool:
-    return (data_dir / LOG / f"{topic_prefix}control-0").is_dir()
 
 
 def holds_data(data_dir: Path) -> bool:

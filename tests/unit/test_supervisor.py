@@ -190,9 +190,3 @@ def test_a_port_in_use_names_the_setting_to_change():
         pytest.raises(WaybillError, match=rf"127\.0\.0\.1:{port} is already in use.*set intake\.listen"),
     ):
         check_port_free(f"127.0.0.1:{port}", "intake.listen")
-
-
-@pytest.mark.parametrize("listen", ["127.0.0.1", "127.0.0.1:http", "127.0.0.1:70000"])
-def test_a_listen_address_without_a_valid_port_names_the_setting(listen):
-    with pytest.raises(SettingsError, match=r"admin\.listen must be host:port"):
-        check_port_free(listen, "admin.listen")

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -23,11 +24,10 @@ class Broker:
     def __init__(self, data_dir: Path, repository: str = MAVEN_CENTRAL) -> None:
         self._data_dir = data_dir
         self._repository = repository
-        self._prepared: tuple[Node, BrokerAddress] | None = None
 
     def prepare(self) -> BrokerAddress:
         """Fetch the jars, write the settings and make the storage. Later calls give the same address."""
-        return self._prepare_once()[1]
+        return self._prepared[1]
 
     @property
     def address(self) -> BrokerAddress:
@@ -73,19 +73,18 @@ class Broker:
 
     @property
     def _node(self) -> Node:
-        return self._prepare_once()[0]
+        return self._prepared[0]
 
-    def _prepare_once(self) -> tuple[Node, BrokerAddress]:
-        if self._prepared is None:
-            jars = fetch_jars(self._repository)
-            ports, password = _ports_and_password(self._data_dir)
-            node = Node(self._data_dir / "kafka", jars, ports.client, _HEAP_MB)
-            node.configure(node_properties(0, [ports], _USERNAME, password))
-            node.format(new_cluster_id())
-            address = BrokerAddress(f"{LOOPBACK}:{ports.client}", _USERNAME, password)
-            record_broker(self._data_dir, address)
-            self._prepared = node, address
-        return self._prepared
+    @cached_property
+    def _prepared(self) -> tuple[Node, BrokerAddress]:
+        jars = fetch_jars(self._repository)
+        ports, password = _ports_and_password(self._data_dir)
+        node = Node(self._data_dir / "kafka", jars, ports.client, _HEAP_MB)
+        node.configure(node_properties(0, [ports], _USERNAME, password))
+        node.format(new_cluster_id())
+        address = BrokerAddress(f"{LOOPBACK}:{ports.client}", _USERNAME, password)
+        record_broker(self._data_dir, address)
+        return node, address
 
 
 def _ports_and_password(data_dir: Path) -> tuple[Ports, str]:

@@ -36,14 +36,10 @@ def claim_folder(data_dir: Path) -> Iterator[None]:
 
 
 def check_port_free(listen: str, setting_name: str) -> None:
-    """Refuse a `host:port` that cannot be listened on, naming the setting that it came from."""
+    """Refuse a well-formed `host:port` that cannot be listened on, naming the setting that it came from."""
     host, _, port = listen.rpartition(":")
     try:
         _listen(host.strip("[]"), int(port)).close()
-    except ValueError:
-        raise SettingsError(
-            f"{setting_name} must be host:port, such as 127.0.0.1:8080, not {listen!r}."
-        ) from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise WaybillError(
@@ -74,6 +70,4 @@ def free_ports(count: int) -> list[int]:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    if not 0 <= port <= 65535:
-        raise ValueError(port)
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

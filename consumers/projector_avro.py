@@ -10,6 +10,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from waybill.domain.content import Request
 from waybill.schemas import codec
+from waybill.schemas.stencil import long
 
 _SYNC = bytes(16)
 _TYPES = {"string": "String", "long": "Int64", "double": "Float64", "boolean": "Bool", "bytes": "String"}
@@ -23,16 +24,6 @@ class Listed(NamedTuple):
     array: bytes
 
 
-def _long(number: int) -> bytes:
-    """Avro's encoding of a number that is not negative."""
-    rest, out = number << 1, bytearray()
-    while rest > 127:
-        out.append(rest & 127 | 128)
-        rest >>= 7
-    out.append(rest)
-    return bytes(out)
-
-
 def container(schema: Any, arrays: Iterable[Listed]) -> bytes:
     """Each record gets a block of its own, so that damage to one cannot be read as part of the next."""
     fields = {"shard": "long", "position": "long", "events": {"type": "array", "items": schema}}
@@ -42,8 +33,8 @@ def container(schema: Any, arrays: Iterable[Listed]) -> bytes:
     schemaless_writer(out, {"type": "map", "values": "string"}, {"avro.schema": json.dumps(row)})
     out.write(_SYNC)
     for shard, offset, array in arrays:
-        place = _long(shard) + _long(offset)
-        out.writelines((b"\x02", _long(len(place) + len(array)), place, array, _SYNC))
+        place = long(shard) + long(offset)
+        out.writelines((b"\x02", long(len(place) + len(array)), place, array, _SYNC))
     return out.getvalue()
 
 

@@ -19,8 +19,9 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from waybill.domain.commands import Command
 from waybill.domain.content import Request
 from waybill.domain.control import Entry
-from waybill.domain.events import Event
+from waybill.domain.events import DeliveryRequested, Event, Notice
 from waybill.domain.work import Checkpoint, Delivery, Parcel, Progress, Run, Sightings, StoredParcel
+from waybill.schemas.stencil import Stencil
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
@@ -79,16 +80,32 @@ def layout_of(data: bytes) -> Layout:
     return layout
 
 
-def _write(layout: Layout, value: object) -> bytes:
+@cache
+def _stencil(cls: type) -> Stencil:
+    return Stencil(current(cls).schema)
+
+
+@cache
+def _after_event() -> Any:
+    """A request's schema, less the event with which it begins."""
+    schema = current(Request).schema
+    return parse_schema(schema | {"fields": schema["fields"][1:]})
+
+
+def _write(start: bytes, schema: Any, value: object) -> bytes:
     out = BytesIO()
-    out.write(layout.header)
-    schemaless_writer(out, layout.parsed, msgspec.to_builtins(value, builtin_types=(bytes,)))
+    out.write(start)
+    schemaless_writer(out, schema, msgspec.to_builtins(value, builtin_types=(bytes,)))
     return out.getvalue()
 
 
 def encode(value: msgspec.Struct) -> bytes:
+    if isinstance(value, Request):
+        start = current(Request).header + _stencil(DeliveryRequested).one(value.event)
+        return _write(start, _after_event(), {"content": value.content, "keyed": value.keyed})
     stored = _stored(value) if isinstance(value, Parcel) else value
-    return _write(current(type(stored)), stored)
+    layout = current(type(stored))
+    return _write(layout.header, layout.parsed, stored)
 
 
 def _stored(parcel: Parcel) -> StoredParcel:
@@ -127,7 +144,11 @@ def encode_events(events: Iterable[Event]) -> list[bytes]:
 
 
 def _within_size(layout: Layout, events: list[Event]) -> list[bytes]:
-    record, half = _write(layout, events), len(events) // 2
+    if issubclass(layout.cls, Notice):
+        record = _write(layout.header, layout.parsed, events)
+    else:
+        record = layout.header + _stencil(layout.cls).array(events)
+    half = len(events) // 2
     if len(record) <= _EVENT_RECORD_BYTES or not half:
         return [record]
     return _within_size(layout, events[:half]) + _within_size(layout, events[half:])

@@ -2,6 +2,7 @@ import json
 from io import BytesIO
 
 import fastavro
+import msgspec
 import pytest
 from fastavro.utils import generate_one
 from hypothesis import given, settings
@@ -114,3 +115,35 @@ def test_large_events_are_spread_over_records_that_kafka_will_take():
     records = codec.encode_events(events)
     assert max(map(len, records)) < topics.MAX_RECORD_BYTES
     assert [event for record in records for event in codec.decode_events(record)] == events
+
+
+def avro_values(schema):
+    match schema:
+        case {"type": "record", "fields": fields}:
+            return st.fixed_dictionaries({field["name"]: avro_values(field["type"]) for field in fields})
+        case {"type": "array", "items": items}:
+            return st.lists(avro_values(items), max_size=2)
+        case {"type": "map", "values": values}:
+            return st.dictionaries(st.text(max_size=3), avro_values(values), max_size=2)
+    return {
+        "string": st.text(max_size=3) | st.just("é" * 70),
+        "long": st.integers(-(2**63), 2**63 - 1),
+        "boolean": st.booleans(),
+        "double": st.floats(allow_nan=False),
+    }[schema]
+
+
+@pytest.mark.parametrize("cls", codec.EVENT_TYPES)
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.data())
+def test_events_are_written_exactly_as_fastavro_writes_them(cls, data):
+    schema = generate.schema_of(cls)
+    values = data.draw(st.lists(avro_values(schema), min_size=1, max_size=3)) * 2
+    expected = written_with({"type": "array", "items": schema}, values)
+    assert codec.encode_events(msgspec.convert(values, list[cls])) == [expected]
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(avro_values(generate.schema_of(Request)))
+def test_a_request_is_written_exactly_as_fastavro_writes_it(value):
+    assert codec.encode(msgspec.convert(value, Request)) == written_with(generate.schema_of(Request), value)

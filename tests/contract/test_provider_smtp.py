@@ -173,7 +173,10 @@ TRICKS = [
     "\r",
     "Bcc: x@example.org",
     "=?utf-8?q?x?=",
-    "--=_text",
+    "\n--=_alternative\n",
+    "\n--=_mixed--\n",
+    " \n",
+    "\0",
     '"',
     "\\",
     "(",
@@ -190,6 +193,7 @@ def decoded(header):
 @settings(derandomize=True, max_examples=120, deadline=None)
 @given(TEXT)
 @example("a@example.org, (b")
+@example("x" * 75 + " \n")
 def test_whatever_a_visitor_types_stays_text(typed):
     name = "".join(filter(str.isprintable, typed))
     reply_to = str(Address(name, "visitor", "example.org"))
@@ -199,10 +203,11 @@ def test_whatever_a_visitor_types_stays_text(typed):
     assert raw.isascii() and not re.search(rb"[^\r\n]{999}|\r(?!\n)|(?<!\r)\n|\0", raw)
     message = message_from_bytes(raw, policy=policy.compat32)
     assert message.keys() == ["Content-Type", "MIME-Version", "From", "To", "Reply-To", "Subject"]
-    assert message["reply-to"].endswith("visitor@example.org>" if name else "visitor@example.org")
+    assert message["reply-to"].endswith("<visitor@example.org>" if name.strip() else "visitor@example.org")
     assert decoded(message["subject"]) == "".join(typed.split())
     _, _, text, _, attachment = message.walk()
     assert text.get_payload(decode=True).decode() == re.sub(r"\r\n|\r|\n", "\r\n", f"{typed}.")
+    assert max(map(len, text.get_payload().splitlines())) <= 76
     assert attachment.get_payload(decode=True) == b"\r\n.\r\n"
     assert attachment.get_filename() == (typed or "attachment").strip() or typed[0] in '"<'
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from waybill.config.intake import FileSettings
-from waybill.disk import sync
+from waybill.disk import replacing, sync
 from waybill.domain.content import File
 from waybill.domain.headers import one_line
 from waybill.domain.submission import check_files
@@ -130,17 +130,10 @@ class _Folder:
     def put(self, sha256: str, source: IO[bytes]) -> None:
         path = self._path(sha256)
         _make_folder(path.parent)
-        handle, partial = tempfile.mkstemp(".part", dir=path.parent)
-        try:
-            with open(handle, "wb") as target:
-                shutil.copyfileobj(source, target)
-                target.flush()
-                os.fsync(handle)
-            os.replace(partial, path)
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        with replacing(path) as target:
+            shutil.copyfileobj(source, target)
         # Whoever made a folder may not have synced it yet.
-        for folder in (path.parent, self._root, self._root.parent):
+        for folder in (self._root, self._root.parent):
             sync(folder)
 
     def read(self, sha256: str) -> bytes:
@@ -197,6 +190,11 @@ def _safe_name(filename: str) -> str:
 
 
 def _safe_type(declared: str, filename: str) -> str:
+    usable = media_type(declared)
+    return media_type(mimetypes.guess_type(filename)[0] or "") if usable == _UNKNOWN_TYPE else usable
+
+
+def media_type(claimed: str) -> str:
     """A `multipart` or `message` part would be read as part of the email's own structure."""
-    candidates = (declared.partition(";")[0].strip().lower(), mimetypes.guess_type(filename)[0] or "")
-    return next((c for c in candidates if c != _UNKNOWN_TYPE and _CONTENT_TYPE.fullmatch(c)), _UNKNOWN_TYPE)
+    bare = claimed.partition(";")[0].strip().lower()
+    return bare if _CONTENT_TYPE.fullmatch(bare) else _UNKNOWN_TYPE

@@ -7,10 +7,10 @@ from importlib.metadata import version
 import msgspec
 from msgspec import Struct
 
+from waybill.adapters.files import media_type
 from waybill.adapters.providers.api_replies import Dialect, classify
 from waybill.adapters.providers.http import HttpRequest, Transport
 from waybill.adapters.providers.link import describe
-from waybill.adapters.providers.mime import media_type
 from waybill.config.providers import ProviderSettings
 from waybill.domain.content import Email, File
 from waybill.domain.events import Reason
@@ -97,7 +97,7 @@ class ApiProvider:
 def _with_attachments(body: bytes, files: Sequence[tuple[File, bytes]]) -> bytes:
     """Adds a last member to the frozen object. msgspec writes bytes as base64."""
     attachments = [
-        {"filename": file.filename, "content_type": media_type(file), "content": content}
+        {"filename": file.filename, "content_type": media_type(file.content_type), "content": content}
         for file, content in files
     ]
     return b'%b,"attachments":%b}' % (body[:-1], _encode(attachments))

@@ -1,78 +1,86 @@
 """An email as MIME: 7-bit, with short lines, and the same bytes each time.
 
-It uses the standard library's `email.mime`, which is several times faster than its `EmailMessage`.
+The standard library encodes each header and body. Its generator is not used to join them: it would fold every
+header again and copy each line by itself, which costs several times as much as all the rest.
 """
 
 import re
+from base64 import encodebytes
+from binascii import b2a_qp
 from collections.abc import Mapping, Sequence
-from email.charset import QP, Charset
-from email.encoders import encode_base64
 from email.header import Header
-from email.message import Message
-from email.mime.multipart import MIMEMultipart
-from email.policy import compat32
 from email.utils import formataddr, parseaddr
+from typing import NamedTuple
 from urllib.parse import quote
 
+from waybill.adapters.files import media_type
 from waybill.domain.content import Email, File
-
-_POLICY = compat32.clone(linesep="\r\n", max_line_length=None)  # every value here is already folded
-_UTF8 = Charset("utf-8")
-_UTF8.body_encoding = QP
 
 # Readers decode anything that looks like `=?...?=`, so such text must itself be encoded to stay text.
 _is_plain = re.compile(r"(?! |.*=\?)[ -~]{0,200}").fullmatch
 _is_plain_filename = re.compile(r"[A-Za-z0-9 ._()-]{1,60}").fullmatch
-_is_leaf_type = re.compile(r"(?!multipart/|message/)[a-z0-9.+-]{1,64}/[a-z0-9._+-]{1,127}").fullmatch
+
+
+class _Part(NamedTuple):
+    """Its lines end in a bare line feed, until the whole email is put together."""
+
+    headers: Mapping[str, str]  # already encoded and folded
+    body: bytes
+
+    def __bytes__(self) -> bytes:
+        head = "".join(f"{name}: {value}\n" for name, value in self.headers.items())
+        return b"%b\n%b" % (head.encode("ascii"), self.body)
 
 
 def compose(
     sender: str, email: Email, headers: Mapping[str, str], files: Sequence[tuple[File, bytes]]
 ) -> bytes:
     """Raises `ValueError` if an address cannot be written in ASCII."""
-    message = _text_and_html(email)
+    content = _text_and_html(email)
     if files:
-        # "=_" occurs in neither quoted-printable nor base64, so no content can imitate a boundary.
-        message = MIMEMultipart("mixed", "=_files", [message, *(_attachment(*file) for file in files)])
-    message["From"] = _mailbox(sender)
-    message["To"] = ",\n ".join(map(_mailbox, email.to))
-    if email.reply_to:
-        message["Reply-To"] = _mailbox(email.reply_to)
-    message["Subject"] = _words(email.subject)
-    for name, value in headers.items():
-        message[name] = _words(value)
-    if "MIME-Version" not in message:
-        message["MIME-Version"] = "1.0"
-    return message.as_bytes(policy=_POLICY)
+        content = _multipart("mixed", content, *(_attachment(*file) for file in files))
+    head = {
+        **content.headers,
+        "MIME-Version": "1.0",
+        "From": _mailbox(sender),
+        "To": ",\n ".join(map(_mailbox, email.to)),
+        **({"Reply-To": _mailbox(email.reply_to)} if email.reply_to else {}),
+        "Subject": _words(email.subject),
+        **{name: _words(value) for name, value in headers.items()},
+    }
+    return bytes(_Part(head, content.body)).replace(b"\n", b"\r\n")
 
 
-def media_type(file: File) -> str:
-    """The visitor's browser chose it, so it may be anything."""
-    claimed = file.content_type.partition(";")[0].strip().lower()
-    return claimed if _is_leaf_type(claimed) else "application/octet-stream"
-
-
-def _text_and_html(email: Email) -> Message:
+def _text_and_html(email: Email) -> _Part:
     if email.text and email.html:
-        return MIMEMultipart("alternative", "=_text", [_text("plain", email.text), _text("html", email.html)])
+        return _multipart("alternative", _text("plain", email.text), _text("html", email.html))
     return _text("html", email.html) if email.html else _text("plain", email.text)
 
 
-def _text(subtype: str, text: str) -> Message:
-    part = Message()
-    part["Content-Type"] = f"text/{subtype}; charset=utf-8"
-    part["Content-Transfer-Encoding"] = "quoted-printable"
-    part.set_payload(_UTF8.body_encode(text))
-    return part
+def _multipart(subtype: str, *parts: _Part) -> _Part:
+    # "=_" occurs in neither quoted-printable nor base64, so no content can imitate a boundary.
+    rule = f"--=_{subtype}".encode()
+    body = b"".join([*(b"%b\n%b\n" % (rule, bytes(part)) for part in parts), rule, b"--\n"])
+    return _Part({"Content-Type": f'multipart/{subtype}; boundary="=_{subtype}"'}, body)
 
 
-def _attachment(file: File, content: bytes) -> Message:
-    part = Message()
-    part["Content-Type"] = media_type(file)
-    part["Content-Disposition"] = f"attachment;\n {_filename(file.filename or 'attachment')}"
-    part.set_payload(content)
-    encode_base64(part)
-    return part
+def _text(subtype: str, text: str) -> _Part:
+    headers = {
+        "Content-Type": f"text/{subtype}; charset=utf-8",
+        "Content-Transfer-Encoding": "quoted-printable",
+    }
+    # The encoder would let a lone carriage return through, and overfill a line that ends in a blank.
+    body = b2a_qp(text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    return _Part(headers, re.sub(rb"=(20|09)\n", rb"=\n\g<0>", body))
+
+
+def _attachment(file: File, content: bytes) -> _Part:
+    headers = {
+        "Content-Type": media_type(file.content_type),
+        "Content-Disposition": f"attachment;\n {_filename(file.filename or 'attachment')}",
+        "Content-Transfer-Encoding": "base64",
+    }
+    return _Part(headers, encodebytes(content))
 
 
 def _filename(name: str) -> str:
@@ -92,4 +100,4 @@ def _mailbox(mailbox: str) -> str:
 
 
 def _words(text: str) -> str:
-    return text if _is_plain(text) else Header(" ".join(text.splitlines()), _UTF8).encode(maxlinelen=66)
+    return text if _is_plain(text) else Header(" ".join(text.splitlines()), "utf-8").encode(maxlinelen=66)

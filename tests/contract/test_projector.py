@@ -108,7 +108,7 @@ async def test_a_deleted_store_says_it_is_behind_and_then_fills_itself(log, tmp_
         await projection.project(trail)
         async with opened(tmp_path) as second:
             with pytest.raises(UnavailableError, match="only one can"):
-                await second.open()
+                await second.rows("lookup", "SELECT 1")
     shutil.rmtree(tmp_path / "clickhouse")
     async with opened(tmp_path) as store:
         with pytest.raises(NotFoundError, match="behind"):
@@ -156,7 +156,7 @@ async def test_a_newer_schema_is_refused_untouched(tmp_path):
         await store.execute("DROP VIEW queues")
     async with opened(tmp_path) as store:
         with pytest.raises(SettingsError, match="schema 999"):
-            await store.open()
+            await store.rows("lookup", "SELECT 1")
     assert not list(tmp_path.rglob("queues.sql")) and list(tmp_path.rglob("deliveries.sql"))
 
 

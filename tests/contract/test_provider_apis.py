@@ -4,7 +4,6 @@ import asyncio
 import gzip
 import json
 import tracemalloc
-from contextlib import asynccontextmanager
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.support.providers import email, opened, send, settings_for, upload
 from tests.support.sandbox import SandboxServer
 from tests.support.smtp import Certificates
 from tests.support.waiting import eventually
+from tests.support.wire import answering, name_proxy, whole
 from waybill.adapters.providers import check_key, open_provider
 from waybill.adapters.providers.http import HttpReply
 from waybill.domain.events import Reason
@@ -36,25 +36,6 @@ def sandbox(kind):
 async def provider(kind, sandbox):
     async with opened(kind, sandbox.url) as provider:
         yield provider
-
-
-@asynccontextmanager
-async def answering(reply, tls=None):
-    """Yields the port of a server that gives every request these bytes, and the heads that it has read."""
-    heads = []
-
-    async def answer(reader, writer):
-        heads.append(await reader.readuntil(b"\r\n\r\n"))
-        writer.write(reply)
-        await reader.read()
-        writer.close()
-
-    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
-        yield server.sockets[0].getsockname()[1], heads
-
-
-def ok(body, *headers):
-    return b"\r\n".join([b"HTTP/1.1 200 OK", b"content-length: %d" % len(body), *headers, b"", body])
 
 
 async def test_each_verdict_of_a_batch_belongs_to_its_own_email(sandbox, provider):
@@ -149,10 +130,26 @@ async def test_headers_tell_of_the_account(kind, sandbox, provider):
 
 
 async def test_a_redirect_is_not_followed(sandbox, provider):
-    async with answering(ok(b'{"id":"x"}')) as (port, heads):
+    async with answering(whole(b'{"id":"x"}')) as (port, heads):
         sandbox.script(Fault(kind="redirect", location=f"http://127.0.0.1:{port}/emails"))
         outcome = await send(provider)
     assert (outcome.reason, outcome.status, outcome.in_doubt, heads) == (Reason.ACCOUNT_FAULT, 307, False, [])
+
+
+async def test_the_key_goes_to_no_proxy(sandbox, provider, monkeypatch):
+    async with answering(whole(b'{"id":"x"}')) as (port, heads):
+        name_proxy(monkeypatch, f"http://127.0.0.1:{port}")
+        await send(provider)
+    assert (sandbox.deliveries, heads) == ({"d1": 1}, [])
+
+
+async def test_a_status_is_understood_whatever_its_phrase():
+    async with (
+        answering(whole(b"", status="401 Non autorisé".encode("latin-1"))) as (port, _),
+        opened("resend", f"http://127.0.0.1:{port}") as provider,
+    ):
+        outcome = await send(provider)
+    assert (outcome.reason, outcome.in_doubt) == (Reason.ACCOUNT_FAULT, False)
 
 
 async def test_a_wrong_path_is_the_accounts_fault(kind, sandbox):
@@ -175,7 +172,7 @@ async def test_a_key_that_no_header_can_carry_rejects_only_its_email(sandbox, pr
 async def test_nothing_is_sent_past_an_invalid_certificate(tmp_path, name, trusted):
     tls = Certificates(tmp_path, name)
     async with (
-        answering(ok(b'{"id":"x"}'), tls.context) as (port, heads),
+        answering(whole(b'{"id":"x"}'), tls.context) as (port, heads),
         opened("resend", f"https://127.0.0.1:{port}", ca_file=tls.ca_file if trusted else None) as provider,
     ):
         outcome = await send(provider)
@@ -186,7 +183,7 @@ async def test_nothing_is_sent_past_an_invalid_certificate(tmp_path, name, trust
 async def test_a_private_authority_can_be_trusted(tmp_path):
     tls = Certificates(tmp_path)
     async with (
-        answering(ok(b'{"id":"x"}'), tls.context) as (port, heads),
+        answering(whole(b'{"id":"x"}'), tls.context) as (port, heads),
         opened("resend", f"https://127.0.0.1:{port}", ca_file=tls.ca_file, api_key="re_1") as provider,
     ):
         assert (await send(provider)).verdicts[0].message_id == "x"
@@ -210,7 +207,7 @@ async def test_a_timeout_before_the_request_left_is_not_doubt():
 
 async def test_a_compressed_reply_is_read():
     async with (
-        answering(ok(gzip.compress(b'{"id":"x"}'), b"content-encoding: gzip")) as (port, _),
+        answering(whole(gzip.compress(b'{"id":"x"}'), b"content-encoding: gzip")) as (port, _),
         opened("resend", f"http://127.0.0.1:{port}") as provider,
     ):
         assert (await send(provider)).verdicts[0].message_id == "x"
@@ -219,7 +216,7 @@ async def test_a_compressed_reply_is_read():
 async def test_a_compressed_reply_is_bounded_too():
     bomb = gzip.compress(b'{"id":"x"}' + b" " * 50_000_000, compresslevel=1)
     async with (
-        answering(ok(bomb, b"content-encoding: gzip")) as (port, _),
+        answering(whole(bomb, b"content-encoding: gzip")) as (port, _),
         opened("resend", f"http://127.0.0.1:{port}") as provider,
     ):
         tracemalloc.start()
@@ -230,7 +227,7 @@ async def test_a_compressed_reply_is_bounded_too():
     assert peak < 10_000_000
 
 
-@pytest.mark.parametrize("reply", [b"220 mail.test ESMTP\r\n\r\n", ok(b"junk", b"content-encoding: gzip")])
+@pytest.mark.parametrize("reply", [b"220 mail.test ESMTP\r\n\r\n", whole(b"junk", b"content-encoding: gzip")])
 async def test_what_is_not_http_is_no_reply(reply):
     async with answering(reply) as (port, _), opened("resend", f"http://127.0.0.1:{port}") as provider:
         outcome = await send(provider)

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.wire import name_proxy
 from waybill.embedded.claims import free_port
 from waybill.embedded.jars import Jar, fill_cache, locked_jars
 from waybill.errors import SettingsError, WaybillError
@@ -101,6 +102,20 @@ def test_no_network_on_the_first_run_says_what_to_do(tmp_path):
 def test_a_repository_that_is_no_web_address_is_a_wrong_setting(tmp_path, url):
     with pytest.raises(SettingsError, match=r"kafka\.maven_url must be an http or https URL"):
         fill_cache(tmp_path, JARS, url)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "ftp"])
+def test_a_proxy_that_cannot_be_used_is_named(repository, tmp_path, monkeypatch, scheme):
+    name_proxy(monkeypatch, f"{scheme}://ci:hunter2@127.0.0.1:{free_port()}")
+    with pytest.raises(WaybillError, match="ALL_PROXY") as caught:
+        fill_cache(tmp_path, JARS, repository.url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_missing_authority_is_not_blamed_on_the_cache(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none.pem"))
+    with pytest.raises(WaybillError, match="SSL_CERT_FILE"):
+        fill_cache(tmp_path, JARS, repository.url)
 
 
 def test_a_cache_that_cannot_be_made_says_what_to_do(repository, tmp_path):

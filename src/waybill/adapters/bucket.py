@@ -22,14 +22,19 @@ class Bucket:
             "secret_access_key": settings.secret_access_key.get_secret_value(),
         }
         config: Any = {name: value for name, value in given.items() if value}
+        client: Any = {"connect_timeout": timedelta(seconds=2), "timeout": timedelta(seconds=30)}
+        if settings.endpoint.startswith("http://"):
+            # `HTTP_PROXY` would get the uploads in the clear. It is ignored only in favour of another
+            # proxy, so one is named, and every host is excepted from it.
+            client |= {
+                "allow_http": True,
+                "proxy_url": settings.endpoint,
+                "proxy_excludes": "*,0.0.0.0/0,::/0",
+            }
         self._store = S3Store.from_url(
             settings.url,
             config=config,
-            client_options={
-                "allow_http": settings.endpoint.startswith("http://"),
-                "connect_timeout": timedelta(seconds=2),
-                "timeout": timedelta(seconds=30),
-            },
+            client_options=client,
             # The default is to try for three minutes, and a visitor is waiting.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=2)},
         )

@@ -83,10 +83,6 @@ class ClickHouse:
         self._opening = threading.Lock()
         self._migrated = False
 
-    async def open(self) -> None:
-        """Optional: finds out now whether the store can be used."""
-        await self.rows("write", "SELECT 1")
-
     async def rows(self, lane: Lane, sql: str, parameters: Mapping[str, Any] | None = None) -> list[Row]:
         def read(client: Client) -> list[Row]:
             return _ROWS.decode_lines(client.raw_query(sql, dict(parameters or {}), fmt="JSONEachRow"))
@@ -163,17 +159,24 @@ class ClickHouse:
         try:
             yield
         except (Error, HTTPError, OSError, msgspec.DecodeError) as error:
-            name, cause = getattr(error, "name", None), _cause(error)
+            name = getattr(error, "name", None)
             # Some refusals, such as that of damaged Avro, have a number but no name.
             answered = name or getattr(error, "code", None)
             if answered and name not in _DENIED and (asked or name not in _MISSING):
-                raise WaybillError(f"ClickHouse refused the query: {cause}") from None
+                raise WaybillError(f"ClickHouse refused the query: {_words(error)}") from None
             self._migrated = False
-            cause = cause if answered or isinstance(error, OSError) else type(error).__name__
+            cause = _words(error) if answered else _first_cause(error)
             raise UnavailableError(f"ClickHouse is not available ({cause}). {self._engine.advice}") from None
 
 
-def _cause(error: Exception) -> str:
+def _first_cause(error: BaseException) -> str:
+    """The driver's words for a failed request name no cause, or else quote some other server's page."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition(", server response")[0][:200]
+
+
+def _words(error: Exception) -> str:
     text = str(error).partition("DB::Exception: ")[2] or str(error)
     return re.sub(r"\s+", " ", re.sub(r"\(version .*", "", text)).strip()[:1000]
 

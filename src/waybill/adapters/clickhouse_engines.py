@@ -11,7 +11,9 @@ import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.binding import format_str
 from clickhouse_connect.driver.exceptions import Error
+from clickhouse_connect.driver.httputil import get_pool_manager_options
 from filelock import FileLock, Timeout
+from urllib3 import BaseHTTPResponse, PoolManager
 
 from waybill.errors import SettingsError, UnavailableError
 
@@ -115,8 +117,20 @@ def _literally(path: Path) -> str:
     return str(path).translate(str.maketrans("{}*", "???"))
 
 
+class _DirectPool(PoolManager):
+    """The driver's own would send the password to `HTTP_PROXY`. It also lets urllib3 try once more, which
+    follows a redirect, and logs the URL of a failed request with the query's parameters in it."""
+
+    def urlopen(self, *request: Any, **options: Any) -> BaseHTTPResponse:
+        options["retries"] = False
+        return super().urlopen(*request, **options)
+
+
 class Server:
+    """The driver repeats a read or an `insert` once if the connection drops. Both bear being repeated."""
+
     def __init__(self, url: str) -> None:
+        self._pool = _DirectPool(**get_pool_manager_options())
         self._url = parts = urlsplit(url)
         self.database = unquote(parts.path.strip("/")) or DATABASE
         self.advice = f"Check the server at {parts.netloc.rpartition('@')[2]}, and `clickhouse.url`."
@@ -133,6 +147,7 @@ class Server:
             password=unquote(self._url.password or ""),
             database=database,
             settings=dict(settings),
+            pool_mgr=self._pool,
             connect_timeout=2,
             send_receive_timeout=timeout_s,
             query_retries=1,
@@ -145,4 +160,4 @@ class Server:
         client.raw_insert("", insert_block=f"INSERT INTO {target} {source}\n".encode() + data)
 
     def close(self) -> None:
-        """Nothing outlasts the connections."""
+        self._pool.clear()

@@ -1,35 +1,61 @@
 """Asking a Turnstile-style verifier about a widget's token."""
 
-import asyncio
-from typing import Any
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
-import httpx
+import msgspec
 
 from waybill.config.endpoint import SpamCheckSettings
+from waybill.domain.replies import Refusal
 from waybill.errors import UnavailableError
 
-_DEADLINE_S = 2
+if TYPE_CHECKING:
+    from waybill.adapters.providers.http import HttpReply, HttpTransport
+
+_DEADLINE_MS = 2_000
+_HEADERS = {"content-type": "application/x-www-form-urlencoded", "user-agent": "waybill"}
 _NOT_THE_VISITORS = ("internal-error", "bad-request", "missing-input-secret", "invalid-input-secret")
+
+
+class _Answer(msgspec.Struct, rename="kebab"):
+    success: bool
+    error_codes: list[str] | None = None
 
 
 class HttpVerifier:
     def __init__(self) -> None:
-        self._client: httpx.AsyncClient | None = None
+        self._transport: HttpTransport | None = None
 
     async def verify(self, settings: SpamCheckSettings, token: str, key: str) -> bool:
-        self._client = self._client or httpx.AsyncClient()
+        # Most intakes have no spam check, and need not load an HTTP client.
+        from waybill.adapters.providers.http import HttpRequest, HttpTransport, Service
+
+        # A reload can change the URL, so each request gives all of it.
+        self._transport = self._transport or HttpTransport(Service("", _DEADLINE_MS))
         question = {"secret": settings.secret.get_secret_value(), "response": token, "idempotency_key": key}
-        try:
-            async with asyncio.timeout(_DEADLINE_S):
-                answer: Any = (await self._client.post(settings.url, data=question)).json()
-            passed, codes = answer["success"] is True, answer.get("error-codes") or ()
-            faults = [code for code in _NOT_THE_VISITORS if code in codes]
-        except (httpx.HTTPError, TimeoutError, ValueError, LookupError, TypeError) as error:
-            faults = [type(error).__name__]
-        if faults:
-            raise UnavailableError(f"The verifier gave no verdict ({faults[0]}). Check [intake.spam_check].")
-        return passed
+        request = HttpRequest("POST", settings.url, _HEADERS, urlencode(question).encode())
+        reply = await self._transport.exchange(request)
+        if isinstance(reply, Refusal):
+            raise _no_verdict(reply.error_name)
+        return _verdict(reply)
 
     async def aclose(self) -> None:
-        if self._client:
-            await self._client.aclose()
+        if self._transport:
+            await self._transport.aclose()
+
+
+def _verdict(reply: "HttpReply") -> bool:
+    try:
+        answer = msgspec.json.decode(reply.body, type=_Answer)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise _no_verdict(f"status {reply.status}, unreadable") from None
+    for code in _NOT_THE_VISITORS:
+        if code in (answer.error_codes or ()):
+            raise _no_verdict(code)
+    if reply.status not in (200, 400):  # a malformed token can get a 400
+        raise _no_verdict(f"status {reply.status}")
+    return answer.success
+
+
+def _no_verdict(cause: str) -> UnavailableError:
+    return UnavailableError(f"The verifier gave no verdict ({cause}). Check [intake.spam_check].")

@@ -2,6 +2,7 @@
 
 import getpass
 import http.client
+import io
 import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -44,7 +45,8 @@ class Admin:
 
     def lines(self, path: str, body: object) -> Iterator[Any]:
         with self.open(path, body) as reply:
-            for line in reply:
+            # The reply's own `readline` takes a connection that drops between chunks for the end.
+            for line in io.TextIOWrapper(reply, "utf-8", newline="\n"):
                 item = json.loads(line)
                 if "error" in item:
                     raise WaybillError(item["error"])
@@ -53,20 +55,35 @@ class Admin:
     @contextmanager
     def open(self, path: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
         method, data = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
-        with closing(http.client.HTTPConnection(self._address, timeout=_TIMEOUT_S)) as connection:
+        with closing(self._connect()) as connection:
             try:
                 connection.request(method, f"/api/{path}", data, self._headers)
                 reply = connection.getresponse()
             except (OSError, http.client.HTTPException):
                 raise UnavailableError(
-                    f"Waybill does not answer at {self._address}. Start it with `waybill up`, or check admin.listen."
+                    f"Waybill at {self._address} took the request, but gave no answer. "
+                    "An action may have been done: check before you repeat it."
                 ) from None
-            if reply.status != 200:
-                raise self._refusal(reply)
             try:
+                if reply.status != 200:
+                    raise self._refusal(reply)
                 yield reply
             except (ConnectionResetError, TimeoutError, http.client.HTTPException):
                 raise UnavailableError("The answer was cut off, so it is not complete. Try again.") from None
+            except (json.JSONDecodeError, UnicodeDecodeError):
+                raise WaybillError(
+                    f"What answers at {self._address} is not Waybill. Check admin.listen."
+                ) from None
+
+    def _connect(self) -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection(self._address, timeout=_TIMEOUT_S)
+        try:
+            connection.connect()
+        except OSError:
+            raise UnavailableError(
+                f"Waybill does not answer at {self._address}. Start it with `waybill up`, or check admin.listen."
+            ) from None
+        return connection
 
     def _refusal(self, reply: http.client.HTTPResponse) -> WaybillError:
         if reply.status == 401:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -83,11 +84,21 @@ def _download_all(cache: Path, jars: Sequence[Jar], repository: str) -> None:
 
 
 def _client(repository: str) -> httpx.Client:
+    """It uses the environment's proxy, as other package downloads do. Each jar's checksum is checked."""
+    url = _web_address(repository)
     try:
-        if httpx.URL(repository).scheme in ("http", "https"):
-            return httpx.Client(base_url=repository, timeout=_TIMEOUT, follow_redirects=True)
-    except httpx.InvalidURL:
-        pass
+        return httpx.Client(base_url=url, timeout=_TIMEOUT, follow_redirects=True)
+    except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
+        raise WaybillError(
+            f"Cannot download Kafka with this environment's network settings ({type(error).__name__}). Check "
+            "HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE. A proxy must be http:// or https://."
+        ) from None
+
+
+def _web_address(repository: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        if (url := httpx.URL(repository)).scheme in ("http", "https"):
+            return url
     raise SettingsError(f"kafka.maven_url must be an http or https URL, such as {MAVEN_CENTRAL}.")
 
 

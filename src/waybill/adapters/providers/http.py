@@ -1,11 +1,14 @@
-"""One HTTP exchange: within a deadline, bounded in size, never redirected and never repeated."""
+"""One HTTP exchange: within a deadline, bounded in size, direct, never redirected and never repeated."""
 
 import asyncio
+import ssl
 import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
@@ -16,7 +19,15 @@ from waybill.domain.replies import Refusal
 MAX_REPLY_BYTES = 1024 * 1024
 
 # A request that meets the server's closing of an idle connection is in doubt. Few close before 5 s.
-_POOL = httpx.Limits(max_connections=None, keepalive_expiry=4)
+_MAX_IDLE_S = 4
+
+
+class Service(NamedTuple):
+    """One that is not a provider."""
+
+    url: str  # each request's path is added to it
+    timeout: int
+    ca_file: Path | None = None
 
 
 class HttpRequest(NamedTuple):
@@ -53,15 +64,17 @@ class _Upload(httpx.AsyncByteStream):
 
 
 class HttpTransport:
-    """Calls httpx's transport without its client, which would keep cookies and log every URL.
+    """Calls httpx's transport without its client, which would keep cookies, log every URL and use
+    a proxy that the environment names.
 
     aiohttp repeats a request on a stale connection only for methods such as GET, never for POST.
     """
 
-    def __init__(self, settings: ProviderSettings) -> None:
-        self._url = settings.url
-        self._timeout_s = settings.timeout / 1000
-        self._pool = AiohttpTransport(verify=tls_context(settings), limits=_POOL)
+    def __init__(self, service: ProviderSettings | Service) -> None:
+        self._url = service.url
+        self._timeout_s = service.timeout / 1000
+        tls = tls_context(service.ca_file)
+        self._pool = AiohttpTransport(verify=tls, client=lambda: _session(tls))
 
     async def exchange(self, request: HttpRequest) -> HttpReply | Refusal:
         upload = _Upload(request.body)
@@ -86,6 +99,23 @@ class HttpTransport:
         stream = upload if request.body else None
         outgoing = httpx.Request(request.method, self._url + request.path, headers=headers, stream=stream)
         return await self._pool.handle_async_request(outgoing)
+
+
+def _session(tls: ssl.SSLContext) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_MAX_IDLE_S),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=[_without_phrase],
+    )
+
+
+async def _without_phrase(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """The transport loses the whole reply if the words after its status are not UTF-8."""
+    response = await send(request)
+    response.reason = None
+    return response
 
 
 async def _read(response: httpx.Response) -> bytes:

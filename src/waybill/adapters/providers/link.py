@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from pathlib import Path
 
 import httpx
 
@@ -19,14 +20,14 @@ _CAUSES = (
 )
 
 
-def tls_context(settings: ProviderSettings) -> ssl.SSLContext:
-    if settings.ca_file is None:
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    if ca_file is None:
         return httpx.create_ssl_context()
     try:
-        return ssl.create_default_context(cafile=settings.ca_file)
+        return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise SettingsError(
-            f"The provider's ca_file {settings.ca_file} is not a readable PEM certificate: {error.strerror}"
+            f"The provider's ca_file {ca_file} is not a readable PEM certificate: {error.strerror}"
         ) from None
 
 

@@ -30,7 +30,7 @@ class Pool:
     def __init__(self, settings: ProviderSettings) -> None:
         url = urlsplit(settings.url)
         self._settings = settings
-        self._tls = tls_context(settings)
+        self._tls = tls_context(settings.ca_file)
         self._implicit_tls = url.scheme == "smtps"
         self._host = url.hostname
         self._port = url.port or (465 if self._implicit_tls else 587 if settings.username else 25)

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -10,12 +9,7 @@ from waybill.consumers.station import Setup, Station
 from waybill.domain import holds
 from waybill.domain.control import Hold
 from waybill.domain.events import HoldLifted
-
-
-@runtime_checkable
-class _Checkable(Protocol):
-    async def check_key(self) -> str | None:
-        """Sends no mail. Gives what is wrong, if anything."""
+from waybill.ports import Provider
 
 
 @dataclass
@@ -42,14 +36,14 @@ class Recovery:
         is_new, self._setup = setup is not self._setup, setup
         for name, provider in setup.providers.items():
             hold, watch = self._station.board.hold(name), self._watches.pop(name, None)
-            if hold and isinstance(provider, _Checkable):
+            if hold:
                 if is_new or watch is None or watch.since != hold.since:
                     # A restart or a reload is how an operator says that the fault is mended.
                     watch = _Watch(hold.since, self._station.clock.elapsed(), may_be_mended=is_new)
                 self._watches[name] = watch
                 self._follow(hold, watch, provider)
 
-    def _follow(self, hold: Hold, watch: _Watch, provider: _Checkable) -> None:
+    def _follow(self, hold: Hold, watch: _Watch, provider: Provider) -> None:
         now, elapsed = self._station.clock.now(), self._station.clock.elapsed()
         if watch.check is None:
             if holds.wants_check(hold, now) and elapsed - watch.checked_at >= holds.gap_ms(

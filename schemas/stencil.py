@@ -39,8 +39,9 @@ def _string(text: str) -> bytes:
 class Stencil:
     def __init__(self, schema: Any) -> None:
         self._parts: list[_Part] = []
-        for own, fields in groupby(schema["fields"], lambda field: field["name"] in _OWN_FIELDS):
-            self._parts += map(_own, fields) if own else [_stretch(list(fields))]
+        for own, neighbours in groupby(schema["fields"], lambda field: field["name"] in _OWN_FIELDS):
+            fields = list(neighbours)
+            self._parts += map(_own, fields) if own else [_stretch(fields)]
 
     def one(self, event: object) -> bytes:
         return b"".join([encode(take(event)) for take, encode in self._parts])

@@ -130,6 +130,9 @@ class Provider(Protocol):
     async def send(self, key: str, body: bytes, count: int, files: Sequence[tuple[File, bytes]]) -> Reply:
         """The same arguments put the same bytes on the wire. Never raises, and never retries."""
 
+    async def check_key(self) -> str | None:
+        """Sends no mail. Gives what is wrong, if anything."""
+
     async def aclose(self) -> None: ...
 
 

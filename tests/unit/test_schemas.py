@@ -137,13 +137,13 @@ def avro_values(schema):
 @settings(derandomize=True, max_examples=15, deadline=None)
 @given(st.data())
 def test_events_are_written_exactly_as_fastavro_writes_them(cls, data):
-    schema = generate.schema_of(cls)
+    schema = codec.current(cls).schema
     values = data.draw(st.lists(avro_values(schema), min_size=1, max_size=3)) * 2
     expected = written_with({"type": "array", "items": schema}, values)
     assert codec.encode_events(msgspec.convert(values, list[cls])) == [expected]
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
-@given(avro_values(generate.schema_of(Request)))
+@given(avro_values(codec.current(Request).schema))
 def test_a_request_is_written_exactly_as_fastavro_writes_it(value):
-    assert codec.encode(msgspec.convert(value, Request)) == written_with(generate.schema_of(Request), value)
+    assert codec.encode(msgspec.convert(value, Request)) == written_with(codec.current(Request).schema, value)

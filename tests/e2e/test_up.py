@@ -7,12 +7,15 @@ import subprocess
 import time
 
 import psutil
+import pytest
 
 from tests.support.processes import has_ended
 from tests.support.site import WAYBILL, Site, child
 from tests.support.waiting import wait_until
+from waybill.cli.wiring.demo import _logging_to
 from waybill.cli.wiring.up import answers
 from waybill.embedded.claims import free_ports
+from waybill.errors import WaybillError
 from waybill.sandbox import Fault
 
 
@@ -31,8 +34,21 @@ def test_the_demo_explains_a_throttled_form_whatever_the_environment_says(tmp_pa
     ):
         assert words in done.stdout
     assert "ledger: 1." in done.stderr
+    assert '"level"' not in done.stdout + done.stderr
     assert not sandbox.requests
     assert not list(tmp_path.glob("waybill-demo-*"))
+
+
+def test_a_demo_that_fails_shows_what_its_children_logged(tmp_path, capfd):
+    def fail():
+        with _logging_to(tmp_path / "log"):
+            subprocess.run(["sh", "-c", "echo the cause >&2"], check=True)
+            assert capfd.readouterr().err == ""
+            raise WaybillError("It stopped.")
+
+    with pytest.raises(WaybillError):
+        fail()
+    assert capfd.readouterr().err == "the cause\n"
 
 
 def test_up_outlives_the_death_of_any_child_and_ctrl_c_ends_them_all(tmp_path, sandbox):
@@ -93,6 +109,10 @@ def test_a_port_in_use_is_named_before_anything_starts(tmp_path):
 def test_with_nothing_running_commands_say_what_to_do(tmp_path):
     with Site(tmp_path, "http://127.0.0.1:1", ADMIN__TOKEN="token") as site:
         projector, status = site.attempt("run", "projector"), site.attempt("status", "--json")
+        (tmp_path / ".waybill").mkdir(exist_ok=True)
+        reload = site.attempt("reload")
+    assert (reload.returncode, "No `waybill up`" in reload.stderr) == (1, True)
+    assert not list(tmp_path.glob(".waybill/reload*"))
     assert (projector.returncode, "inside `waybill run admin`" in projector.stderr) == (2, True)
     assert (status.returncode, "waybill up" in status.stderr) == (1, True)
 

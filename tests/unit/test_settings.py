@@ -138,3 +138,18 @@ def test_a_revision_depends_on_the_settings_but_not_on_secrets_or_the_machine(tm
     changed = settings_revision(load_settings(starter(tmp_path / "b")))
     assert changed.revision != first.revision
     assert json.loads(changed.document)["kafka"]["maven_url"] == "https://mirror.example/m"
+
+
+@pytest.mark.parametrize(
+    ("key", "url", "error"),
+    [
+        ("s3cret\nsecond line", "127.0.0.1:8025", "provider.key: .*copy it again"),
+        ("s3cret", "api.example.com", "would travel unencrypted"),
+        ("\n", "127.0.0.1:8025", "provider.key is empty"),
+    ],
+)
+def test_a_key_in_a_file_meets_the_checks_of_any_other(tmp_path, key, url, error):
+    (tmp_path / "provider.key").write_text(key)
+    with pytest.raises(SettingsError, match=error) as refusal:
+        load_settings(starter(tmp_path, ("# api_key_file", "api_key_file"), ("127.0.0.1:8025", url)))
+    assert "s3cret" not in str(refusal.value)

@@ -40,8 +40,19 @@ def doctor(
     else:
         _show("Delivery", delivery)
         _show("The sender's domain (these do not decide the exit status)", sender)
-        print(f"Checks of delivery that failed: {failures}." if failures else "Waybill is fit to deliver.")
+        print(_verdict(delivery, failures))
     raise typer.Exit(1 if failures else 0)
+
+
+def _verdict(delivery: list["Finding"], failures: int) -> str:
+    if failures:
+        return f"Checks of delivery that failed: {failures}."
+    warned = [finding.check for finding in delivery if finding.grade == "warn"]
+    return (
+        f"No check of delivery failed, but see: {', '.join(warned)}."
+        if warned
+        else "Waybill is fit to deliver."
+    )
 
 
 def _show(title: str, findings: list["Finding"]) -> None:

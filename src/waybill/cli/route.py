@@ -31,6 +31,7 @@ def route(
     from datetime import UTC, datetime
 
     from waybill.cli.wiring.publishing import load_pinner, parse_time
+    from waybill.config.taxonomy import why_review
     from waybill.domain.submission import Submission
     from waybill.rendering import Renderer
 
@@ -56,6 +57,8 @@ def route(
     if as_json:
         print(json.dumps({**facts, "text": email.text, "html": email.html}))
         return
+    if reason := why_review(settings, event.form, event.rule):
+        facts["rule"] = f"{event.rule}. {reason}"
     for name, value in facts.items():
         shown = value if isinstance(value, str) else ", ".join(value)
         print(f"{name.replace('_', ' ').capitalize():18} {shown}")

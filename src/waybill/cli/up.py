@@ -1,4 +1,4 @@
-"""`waybill up` and `waybill run`: every role at once, or one."""
+"""`waybill up`, `reload` and `run`: every role at once, or one."""
 
 from enum import StrEnum
 from typing import Annotated, assert_never
@@ -27,6 +27,16 @@ def up(
     from waybill.cli.wiring.up import run_up
 
     run_up(config, workers)
+
+
+@app.command()
+def reload(config: Config = DEFAULT_CONFIG) -> None:
+    """Check the settings, then have the running `up` take them, with the templates, sheets and key files."""
+    from waybill.cli.check import load_checked
+    from waybill.cli.wiring.up import ask_to_reload
+
+    ask_to_reload(load_checked(config)[0].data_dir)
+    print("The settings are valid, and Waybill is reloading them.")
 
 
 @app.command()

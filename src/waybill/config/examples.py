@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from waybill.config.routing import ExampleSettings
 from waybill.config.settings import Settings
-from waybill.config.taxonomy import routing_of
+from waybill.config.taxonomy import routing_of, why_review
 from waybill.domain.routing import Route, route
 from waybill.domain.spelling import did_you_mean
 from waybill.domain.submission import flatten, read_form
@@ -37,15 +37,18 @@ def _fault(settings: Settings, example: ExampleSettings) -> str:
     else:
         is_open = {routing.office.is_open(at): at for at in range(0, _WEEK_MS, _QUARTER_HOUR_MS)}
         times = {f"with the office {'open' if state else 'closed'}, ": at for state, at in is_open.items()}
-    faults = {when: _mismatch(example, route(routing, answers, at)) for when, at in times.items()}
+    faults = {
+        when: _mismatch(settings, form, example, route(routing, answers, at)) for when, at in times.items()
+    }
     if len(set(faults.values())) == 1:
         return faults.popitem()[1]
     return next(when + fault for when, fault in faults.items() if fault)
 
 
-def _mismatch(example: ExampleSettings, chosen: Route) -> str:
+def _mismatch(settings: Settings, form: str, example: ExampleSettings, chosen: Route) -> str:
     if chosen.queue != example.queue:
-        return f"it goes to {chosen.queue} by {chosen.rule}, not to {example.queue}."
+        reason = why_review(settings, form, chosen.rule)
+        return f"it goes to {chosen.queue} by {chosen.rule}, not to {example.queue}. {reason}".rstrip()
     if example.rule not in ("", chosen.rule, chosen.rule.removeprefix("rule:")):
         return f"it is routed by {chosen.rule}, not by {example.rule}."
     if missed := [address for address in example.to if address not in chosen.recipients]:

@@ -15,7 +15,9 @@ from pydantic_core import ErrorDetails
 
 from waybill.config.consistency import Key, Problem, inconsistencies
 from waybill.config.environment import kind_at, names_in, override
+from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings
+from waybill.config.sheet import check_sheet_file, parse_sheet
 from waybill.domain.control import SettingsRevision
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
@@ -32,13 +34,24 @@ def load_settings(path: Path) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}.") from None
     origins = override(document, os.environ)
+    settings = _validated(document, path, origins)
+    if key_files := {name: file for name, each in settings.providers.items() if (file := each.api_key_file)}:
+        # Through the model again, so that a key from a file meets the same checks as any other.
+        for name, file in key_files.items():
+            document["providers"][name]["api_key"] = _read_key(file)
+            origins["providers", name, "api_key"] = str(file)
+        settings = _validated(document, path, origins)
+    return settings.model_copy(update={"rules": list(map(_with_rows, settings.rules))})
+
+
+def _validated(document: dict[str, Any], path: Path, origins: dict[Key, str]) -> Settings:
     try:
         settings = Settings.model_validate(document)
     except ValidationError as error:
         raise _refusal(map(_problem, error.errors()), path, origins) from None
     if problems := list(inconsistencies(settings)):
         raise _refusal(problems, path, origins)
-    return _with_keys(_anchored(settings, path.absolute().parent))
+    return _anchored(settings, path.absolute().parent)
 
 
 def read_text(path: Path) -> str:
@@ -54,7 +67,9 @@ def read_text(path: Path) -> str:
 
 
 def settings_revision(settings: Settings) -> SettingsRevision:
-    document = json.dumps(_public(settings.model_dump()), sort_keys=True, ensure_ascii=False, default=str)
+    sheets = {rule.name: rule.rows for rule in settings.rules if rule.sheet}
+    public = _public(settings.model_dump()) | ({"sheets": sheets} if sheets else {})
+    document = json.dumps(public, sort_keys=True, ensure_ascii=False, default=str)
     return SettingsRevision(revision=revision_of(document), document=document)
 
 
@@ -80,20 +95,26 @@ def _anchored(value: T, folder: Path) -> T:
         changed = folder / value.expanduser()
     elif isinstance(value, dict):
         changed = {key: _anchored(item, folder) for key, item in value.items()}
+    elif isinstance(value, list):
+        changed = [_anchored(item, folder) for item in value]
     elif isinstance(value, BaseModel):
         moved = {key: new for key, old in value if (new := _anchored(old, folder)) != old}
         changed = value.model_copy(update=moved)
     return changed  # type: ignore[no-any-return]
 
 
-def _with_keys(settings: Settings) -> Settings:
-    providers = {
-        name: provider.model_copy(update={"api_key": SecretStr(read_text(provider.api_key_file).strip())})
-        if provider.api_key_file
-        else provider
-        for name, provider in settings.providers.items()
-    }
-    return settings.model_copy(update={"providers": providers})
+def _read_key(file: Path) -> str:
+    if key := read_text(file).strip():
+        return key
+    raise SettingsError(f"{file} is empty. Put the provider's key in it, or remove api_key_file.")
+
+
+def _with_rows(rule: RuleSettings) -> RuleSettings:
+    if not (rule.sheet and rule.by and rule.to_column):
+        return rule
+    check_sheet_file(rule.sheet)
+    text = read_text(rule.sheet)
+    return rule.with_rows(parse_sheet(rule.sheet, text, rule.by_column or rule.by, rule.to_column))
 
 
 def _problem(error: ErrorDetails) -> Problem:

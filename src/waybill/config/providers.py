@@ -29,7 +29,7 @@ class ProviderSettings(Section):
     api_key: SecretStr = SecretStr("")
     """For an API. Best given in the environment, or in `api_key_file`."""
     api_key_file: Path | None = None
-    """A file that holds the key, in place of `api_key`. SIGHUP reads it again, so a key changes with no restart."""
+    """A file that holds the key, in place of `api_key`. A reload reads it again, so a key changes with no restart."""
     webhook_secret: SecretStr = SecretStr("")
     """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
     timeout: PositiveDuration = 15_000

@@ -1,10 +1,11 @@
 """`[office]`, `[[rules]]` and `[[examples]]`"""
 
 from datetime import date, datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from waybill.config.values import Address, Name, Section, Several
 from waybill.domain.office import Office, parse_hours
@@ -60,6 +61,10 @@ class ConditionSettings(Section):
     keywords: Several[Words] = []
     """Any of these words or phrases, whole, anywhere in the field."""
 
+    @property
+    def values(self) -> list[str]:
+        return [self.equals] if self.equals else self.one_of
+
     @model_validator(mode="after")
     def _tests_one_thing(self) -> Self:
         if sum(map(bool, (self.equals, self.one_of, self.keywords))) != 1:
@@ -82,10 +87,41 @@ class RuleSettings(Section):
     """Only during office hours, or only outside them."""
     forms: Several[str] = []
     """Only for these forms."""
+    sheet: Path | None = None
+    """A CSV file with recipients for each value of the field `by`. The rule applies only to values that have a row."""
+    by: Words | None = None
+    """With `sheet`: the form's field that picks the row, such as the building."""
+    by_column: Words | None = None
+    """With `sheet`: the column of that field's values, if its heading is not `by`."""
+    to_column: Words | None = None
+    """With `sheet`: the column of addresses."""
+
+    _rows: dict[str, list[str]] = PrivateAttr(default={})
+
+    @property
+    def rows(self) -> dict[str, list[str]]:
+        """What `sheet` held when the settings were loaded."""
+        return self._rows
+
+    def with_rows(self, rows: dict[str, list[str]]) -> Self:
+        rule = self.model_copy()
+        rule._rows = rows
+        return rule
+
+    @model_validator(mode="after")
+    def _has_a_whole_sheet(self) -> Self:
+        needed = (self.sheet, self.by, self.to_column)
+        if (any(needed) or self.by_column) and not all(needed):
+            raise ValueError("sheet, by and to_column go together; give all three")
+        if self.sheet and self.keywords:  # every row would search the whole form again
+            raise ValueError("with a sheet, name the field to search, as in when.message.keywords")
+        if self.sheet and self.to:
+            raise ValueError("give to or sheet, not both; a later rule can take the values that have no row")
+        return self
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not (self.keywords or self.when or self.office or self.forms):
+        if not (self.keywords or self.when or self.office or self.forms or self.sheet):
             raise ValueError("it would take every form; give it keywords, when, office or forms")
         return self
 

@@ -1,17 +1,29 @@
 """The queues, rules and office hours, put together as `route` takes them."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from waybill.config.routing import ConditionSettings, RuleSettings
 from waybill.config.settings import Settings
+from waybill.config.sheet import MAX_NAME_LENGTH
 from waybill.domain.control import URGENT
-from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
+from waybill.domain.routing import REVIEW, Answers, Condition, Route, Routing, Rule
 from waybill.domain.spelling import Keywords, fold
 
 
+class _IsRow(Condition, frozen=True):
+    """It is tried for every row, so its cost must not grow with what a visitor sends."""
+
+    def holds(self, answers: Answers) -> bool:
+        given = answers.get(self.field)
+        return bool(given and len(given[0]) <= MAX_NAME_LENGTH and fold(given[0]) in self.values)
+
+
 def routing_of(settings: Settings, form: str) -> Routing:
+    rules = [rule for rule in settings.rules if not rule.forms or form in rule.forms]
     return Routing(
-        rules=tuple(_rule(settings, rule) for rule in settings.rules if not rule.forms or form in rule.forms),
+        rules=tuple(each for rule in rules for each in _rules(settings, rule)),
         office=settings.office.office(),
         category_field=fold(settings.forms[form].category_field),
         categories={
@@ -35,6 +47,31 @@ def route_to(settings: Settings, name: str, rule: str, to: tuple[str, ...] = ())
     return replace(onward, urgent=urgent or onward.urgent)
 
 
+def why_review(settings: Settings, form: str, rule: str) -> str:
+    """A sentence on a category that chose no queue; "" if `rule` is not such a one."""
+    field = f'"{settings.forms[form].category_field}"'
+    return {
+        "review:missing": f"The field {field} is absent or blank. forms.{form}.category_field names that field.",
+        "review:unknown": f"No queue has the value of {field} among its categories.",
+        "review:contradictory": f"The values of {field} belong to different queues.",
+    }.get(rule, "")
+
+
+def _rules(settings: Settings, rule: RuleSettings) -> Iterator[Rule]:
+    """One with a sheet stands for a rule for each row."""
+    whole = _rule(settings, rule)
+    if not rule.by:
+        yield whole
+        return
+    for name, addresses in rule.rows.items():
+        is_row = _IsRow(field=fold(rule.by), values=frozenset([fold(name)]), keywords=Keywords(()))
+        yield replace(
+            whole,
+            route=route_to(settings, rule.queue, f"rule:{rule.name}", tuple(addresses)),
+            conditions=(is_row, *whole.conditions),
+        )
+
+
 def _rule(settings: Settings, rule: RuleSettings) -> Rule:
     return Rule(
         route=route_to(settings, rule.queue, f"rule:{rule.name}", tuple(rule.to)),
@@ -45,7 +82,8 @@ def _rule(settings: Settings, rule: RuleSettings) -> Rule:
 
 
 def _condition(field: str, condition: ConditionSettings) -> Condition:
-    values = [condition.equals] if condition.equals else condition.one_of
     return Condition(
-        field=fold(field), values=frozenset(map(fold, values)), keywords=Keywords(condition.keywords)
+        field=fold(field),
+        values=frozenset(map(fold, condition.values)),
+        keywords=Keywords(condition.keywords),
     )

@@ -5,7 +5,8 @@ import json
 import os
 import secrets
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ import httpx
 from waybill.admin.tokens import main_token
 from waybill.audit.timeline import timeline
 from waybill.cli.client import Admin
-from waybill.cli.wiring.up import WAYBILL, answers, is_ready, running, wait_until
+from waybill.cli.wiring.up import WAYBILL, answers, is_ready, running, supervise, wait_until
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.embedded.claims import LOOPBACK, free_ports
@@ -23,6 +24,7 @@ from waybill.embedded.supervisor import Supervisor
 from waybill.errors import WaybillError
 from waybill.starter import write_starter
 
+_LOG = "waybill.log"
 _THROTTLED = {"category": "repair", "message": "The kitchen tap has been dripping since Sunday."}
 _OTHERS = [
     {"category": "leasing", "message": "I smell gas in the hallway on the second floor."},
@@ -44,7 +46,7 @@ def run_demo(*, stay: bool, as_json: bool) -> None:
         config = Path(scratch) / "waybill.toml"
         settings = _set_up(config)
         _note("Starting Kafka, ClickHouse, a worker and a sandbox provider...")
-        with running(config, settings, workers=1) as supervisor:
+        with _logging_to(config.with_name(_LOG)), running(config, settings, workers=1) as supervisor:
             _start_sandbox(supervisor, config.parent, settings)
             wait_until(supervisor, lambda: is_ready(settings))
             _note("Posting seven forms. The provider will throttle the first.\n")
@@ -53,7 +55,21 @@ def run_demo(*, stay: bool, as_json: bool) -> None:
             _note(_count(settings, story["id"]))
             if stay:
                 _note(_invitation(config, settings))
-                supervisor.run()
+                supervise(supervisor, settings.data_dir)
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """The children inherit descriptor 2, so that goes to the file. If the demo fails, the file is shown."""
+    with open(os.dup(2), "w", buffering=1) as own, open(path, "a") as log, redirect_stderr(own):
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            own.write(path.read_text(errors="replace"))
+            raise
+        finally:
+            os.dup2(own.fileno(), 2)
 
 
 def _set_up(config: Path) -> Settings:
@@ -118,6 +134,7 @@ def _invitation(config: Path, settings: Settings) -> str:
         f"\n  Console  http://{settings.admin.listen}/sign-in#token={main_token(settings)}\n"
         f"  Form     {config.with_name('contact.html').as_uri()}\n"
         f"  Inbox    {settings.providers['main'].url}/\n"
+        f"  Log      {config.with_name(_LOG)}\n"
         f"  Command  waybill status --config {config}\n\n"
         "Ctrl-C stops it, and deletes its folder."
     )

@@ -31,7 +31,7 @@ async def check_delivery(config: Path, settings: Settings) -> list[Finding]:
     async with aclosing(KafkaCluster(settings.kafka, settings.data_dir)) as cluster:
         remote = await asyncio.gather(
             check_log(cluster, settings, SystemClock()),
-            asyncio.to_thread(_check_audit, config),
+            asyncio.to_thread(_check_admin, config),
             _check_files(settings),
             *(_check_provider(name, provider) for name, provider in settings.providers.items()),
         )
@@ -67,8 +67,8 @@ def _check_settings(settings: Settings) -> Finding:
     return Finding("settings", Grade.OK, "The settings, templates and routing examples are valid.")
 
 
-def _check_audit(config: Path) -> list[Finding]:
-    """Through the admin listener, since only that process can open the embedded ClickHouse."""
+def _check_admin(config: Path) -> list[Finding]:
+    """The audit and the holds. Only the admin process can open the embedded ClickHouse."""
     try:
         admin = Admin(config)
         listen = admin.settings.admin.listen
@@ -79,7 +79,19 @@ def _check_audit(config: Path) -> list[Finding]:
         status = admin.call("status")
     except WaybillError as error:
         return [Finding.failed("audit", error)]
-    return [judge_audit(status["audit_fault"], status["projection_lag_seconds"])]
+    holds = [_held(each["provider"], each["hold"]) for each in status["providers"] if each["hold"]]
+    return [judge_audit(status["audit_fault"], status["projection_lag_seconds"]), *holds]
+
+
+def _held(provider: str, hold: dict[str, str]) -> Finding:
+    """`doctor` tests the key that is on disk, which the workers may not have read yet."""
+    detail = f"The workers have held {provider} since {hold['since']} ({hold['reason']})."
+    fix = (
+        "Once its key is right, run `waybill reload`, or restart if the key is in the environment."
+        if hold["reason"] == "account_fault"
+        else "It lifts by itself when the provider takes mail again; `waybill status` shows what waits."
+    )
+    return Finding(f"hold {provider}", Grade.WARN, detail, fix)
 
 
 async def _check_files(settings: Settings) -> list[Finding]:

@@ -1,7 +1,9 @@
 """Every role as a child process, with the embedded broker if the settings name no other."""
 
 import http.client
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -15,19 +17,65 @@ from waybill.config.values import local_address
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import check_port_free, claim_folder
 from waybill.embedded.supervisor import Supervisor
+from waybill.errors import WaybillError
 from waybill.templates import load_templates
 
 T = TypeVar("T")
 
 WAYBILL = (sys.executable, "-m", "waybill")
 
+# A file and not a process id, which can be stale, or be another process's outside a container.
+_RELOAD_REQUEST = "reload-request"
+_RELOAD_WAIT_S = 3
+
 
 def run_up(config: Path, workers: int) -> None:
     settings = load_settings(config)
     with suppress(KeyboardInterrupt), running(config, settings, workers) as supervisor:
         wait_until(supervisor, lambda: is_ready(settings))
-        print(addresses(settings), "Ctrl-C stops it.", sep="\n", flush=True)
-        supervisor.run()
+        print(
+            addresses(settings), "After an edit, run `waybill reload`. Ctrl-C stops it.", sep="\n", flush=True
+        )
+        supervise(supervisor, settings.data_dir)
+
+
+def supervise(supervisor: Supervisor, data_dir: Path) -> None:
+    """Until Ctrl-C or SIGTERM. A request to reload becomes the SIGHUP that the supervisor passes on."""
+    stopped = threading.Event()
+
+    def watch() -> None:
+        while not stopped.wait(0.2):
+            if _take(data_dir / _RELOAD_REQUEST):
+                signal.raise_signal(signal.SIGHUP)
+
+    threading.Thread(target=watch, daemon=True).start()
+    supervisor.run()
+    stopped.set()
+
+
+def ask_to_reload(data_dir: Path) -> None:
+    request, deadline = data_dir / _RELOAD_REQUEST, time.monotonic() + _RELOAD_WAIT_S
+    nobody = WaybillError(
+        f"No `waybill up` is ready in {data_dir}. Start it, or send SIGHUP to each `waybill run`."
+    )
+    try:
+        request.touch()
+    except FileNotFoundError:
+        raise nobody from None
+    except OSError as error:
+        raise WaybillError(f"Cannot write {request}: {error.strerror}. Run this as Waybill's user.") from None
+    while request.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if _take(request):
+        raise nobody
+
+
+def _take(request: Path) -> bool:
+    try:
+        request.unlink()
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager

@@ -1,0 +1,101 @@
+"""A rule's spreadsheet: who gets the forms for each building, say."""
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from waybill.domain.headers import parse_mailbox
+from waybill.domain.spelling import fold
+from waybill.errors import SettingsError
+
+MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kafka record
+MAX_ROWS = 1_000
+MAX_RECIPIENTS = 50
+MAX_NAME_LENGTH = 100
+
+_DELIMITERS = ",;\t|"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+Row = tuple[int, list[str]]
+
+
+def check_sheet_file(path: Path) -> None:
+    if path.suffix.lower() in _WORKBOOKS:
+        raise SettingsError(f'{path} is a workbook. Save its sheet as "CSV UTF-8", and name that file.')
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise SettingsError(f"{path} is over {MAX_BYTES // 1000} kB. Save a copy with only the two columns.")
+
+
+def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[str, list[str]]:
+    """Each row's name and addresses. One doubtful row refuses them all, since it could misdirect mail."""
+    header, rows = _table(path, text, by_column, to_column)
+    by, to = header.index(fold(by_column)), header.index(fold(to_column))
+    found: dict[str, tuple[int, str, list[str]]] = {}
+    try:
+        for line, cells in rows:
+            if len(cells) > len(header) and any(cells[to + 1 :]):
+                raise ValueError("it has more cells than the header. Put quotes round a cell that has a list")
+            name, typed = (cells[index] if index < len(cells) else "" for index in (by, to))
+            if not (name or typed) or [fold(name), fold(typed)] == [header[by], header[to]]:
+                continue
+            if not fold(name):
+                raise ValueError(f'"{by_column}" is blank. Give each row a name, with no merged cells')
+            if len(name) > MAX_NAME_LENGTH:
+                raise ValueError(f'"{by_column}" is longer than {MAX_NAME_LENGTH} characters')
+            addresses = _addresses(name, typed)
+            first, _, earlier = found.setdefault(fold(name), (line, name, addresses))
+            if earlier != addresses:
+                raise ValueError(f"{name!r} is also on line {first}. Put all its addresses in one row")
+            if len(found) > MAX_ROWS:
+                raise ValueError(f"a sheet can have {MAX_ROWS:,} rows at most")
+    except ValueError as error:
+        raise SettingsError(f"{path}, line {line}: {error}.") from None
+    if not found:
+        raise SettingsError(f"{path} has no rows under its header.")
+    return {name: addresses for _, name, addresses in found.values()}
+
+
+def _table(path: Path, text: str, *columns: str) -> tuple[list[str], Iterator[Row]]:
+    """The header is the first row that names the columns. That settles the delimiter, and passes over a title."""
+    widest: list[str] = []
+    for delimiter in _DELIMITERS:
+        for line, cells in _rows(path, text, delimiter, strict=False):
+            header = list(map(fold, cells))
+            if all(fold(column) in header for column in columns):
+                if twice := [column for column in columns if header.count(fold(column)) > 1]:
+                    raise SettingsError(f'{path}, line {line}: two columns are named "{twice[0]}".')
+                return header, _rows(path, text, delimiter, strict=True, start=line)
+            if "@" not in "".join(cells):
+                widest = max(widest, list(filter(None, cells)), key=len)
+    wanted = " and ".join(f'"{column}"' for column in columns)
+    seen = f" It has: {', '.join(widest[:30])}." if widest else ""
+    raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")
+
+
+def _rows(path: Path, text: str, delimiter: str, *, strict: bool, start: int = 1) -> Iterator[Row]:
+    lines = [line.rstrip(" ") + "\n" for line in text.split("\n")[start - 1 :]]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = start
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = start + reader.line_num
+    except csv.Error:
+        raise SettingsError(f"{path}, line {line}: a quote is out of place, or never closed.") from None
+
+
+def _addresses(name: str, cell: str) -> list[str]:
+    # A comma parts two addresses, but not the name in `Lee, Ann <ann@example.com>`.
+    parts = re.split(r"[;\n]", re.sub(r"(@[^@,;\s]*\s*),", r"\1;", cell))
+    addresses = []
+    for part in filter(None, map(str.strip, parts)):
+        before, address = parse_mailbox(part)
+        if not address or "@" in before:
+            raise ValueError(f"{part!r} is not one email address. Put ; between addresses")
+        addresses.append(address)
+    if not addresses:
+        raise ValueError(f"{name!r} has no address. Give it one, or delete the row")
+    if len(addresses) > MAX_RECIPIENTS:
+        raise ValueError(f"{name!r} has more than {MAX_RECIPIENTS} addresses")
+    return list(dict.fromkeys(addresses))

@@ -1,0 +1,53 @@
+"""A property manager's first week, by the manual: a form, a spreadsheet, a revoked key and an auditor."""
+
+import csv
+import re
+import shlex
+from pathlib import Path
+
+from tests.support.own_form import blocks, own_form
+from tests.support.site import Site
+from tests.support.waiting import wait_until
+
+AUDIT = (Path(__file__).parents[2] / "docs/audit.md").read_text()
+
+
+def test_a_reload_takes_a_new_key_and_a_new_sheet(tmp_path, sandbox, kafka_settings):
+    def post(building, message):
+        return site.post(message, **{"What is this about?": "Maintenance request", "Building": building})
+
+    own_form(tmp_path)
+    key, sheet = tmp_path / "provider.key", tmp_path / "buildings.csv"
+    key.write_text("revoked\n")
+    sandbox.configure(api_key="new")
+    with Site(tmp_path, sandbox.url, kafka_settings, PROVIDERS__MAIN__API_KEY_FILE=key.name) as site:
+        checked, routed = (site.run(*shlex.split(line)[1:]) for line in blocks("sh")[0].splitlines())
+        assert '"Emergency!" goes to emergency.' in checked
+        assert "maple@example.com, crew-north@example.com" in routed
+        assert "among its categories" in site.run("route", "What is this about?=Pets")
+
+        site.up()
+        held = [post(building, "A leak") for building in ("Maple Court", "St. Mary's House")]
+        wait_until(lambda: site.status()["providers"][0]["hold"])
+        key.write_text("new\n")
+        assert re.search("WARN +hold main.*waybill reload", site.run("doctor", "--no-dns"), re.DOTALL)
+
+        good = sheet.read_text().replace("maple@", "new-crew@")
+        sheet.write_text(good + "Elm Lofts,,\n")
+        refused = site.attempt("reload")
+        assert (refused.returncode, "line 4" in refused.stderr) == (2, True)
+        sheet.write_text(good)
+        site.run("reload")
+        wait_until(lambda: site.output.count('"reloaded"') == 3)
+        sent = [*held, post("Maple Court", "Another leak")]
+        for reference in sent:
+            site.story(reference, state="sent")
+        assert dict(sandbox.deliveries) == dict.fromkeys(sent, 1)
+
+        export = re.search(r"`waybill (export .*?)`", AUDIT)[1]
+        site.run(*shlex.split(export.replace("2027-01-01", "2000-01-01").replace("2027-01-31", "2100-01-31")))
+    rows = csv.DictReader((tmp_path / "january.csv").read_text("utf-8-sig").splitlines())
+    assert {row["delivery_id"]: row["recipients"].split("@")[0] for row in rows} == {
+        sent[0]: "maple",
+        sent[2]: "new-crew",
+    }

@@ -128,3 +128,8 @@ def test_a_failure_on_one_form_quotes_none_of_it(templates, expression):
     with pytest.raises(RenderError) as caught:
         rendered(templates, {**FORM, "pin": "private"})
     assert "private" not in str(caught.value)
+
+
+def test_a_name_that_ends_in_its_own_mark_gets_no_colon(templates):
+    email = rendered(templates, {"How can we help?": "A leak", "Unit:": "4"})
+    assert email.text.startswith("How can we help? A leak\n\nUnit: 4\n")

@@ -1,6 +1,7 @@
 """How the topics are made, and which existing ones are refused."""
 
 import asyncio
+import gc
 import threading
 from contextlib import aclosing, closing
 
@@ -11,7 +12,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError
 
 from tests.support.waiting import eventually
-from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.kafka import KafkaLog, group
 from waybill.adapters.kafka.connection import Connection
 from waybill.config.kafka import KafkaSettings
 from waybill.control import Control
@@ -91,12 +92,16 @@ async def test_failed_connections_leave_no_thread_or_socket_behind(tmp_path, mon
     monkeypatch.setattr(Connection, "options", lambda self: options(self) | {"bootstrap_timeout_ms": 50})
     connection = Connection(KafkaSettings(bootstrap_servers=f"127.0.0.1:{free_ports(1)[0]}"), tmp_path)
     threads, files = set(threading.enumerate()), psutil.Process().num_fds()
-    for connect in (connection.admin, connection.consumer, connection.producer) * 3:
-        with pytest.raises(KafkaError):
-            connect()
-    await eventually(
-        lambda: set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= files, timeout=10
-    )
+    gc.disable()  # a role collects rarely, so a socket must not wait for that
+    try:
+        for connect in (connection.admin, connection.consumer, connection.producer) * 3:
+            with pytest.raises(KafkaError):
+                connect()
+        await eventually(
+            lambda: set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= files, timeout=10
+        )
+    finally:
+        gc.enable()
 
 
 async def test_what_another_producer_compressed_is_stored_plain(log, kafka_settings, tmp_path):
@@ -108,3 +113,21 @@ async def test_what_another_producer_compressed_is_stored_plain(log, kafka_setti
         (broker,) = admin.describe_log_dirs({connection.name(topics.REQUESTS): [0]})
     sizes = [p["partition_size"] for d in broker["log_dirs"] for t in d["topics"] for p in t["partitions"]]
     assert sum(sizes) > len(value)
+
+
+async def test_a_dropped_member_that_lets_go_late_leaves_its_successor_the_shards(log, monkeypatch):
+    await log.prepare([topics.REQUESTS])
+    assignments, listeners, listener = [], [], group._Listener
+
+    async def assign(shards):
+        assignments.append(shards)
+
+    monkeypatch.setattr(group, "_Listener", lambda *args: listeners.append(args[2]) or listener(*args))
+    seat = await log.join("a", assign)
+    await eventually(lambda: assignments[-1:] == [{0, 1}])
+    seat._session.drop()
+    assignments.clear()
+    await eventually(lambda: len(listeners) == 2 and assignments[-1:] == [{0, 1}])
+    await listeners[0](frozenset())
+    assert assignments[-1] == {0, 1}
+    await seat.leave()

@@ -7,11 +7,26 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.net.compat import KafkaNetClient
+from kafka.net.inet import KafkaNetSocket
 
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
 from waybill.ports import Place
 from waybill.schemas.topics import MAX_RECORD_BYTES
+
+
+class _Direct(KafkaNetSocket):  # type: ignore[misc]
+    """kafka-python leaves a socket that fails to connect open, so a long outage would use up a role's files.
+    Its hook for proxies is the way in."""
+
+    SCHEMES = ("direct",)
+
+    async def sock_connect(self, net: Any, sock: Any, *address: Any, **deadline: Any) -> Any:
+        try:
+            return await super().sock_connect(net, sock, *address, **deadline)
+        except BaseException:
+            sock.close()
+            raise
 
 
 class Connection:
@@ -74,7 +89,12 @@ class Connection:
 
     def options(self) -> dict[str, Any]:
         reach = self._embedded() if self.embedded else self._cluster()
-        return {**reach, "bootstrap_timeout_ms": 3_000, "reconnect_backoff_max_ms": 500}
+        return {
+            **reach,
+            "proxy_url": "direct://",
+            "bootstrap_timeout_ms": 3_000,
+            "reconnect_backoff_max_ms": 500,
+        }
 
     def _embedded(self) -> dict[str, Any]:
         address = find_broker(self._data_dir)

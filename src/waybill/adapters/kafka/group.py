@@ -34,6 +34,7 @@ class KafkaMembership:
         self._assign = assign
         self._loop = asyncio.get_running_loop()
         self._progress: dict[int, int] = {}
+        self._newest: Any = None
         self._session = Session(self._connect, lambda c: c.close(timeout_ms=2_000), connection.advice)
         self._polling = asyncio.create_task(self._poll())
 
@@ -107,9 +108,15 @@ class KafkaMembership:
             max_poll_interval_ms=_HANDOVER_S * 1_000,
             request_timeout_ms=8_000,
         )
-        listener = _Listener(consumer, assignor, self._assign, self._loop)
+        self._newest = consumer
+        listener = _Listener(consumer, assignor, partial(self._assign_for, consumer), self._loop)
         consumer.subscribe([self._connection.name(topics.REQUESTS)], listener=listener)
         return consumer
+
+    async def _assign_for(self, consumer: Any, shards: frozenset[int]) -> None:
+        """One that was dropped gives up its shards as it closes, which can be after the next has them."""
+        if consumer is self._newest:
+            await self._assign(shards)
 
 
 def _take_part(consumer: Any) -> None:

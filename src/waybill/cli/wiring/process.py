@@ -13,6 +13,8 @@ import uvloop
 
 from waybill.errors import WaybillError
 
+_COLLECT_S = 60
+
 logger = structlog.get_logger()
 
 
@@ -23,7 +25,19 @@ def run_role(main: Callable[[], Coroutine[Any, Any, None]], role: str = "") -> N
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
     configure_logging(role)
-    uvloop.run(main())
+    uvloop.run(_collecting(main))
+
+
+async def _collecting(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Under light traffic that threshold is hours away, and each outage leaves its Kafka clients behind."""
+    loop = asyncio.get_running_loop()
+
+    def collect() -> None:
+        gc.collect()
+        loop.call_later(_COLLECT_S, collect)
+
+    loop.call_later(_COLLECT_S, collect)
+    await main()
 
 
 def configure_logging(role: str = "") -> None:

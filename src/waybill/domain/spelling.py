@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from unicodedata import normalize
 
+from stringzilla import contains
+
 _SPACING = re.compile(r"[\s_\-:*\[\]\u200b-\u200f\u2010-\u2015\ufeff]+")
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no space between a word and what follows it.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -37,12 +39,12 @@ class Keywords:
 
     def __init__(self, keywords: Iterable[str]) -> None:
         phrases = [caseless(keyword).replace("-", " ").split() for keyword in keywords]
-        # Looking for a substring first is several times faster than the pattern alone.
+        # Looking for a substring first is many times faster than the pattern alone.
         self._searches = [(max(words, key=len), _pattern(words)) for words in phrases if words]
 
     def found_in(self, text: str) -> bool:
         for word, pattern in self._searches:  # noqa: SIM110
-            if word in text and pattern.search(text):
+            if contains(text, word) and pattern.search(text):
                 return True
         return False
 

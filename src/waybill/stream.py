@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextlib import aclosing
 from os import PathLike
 from pathlib import Path
@@ -25,21 +25,68 @@ class Logged(NamedTuple):
     event: Event | None
 
 
-async def read_log(
-    log: Log, *, follow: bool = False, start: Mapping[int, int] | None = None
-) -> AsyncGenerator[Logged]:
+Starts = Mapping[int, int] | None
+ConfigPath = str | PathLike[str] | None
+
+
+async def read_log(log: Log, *, follow: bool = False, start: Starts = None) -> AsyncGenerator[Logged]:
     """Each shard's events in log order, up to the present end or, with `follow`, for ever.
 
     Within a delivery it is `seq` that gives the order. `start` gives shards' first offsets.
     """
+    async with aclosing(_batches(log, follow, start)) as batches:
+        async for batch in batches:
+            for logged in batch:
+                yield logged
+
+
+async def aread_events(
+    config: ConfigPath = None, *, follow: bool = False, start: Starts = None
+) -> AsyncGenerator[Logged]:
+    """`read_log`, for the installation that a settings file describes."""
+    async with (
+        aclosing(_log_of(config)) as log,
+        aclosing(read_log(log, follow=follow, start=start)) as stream,
+    ):
+        async for logged in stream:
+            yield logged
+
+
+def read_events(
+    config: ConfigPath = None, *, follow: bool = False, start: Starts = None
+) -> Generator[Logged]:
+    """The same, for a program with no event loop running. The loop turns once for a batch, not an event."""
+
+    async def read() -> AsyncGenerator[Iterator[Logged]]:
+        async with aclosing(_log_of(config)) as log, aclosing(_batches(log, follow, start)) as batches:
+            async for batch in batches:
+                yield batch
+
+    async def take() -> Iterator[Logged] | None:
+        return await anext(stream, None)
+
+    stream = read()
+    with asyncio.Runner() as runner:
+        try:
+            while batch := runner.run(take()):
+                yield from batch
+        finally:
+            runner.run(stream.aclose())
+
+
+def _log_of(config: ConfigPath) -> KafkaLog:
+    settings = load_settings(Path(config or os.environ.get("WAYBILL_CONFIG") or "waybill.toml"))
+    return KafkaLog(settings.kafka, settings.data_dir)
+
+
+async def _batches(log: Log, follow: bool, start: Starts) -> AsyncGenerator[Iterator[Logged]]:
     await log.prepare([topics.EVENTS])
     positions = {Place(topics.EVENTS, shard): (start or {}).get(shard, 0) for shard in range(log.shards)}
     async with aclosing(log.reader(follow=follow)) as reader:
         if not follow:
             for place, bounds in (await log.bounds(positions)).items():
                 async for records in scan(reader, place, max(positions[place], bounds.start), bounds.end):
-                    for logged in _each(place, records):
-                        yield logged
+                    yield _each(place, records)
         while follow:
             try:
                 batches = await reader.read(positions)
@@ -48,11 +95,10 @@ async def read_log(
                 continue
             for place, batch in batches.items():
                 positions[place] = batch.next_offset
-                for logged in _each(place, batch.records):
-                    yield logged
+                yield _each(place, batch.records)
 
 
-def _each(place: Place, records: list[Record]) -> Generator[Logged]:
+def _each(place: Place, records: list[Record]) -> Iterator[Logged]:
     for offset, _, value in records:
         try:
             events = codec.decode_events(value) if value else []
@@ -60,33 +106,3 @@ def _each(place: Place, records: list[Record]) -> Generator[Logged]:
             yield Logged(place.shard, offset, None)
         else:
             yield from (Logged(place.shard, offset, event) for event in events)
-
-
-async def aread_events(
-    config: str | PathLike[str] | None = None, *, follow: bool = False, start: Mapping[int, int] | None = None
-) -> AsyncGenerator[Logged]:
-    """`read_log`, for the installation that a settings file describes."""
-    settings = load_settings(Path(config or os.environ.get("WAYBILL_CONFIG") or "waybill.toml"))
-    async with (
-        aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log,
-        aclosing(read_log(log, follow=follow, start=start)) as stream,
-    ):
-        async for logged in stream:
-            yield logged
-
-
-def read_events(
-    config: str | PathLike[str] | None = None, *, follow: bool = False, start: Mapping[int, int] | None = None
-) -> Generator[Logged]:
-    """The same, for a program with no event loop running."""
-    stream = aread_events(config, follow=follow, start=start)
-
-    async def take() -> Logged | None:
-        return await anext(stream, None)
-
-    with asyncio.Runner() as runner:
-        try:
-            while logged := runner.run(take()):
-                yield logged
-        finally:
-            runner.run(stream.aclose())

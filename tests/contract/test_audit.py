@@ -85,7 +85,8 @@ async def found(world, options=None, **filters):
 
 
 async def exported(world, file_format, **filters):
-    return b"".join([piece async for piece in await world.audit.export(Filters(**filters), file_format)])
+    export = await world.audit.export(Filters(**filters), file_format)
+    return b"".join([piece async for piece in export.pieces])
 
 
 async def test_the_views_count_each_event_once_though_the_table_holds_it_twice(world):
@@ -170,6 +171,26 @@ async def test_filters(world):
     assert await found(world, rule="' OR 1 --") == []
 
 
+async def test_an_empty_list_of_ids_matches_nothing(world):
+    assert await found(world, ids=()) == await found(world, ids=(), queue="leasing") == []
+    assert not (await world.audit.export(Filters(ids=()), "csv")).has_rows
+
+
+async def test_a_corrected_delivery_is_found_by_its_present_queue_and_revision(world):
+    assert await found(world, queue="leasing", rule="category:review", until="2026-01-31") == ["moved"]
+    assert await found(world, template_revision="t2") == ["moved"]
+    assert await found(world, queue="review", state="failed") == []
+    assert await found(world, queue="leasing", state="failed") == ["dead", "unknown"]
+
+
+async def test_a_search_for_what_is_rare_does_not_read_every_span(world, monkeypatch):
+    monkeypatch.setattr(search, "SPAN_SIZE", 1)
+    asked, rows = [], world.store.rows
+    monkeypatch.setattr(world.store, "rows", lambda *call: asked.append(call[1]) or rows(*call))
+    assert await found(world, queue="maintenance") == ["late"]
+    assert sum("FROM deliveries" in sql for sql in asked) == 1
+
+
 @pytest.mark.parametrize(
     ("filters", "cause"),
     [
@@ -218,15 +239,17 @@ async def test_status_figures(world, monkeypatch):
     await world.store.execute(
         "INSERT INTO marks SELECT name, serial + 1, '' FROM marks WHERE name = 'generation'"
     )
-    audit = Audit(world.store, world.log, SystemClock())
-    figures = await audit.figures(HOUR)
+    audit = Audit(world.store, world.log, SimpleNamespace(now=lambda: world.trails.waiting.start + 30_000))
+    figures = await audit.figures()
     queue = figures.queues["leasing"]
     assert (queue.open, queue.deferred, queue.dead_letters, queue.unknown_outcomes, queue.bounces) == (1,) * 5
-    assert queue.oldest_age_seconds >= 60 and queue.attempts == {"2xx": 1, "4xx": 1}
+    assert queue.oldest_age_seconds == 30 and queue.attempts == {"2xx": 1, "4xx": 1}
     assert queue.oldest_due_at == (await audit.why(world.trails.waiting.id))["next_attempt_at"]
-    assert (figures.queues["review"].quarantined, figures.requests_per_second) == (1, {"main": 2 / 3600})
+    assert (figures.queues["review"].quarantined, figures.requests_per_second) == (1, {"main": 2 / 60})
     points = await audit.attempts_over_time(HOUR, 60_000)
     assert sum(point.attempts.get("4xx", 0) for point in points) == 1
+    for state, wanted in (("failed", 2), ("quarantined", 1), ("deferred", 1), ("pending", 0)):
+        assert await audit.count(Filters(state=state)) == wanted
 
 
 async def test_every_documented_query_gives_rows(world):

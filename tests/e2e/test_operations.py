@@ -77,7 +77,7 @@ def test_a_wrong_template_under_throttling_is_paused_corrected_and_drained(site)
     reload(site)
     correct = ("replay", "--queue", "leasing", "--template", "current", "--reason", "fixed the subject")
     plan = site.json(*correct, "--dry-run")
-    assert (plan["targets"], plan["skipped"]) == (15, {"already sent": 1})
+    assert (plan["targets"], plan["skipped"]) == (15, {"sent": 1})
     unconfirmed = site.attempt(*correct)
     assert (unconfirmed.returncode, "15" in unconfirmed.stderr, "--yes" in unconfirmed.stderr) == (
         1,
@@ -133,10 +133,7 @@ def test_what_review_received_is_forwarded_once_and_other_sent_mail_is_not(site)
     site.attempt(*order)
     copy = site.story(wait_until(lambda: site.story(misfiled)["forwarded_as"])[0], state="sent")
     assert (copy["forwarded_from"], copy["recipients"]) == (misfiled, ["leasing@example.com"])
-    assert json.loads(site.attempt(*order, "--json").stdout)["skipped"] == {
-        "already forwarded there": 1,
-        "already sent": 1,
-    }
+    assert json.loads(site.attempt(*order, "--json").stdout)["skipped"] == {"forwarded": 1, "sent": 1}
     assert sum("guests park" in email.json["text"] for email in site.sandbox.emails) == 2
     assert sum("ordinary repair" in email.json["text"] for email in site.sandbox.emails) == 1
 
@@ -261,6 +258,32 @@ def test_status_and_events_can_be_followed(site):
     for process in following:
         process.send_signal(signal.SIGINT)
     assert [process.wait(30) for process in following] == [0, 0]
+
+
+def test_a_form_that_comes_after_the_count_is_left_alone_and_a_repeat_is_no_failure(site):
+    counted = site.story(site.post("pills", _gotcha="x", building="Yew"), state="quarantined")["id"]
+    order = {"action": "discard", "which": {"audit_fields": {"building": "Yew"}}, "reason": "spam"}
+    plan = site.api("/api/actions", {**order, "dry_run": True}).json()
+    site.story(site.post("more pills", _gotcha="x", building="Yew"), state="quarantined")
+    ticket = site.api("/api/actions", {**order, "counted_at": plan["counted_at"]}).json()
+    assert plan["sample"] == ticket["sample"] == [counted]
+    site.story(counted, state="discarded")
+    assert "Left alone: 1, already discarded." in site.run("discard", counted, "--reason", "again")
+
+
+def test_an_empty_list_of_ids_does_not_widen_an_action_to_its_other_filters(site):
+    site.story(site.post("pills", _gotcha="x"), state="quarantined")
+    order = {"action": "discard", "which": {"ids": [], "state": "quarantined"}, "reason": "x"}
+    assert site.api("/api/actions", order).json()["matched"] == 0
+
+
+def test_an_export_writes_through_a_link_and_says_why_it_cannot_write(site, tmp_path):
+    link, target = tmp_path / "latest.csv", tmp_path / "kept.csv"
+    link.symlink_to(target)
+    site.run("export", "--output", str(link))
+    assert link.is_symlink() and target.read_text().startswith("delivery_id,")
+    for output in (".", str(target / "inside.csv")):
+        assert site.attempt("export", "--output", output).stderr.startswith("Cannot write")
 
 
 def test_a_blank_filter_does_not_select_everything(site):

@@ -15,7 +15,7 @@ SELECT
     countIf(state = 'failed' AND reason != 'outcome_unknown') AS dead_letters,
     countIf(state = 'failed' AND reason = 'outcome_unknown') AS unknown_outcomes,
     countIf(state = 'quarantined') AS quarantined,
-    minIf(since, is_open) AS oldest_at,
+    minIf(since, is_open AND since > 0) AS oldest_at,
     minIf(due, state = 'deferred') AS oldest_due_at
 FROM
 (
@@ -29,29 +29,37 @@ FROM
     FROM event_rows AS e
     WHERE e.delivery_id >= {low:String} AND e.delivery_id < {high:String} AND e.state != ''
     GROUP BY e.delivery_id
-    HAVING since > 0 AND max(e.standing) != 'void' AND state NOT IN ('sent', 'discarded')
+    HAVING countIf(e.type = 'DeliveryRequested') > 0
+        AND max(e.standing) != 'void' AND state NOT IN ('sent', 'discarded')
 )
 GROUP BY queue
 
--- name: recent_activity
-SELECT type, queue, provider, reply_class, count() AS events, sumIf(1 / batch_size, batch_size > 0) AS requests
+-- name: inserted_since
+-- A row that voids another has no time, so every second is then counted afresh.
+SELECT min(at) AS earliest, max(batch) AS newest FROM event_rows WHERE batch > {after:Int64} HAVING count() > 0
+
+-- name: activity
+SELECT
+    intDiv(at, 1000) AS second, type, queue, provider, reply_class,
+    count() AS events, sumIf(1 / batch_size, batch_size > 0) AS requests
 FROM event_rows FINAL
 WHERE type IN ('DeliveryRequested', 'Attempted', 'Deferred', 'Sent', 'Failed')
-    AND at > {start:Int64} AND standing != 'void'
-GROUP BY type, queue, provider, reply_class
+    AND at >= {start:Int64} AND standing != 'void'
+GROUP BY second, type, queue, provider, reply_class
 
--- name: recent_bounces
+-- name: bounces
 -- Every way in which an accepted email can fail to reach a mailbox.
-SELECT DISTINCT delivery_id FROM event_rows
-WHERE at > {start:Int64} AND (
+SELECT delivery_id AS id, max(at) AS last FROM event_rows
+WHERE batch > {after:Int64} AND at > {start:Int64} AND (
     (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed'))
     OR (type = 'Sent' AND notEmpty(refused_recipients)))
+GROUP BY delivery_id
 
--- name: bounces_by_queue
-SELECT queue, count() AS bounces FROM
+-- name: count_by_queue
+SELECT queue, count() AS count FROM
 (
     SELECT argMax(queue, seq) AS queue FROM event_rows
-    WHERE type IN ('DeliveryRequested', 'Reassigned') AND standing = 'logged' AND delivery_id IN ($bounced)
+    WHERE type IN ('DeliveryRequested', 'Reassigned') AND standing = 'logged' AND delivery_id IN {ids:Array(String)}
     GROUP BY delivery_id
 )
 GROUP BY queue
@@ -67,7 +75,7 @@ FROM notice_rows WHERE series IN ('SetAside', 'Undecodable')
 SELECT intDiv(at, {step:Int64}) * {step:Int64} AS start, reply_class, count() AS attempts
 FROM event_rows FINAL
 WHERE type IN ('Deferred', 'Sent', 'Failed') AND reply_class != ''
-    AND at >= {since:Int64} AND at < {until:Int64} AND {queue:String} IN ('', queue)
+    AND at >= {since:Int64} AND at < {until:Int64}
 GROUP BY start, reply_class
 
 -- name: command_results

@@ -13,6 +13,7 @@ from waybill.audit import NotFoundError
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
+TOKENS_UNREADABLE = "The named tokens cannot be read. Run `waybill token list` to see why."
 _BY_BEARER_ONLY = ("/api", "/metrics")
 
 logger = structlog.get_logger()
@@ -66,7 +67,7 @@ class Gate:
         try:
             request.state.principal = self._tokens.identify(token) if scheme.lower() == "bearer" else None
         except WaybillError:
-            return problem(503, "The named tokens cannot be read. Run `waybill token list` to see why.")
+            return problem(503, TOKENS_UNREADABLE)
         if request.state.principal is None and request.scope["path"].startswith(_BY_BEARER_ONLY):
             return problem(
                 401, "Send `Authorization: Bearer TOKEN`. The main token is in data_dir/admin-token."

@@ -1,11 +1,10 @@
 """The JSON API. Each route is a thin face on one function."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.responses import Response, StreamingResponse
+from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,11 +12,10 @@ from waybill.admin import actions, erasure, orders, pausing
 from waybill.admin.access import actor_of
 from waybill.admin.contents import read_content
 from waybill.admin.desk import Desk
-from waybill.admin.finding import Selection, checked_filters, resolve
+from waybill.admin.finding import Selection, checked_filters
+from waybill.admin.replies import as_json, download, json_lines
 from waybill.admin.watch import Watch
 from waybill.audit import Filters
-from waybill.audit.export import MEDIA_TYPES
-from waybill.errors import WaybillError
 
 
 def _operator(request: Request) -> str:
@@ -34,7 +32,7 @@ class _Body(BaseModel):
 class Which(_Body):
     """A delivery must meet all that are given. They travel in the body, since one may be an address."""
 
-    ids: list[str] = []
+    ids: list[str] | None = Field(default=None, description="An empty list matches nothing.")
     queue: str = ""
     state: str = ""
     reason: str = Field(default="", description="The reason for its present state.")
@@ -77,6 +75,7 @@ class Act(_Body):
     to: str = Field(default="", description="The queue, for `reassign`.")
     current_template: bool = False
     dry_run: bool = False
+    counted_at: str = Field(default="", description="From a dry run's answer, to leave newer forms alone.")
 
 
 class PauseOrder(_Body):
@@ -109,116 +108,78 @@ def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
     @router.get("/status")
     async def status() -> Response:
         """Queues, providers, workers and alerts."""
-        return _json(await watch.status())
+        return as_json(await watch.status())
 
     @router.get("/deliveries/{reference}")
     async def why(reference: str) -> Response:
         """Who owned a delivery, and why it waited."""
-        return _json(await desk.audit.why(reference))
+        return as_json(await desk.audit.why(reference))
 
     @router.get("/deliveries/{reference}/content")
     async def content(reference: str, request: Request) -> Response:
         """The form and its email, while they are kept. The reading is recorded."""
-        return _json(await read_content(desk, reference, actor_of(request, acting=False)))
+        return as_json(await read_content(desk, reference, actor_of(request, acting=False)))
 
     @router.get("/revisions/{revision}")
     async def revision(revision: str) -> Response:
         """A template's sources, or the settings, as they were."""
-        return _json(await desk.audit.revision(revision))
+        return as_json(await desk.audit.revision(revision))
 
     @router.post("/find")
     async def find(body: Search) -> Response:
         """Rows of `deliveries`, as JSON Lines."""
-        return await _lines(
-            await resolve(desk, body.which.selection(), limit=body.limit, newest_first=body.newest_first)
-        )
+        filters = await checked_filters(desk, body.which.selection())
+        return await json_lines(desk.audit.find(filters, limit=body.limit, newest_first=body.newest_first))
 
     @router.post("/export")
     async def export(body: Export) -> Response:
-        """The same rows as a file."""
-        pieces = await desk.audit.export(await checked_filters(desk, body.which.selection()), body.format)
-        return await streamed(pieces, MEDIA_TYPES[body.format])
+        """The same rows as a file. `X-Waybill-Rows` is `some` or `none`."""
+        return await download(desk, body.which.selection(), body.format)
 
     @router.post("/report")
     async def report(body: Report) -> Response:
         """For each queue and period, the share sent within its objective, and the causes of the misses."""
-        return _json(
+        return as_json(
             await desk.audit.report(await checked_filters(desk, body.which.selection()), body.period)
         )
 
     @router.post("/sql")
     async def sql(body: Sql) -> Response:
         """The rows of a read-only query."""
-        return _json(await desk.audit.sql(body.query))
+        return as_json(await desk.audit.sql(body.query))
 
     @router.get("/commands/{command_id}")
     async def command(command_id: str, parts: Annotated[int, Query(ge=1)]) -> Response:
         """How far the workers have got with an action."""
-        return _json(await orders.progress(desk, command_id, parts))
+        return as_json(await orders.progress(desk, command_id, parts))
 
 
 def _add_acting(router: APIRouter, desk: Desk) -> None:
     @router.post("/queues/{queue}/pause")
     async def pause(queue: str, body: PauseOrder, actor: Operator) -> Response:
         """Answers once the workers have stopped."""
-        return _json(await pausing.pause(desk, queue, actor, body.reason, body.lasting))
+        return as_json(await pausing.pause(desk, queue, actor, body.reason, body.lasting))
 
     @router.post("/queues/{queue}/resume")
     async def resume(queue: str, body: ResumeOrder, actor: Operator) -> Response:
         """Restarts a queue, at a set rate if one is given."""
-        return _json(await pausing.resume(desk, queue, actor, body.rate))
+        return as_json(await pausing.resume(desk, queue, actor, body.rate))
 
     @router.post("/actions")
     async def act(body: Act, actor: Operator) -> Response:
         """Replay, reassign, discard or settle. Answers once the command is in Kafka."""
         details = body.model_dump(exclude={"which"})
-        return _json(
+        return as_json(
             await actions.act(desk, actions.Request(selection=body.which.selection(), **details), actor)
         )
 
     @router.post("/erasures")
     async def erase(body: Erase, actor: Operator) -> Response:
         """Erases one person's content, and gives the receipt."""
-        return _json(await erasure.erase(desk, body.email, actor, body.reason, dry_run=body.dry_run))
+        return as_json(await erasure.erase(desk, body.email, actor, body.reason, dry_run=body.dry_run))
 
     @router.post("/rebuild")
     async def rebuild(_: Operator) -> Response:
         """Makes the projection again from Kafka. Progress comes as JSON Lines."""
         await desk.board()
-        return await _lines(desk.audit.rebuild(), page_size=1)
-
-
-def _json(value: object) -> Response:
-    return Response(msgspec.json.encode(value), media_type="application/json")
-
-
-async def _lines(items: AsyncIterator[Any], page_size: int = 500) -> Response:
-    """A failure after the first line is a last line that holds `error`."""
-
-    async def encoded() -> AsyncIterator[bytes]:
-        page, started = [], False
-        try:
-            async for item in items:
-                page.append(item)
-                if len(page) == page_size:
-                    yield msgspec.json.Encoder().encode_lines(page)
-                    page, started = [], True
-        except WaybillError as error:
-            if not started:
-                raise
-            page.append({"error": str(error)})
-        yield msgspec.json.Encoder().encode_lines(page)
-
-    return await streamed(encoded(), MEDIA_TYPES["jsonl"])
-
-
-async def streamed(pieces: AsyncIterator[bytes], media_type: str) -> Response:
-    """The first piece is made before the status is sent, so that an early failure gets a proper answer."""
-    first = await anext(pieces, b"")
-
-    async def whole() -> AsyncIterator[bytes]:
-        yield first
-        async for piece in pieces:
-            yield piece
-
-    return StreamingResponse(whole(), media_type=media_type)
+        return await json_lines(desk.audit.rebuild(), page_size=1)

@@ -11,8 +11,10 @@ from waybill.admin.desk import Desk
 from waybill.admin.orders import Order, progress
 from waybill.admin.status import Status
 from waybill.admin.watch import Watch
+from waybill.audit import Filters
+from waybill.audit.wording import iso
 from waybill.domain.commands import MAX_TARGETS, Action
-from waybill.domain.events import FilesExpired
+from waybill.domain.events import FilesExpired, State
 from waybill.errors import WaybillError
 from waybill.journal import record_events
 from waybill.schemas.clickhouse import Row, query
@@ -27,7 +29,8 @@ class Chores:
         self._desk = desk
         self._watch = watch
         self._orders: list[Order] = []
-        self._erased: set[tuple[str, int]] = set()
+        self._gone: set[str] = set()  # erased and finished, so never looked at again
+        self._tried: set[tuple[str, str]] = set()
         self._tidied_at: int | None = None
 
     async def run(self) -> NoReturn:
@@ -69,17 +72,22 @@ class Chores:
 
     async def _finish_erasures(self) -> None:
         """What was in flight or in doubt when it was erased is tried again whenever it has moved on."""
-        rows = await self._desk.store.rows("scan", query("erased_but_kept"))
-        moved = [row for row in rows if (row["delivery_id"], row["updated"]) not in self._erased]
+        erased = {row["delivery_id"] for row in await self._desk.store.rows("scan", query("erased"))}
+        kept: list[Row] = []
+        async for row in self._desk.audit.find(Filters(ids=tuple(erased - self._gone))):
+            if row["state"] in (State.SENT, State.DISCARDED):
+                self._gone.add(row["id"])
+            elif row["erased"]:
+                kept.append(row)
+        moved = [row for row in kept if (row["id"], row["updated_at"]) not in self._tried]
         await self._order(Action.ERASE, "completing an erasure", moved)
-        self._erased = {(row["delivery_id"], row["updated"]) for row in rows}
+        self._tried = {(row["id"], row["updated_at"]) for row in kept}
 
     async def _expire_quarantine(self) -> bool:
-        """True if there may be more."""
-        before = self._desk.clock.now() - self._desk.settings.content_retention
-        rows = await self._desk.store.rows(
-            "scan", query("expired_quarantine"), {"before": before, "limit": MAX_TARGETS}
-        )
+        """True if there may be more. The time runs from when it was quarantined, which may be long after it came."""
+        before = iso(self._desk.clock.now() - self._desk.settings.content_retention)
+        found = self._desk.audit.find(Filters(state=State.QUARANTINED, until=before), limit=MAX_TARGETS)
+        rows = [row async for row in found if row["updated_at"] < before]
         await self._order(Action.EXPIRE, "it was in quarantine for longer than content_retention", rows)
         return len(rows) == MAX_TARGETS
 

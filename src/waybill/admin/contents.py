@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
-from waybill.audit import Filters, NotFoundError
+from waybill.audit import NotFoundError
 from waybill.audit.wording import milliseconds
 from waybill.consumers.checkpoints import kept_work, last_checkpoint
 from waybill.domain.content import Content, Field, File, Request
@@ -87,8 +87,8 @@ async def stored_content(desk: Desk, row: Row) -> Kept | None:
 
 async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
     """The reading is on record before anything is shown."""
-    board, story = await desk.board(), await desk.audit.why(reference)
-    (row,) = [row async for row in desk.audit.find(Filters(ids=(story["id"],)))]
+    board = await desk.board()
+    row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
     kept = await stored_content(desk, row)
     if kept is None:
         cause = "was erased" if row["erased"] else "has passed content_retention, and is no longer kept"
@@ -107,6 +107,12 @@ async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
     except RenderError as error:
         return replace(reading, fault=str(error))
     return replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
+
+
+async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
+    async for kept in all_content(desk, sender.clue):
+        if sender.wrote(kept.content):
+            yield kept
 
 
 async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:

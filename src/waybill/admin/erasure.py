@@ -6,17 +6,18 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from waybill.admin.contents import Sender, all_content
+from waybill.admin.contents import Sender, all_content, written_by
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.orders import Order, progress
 from waybill.audit import Filters
+from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
 from waybill.domain.commands import Action
-from waybill.domain.events import DeliveryRequested, Erased, Reason, State
+from waybill.domain.events import Erased, Reason, State
 from waybill.errors import SettingsError
 from waybill.journal import event_writes
 from waybill.schemas import topics
-from waybill.schemas.clickhouse import Row
+from waybill.schemas.clickhouse import Row, query
 
 _PATIENCE_MS = 30_000
 _SEGMENT_AGES = 3  # for a file to be closed, passed by the checkpoint and deleted
@@ -42,28 +43,26 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
     if sender.address in note.casefold() or sender.typed in note.casefold():
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     await desk.board()
-    theirs: dict[str, tuple[int, DeliveryRequested]] = {}
+    shards: dict[str, int] = {}  # of each of their deliveries
     files: set[str] = set()
-    async for kept in all_content(desk, sender.clue):
-        if sender.wrote(kept.content):
-            theirs[kept.event.delivery_id] = kept.shard, kept.event
-            files |= {file.sha256 for file in kept.content.files}
-    if not theirs:
+    newest_at = 0
+    async for kept in written_by(desk, sender):
+        shards[kept.event.delivery_id], newest_at = kept.shard, max(newest_at, kept.event.at)
+        files |= {file.sha256 for file in kept.content.files}
+    if not shards:
         return Receipt(dry_run=dry_run)
-    files -= await _named_by_others(desk, files, theirs)
-    applied = dry_run or await _withdraw(
-        desk, {key: shard for key, (shard, _) in theirs.items()}, actor, note
-    )
+    files -= await _named_by_others(desk, files, shards)
+    applied = dry_run or await _withdraw(desk, shards, actor, note)
     for sha256 in () if dry_run else files:
         await desk.files.delete(sha256)
-    rows = [row async for row in desk.audit.find(Filters(ids=tuple(theirs)))]
+    rows = [row async for row in desk.audit.find(Filters(ids=tuple(shards)))]
     return Receipt(
         dry_run=dry_run,
         deliveries=[row["id"] for row in rows],
         states=dict(Counter(row["state"] for row in rows)),
         files=len(files),
         applied=applied,
-        gone_by=iso(await _gone_by(desk, [event for _, event in theirs.values()], rows)),
+        gone_by=iso(await _gone_by(desk, sorted(shards), newest_at)),
         delayed_by=_delays(desk, rows, dry_run),
         beyond_reach=_copies(rows),
     )
@@ -79,8 +78,8 @@ async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str])
         for file in kept.content.files
         if file.sha256 in files and kept.event.delivery_id not in theirs
     }
-    rows = desk.audit.find(Filters(ids=tuple(key for key, _ in others))) if others else None
-    erased = {row["id"] async for row in rows if row["erased"]} if rows else set()
+    rows = desk.audit.find(Filters(ids=tuple(key for key, _ in others)))
+    erased = {row["id"] async for row in rows if row["erased"]}
     return {sha256 for key, sha256 in others if key not in erased}
 
 
@@ -113,17 +112,16 @@ async def _withdraw(desk: Desk, shards: dict[str, int], actor: str, note: str) -
     return True
 
 
-async def _gone_by(desk: Desk, events: list[DeliveryRequested], rows: list[Row]) -> int:
+async def _gone_by(desk: Desk, ids: list[str], newest_at: int) -> int:
     """A record goes with its file, and in a delay tier that file waits for the last record in it."""
-    settings, now = desk.settings, desk.clock.now()
-    tiers_clear_at = now
-    for row in rows:
-        for event in (await desk.audit.why(row["id"]))["events"]:
-            waited = event.get("delay_ms", 0)
-            tiers_clear_at = max(
-                [tiers_clear_at, *(now + ms for ms in topics.TIERS_MS.values() if ms <= waited)]
-            )
-    last_needed = max(tiers_clear_at, max(event.at for event in events) + settings.content_retention)
+    settings, waited = desk.settings, 0
+    for some in chunks(ids):
+        [longest] = await desk.store.rows("scan", query("longest_delay"), {"ids": some})
+        waited = max(waited, longest["ms"])
+    tiers_clear_at = desk.clock.now() + max(
+        (ms for ms in topics.TIERS_MS.values() if ms <= waited), default=0
+    )
+    last_needed = max(tiers_clear_at, newest_at + settings.content_retention)
     deletes = _BROKER_DELETES_MS if settings.kafka.bootstrap_servers else _EMBEDDED_DELETES_MS
     return last_needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
 

@@ -7,29 +7,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
-from waybill.domain.commands import MAX_TARGETS, Action, Command, Objection
+from waybill.domain.commands import MAX_TARGETS, Action, Command
 from waybill.domain.ids import RANDOM_BYTES, new_id, time_of
 from waybill.ports import Write
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import query
 
 _EXAMPLES = 20
-OBJECTIONS = {
-    Objection.SETTLED: "already sent or discarded",
-    Objection.IN_FLIGHT: "being sent at that moment",
-    Objection.IN_DOUBT: "in doubt: the provider may have it, so it must finish as it is",
-    Objection.NEEDS_CHOICE: "outcome unknown: choose to mark it sent or to send it again",
-    Objection.NOT_APPLICABLE: "nothing to change",
-    Objection.ERASED: "its content was erased",
-    Objection.UNKNOWN_QUEUE: "its queue does not exist: reassign it",
-}
 
 
 class Progress(Struct, kw_only=True):
     done: bool
     applied: int
     refused: dict[str, int]
-    """Counts, by why the owner left them alone."""
+    """Counts, by the `Objection` for which the owner left them alone."""
     examples: dict[str, str]
     """The first few of those, by id."""
 
@@ -81,6 +72,6 @@ async def progress(desk: Desk, command_id: str, parts: int) -> Progress:
     return Progress(
         done=done,
         applied=applied,
-        refused={OBJECTIONS[Objection(why)]: count for why, count in Counter(refused.values()).items()},
-        examples={target: OBJECTIONS[Objection(refused[target])] for target in sorted(refused)[:_EXAMPLES]},
+        refused=dict(Counter(refused.values())),
+        examples={target: refused[target] for target in sorted(refused)[:_EXAMPLES]},
     )

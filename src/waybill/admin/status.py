@@ -9,11 +9,13 @@ from msgspec import Struct
 from waybill.admin.backlog import oldest_waiting
 from waybill.admin.desk import Desk
 from waybill.audit.figures import Figures, QueueFigures
+from waybill.audit.recent import WINDOW_S
 from waybill.audit.wording import iso, iso_or_none
 from waybill.domain.control import QueueDefinition
 from waybill.errors import UnavailableError, WaybillError
 
-_WINDOW_MS = 60_000
+_PATIENCE_S = 10
+_STALLED_S = 10
 
 
 class PauseStatus(Struct, kw_only=True):
@@ -90,7 +92,7 @@ class Status(Struct, kw_only=True):
     redirect_all_to: str | None = None
     kafka_fault: str | None = None
     audit_fault: str | None = None
-    window_seconds: float = _WINDOW_MS / 1_000
+    window_seconds: float = float(WINDOW_S)
     alerts: list[Alert] = []
 
 
@@ -98,20 +100,17 @@ async def measure(desk: Desk) -> Status:
     status = Status(at=iso(desk.clock.now()))
     figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status))
     oldest: dict[str, int] = {}
-    if not status.kafka_fault:
+    # A stalled projection knows nothing of newer forms, and must not hide their age.
+    if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
         with suppress(UnavailableError):
-            if figures:
-                status.projection_lag_seconds = (await desk.audit.lag()).seconds
-            # A stalled projection knows nothing of newer forms, and must not hide their age.
-            if not figures or (status.projection_lag_seconds or 0) > 10:
-                oldest = await oldest_waiting(desk)
+            oldest = await oldest_waiting(desk)
     board, settings = desk.control.board, desk.settings
     for name, queue in sorted(
         (board.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
     ):
         known = figures.queues.get(name, QueueFigures()) if figures else None
         line = _queue(desk, queue, known, oldest.get(name, 0))
-        if name in settings.queues or line.oldest_age_seconds or _has_parked(line):
+        if name in settings.queues or line.oldest_age_seconds or _has_work(line):
             status.queues.append(line)
     if figures:
         defined = {*board.queues, *settings.queues}
@@ -129,8 +128,8 @@ async def measure(desk: Desk) -> Status:
 
 async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
     try:
-        async with asyncio.timeout(10):
-            figures = await desk.audit.figures(_WINDOW_MS)
+        async with asyncio.timeout(_PATIENCE_S):
+            figures = await desk.audit.figures()
     except (WaybillError, TimeoutError) as error:
         status.audit_fault = str(error) or "ClickHouse did not answer in time."
         return None
@@ -151,6 +150,9 @@ async def _ask_kafka(desk: Desk, status: Status) -> None:
             shards[worker].append(shard)
         status.workers = [WorkerStatus(*pair) for pair in shards.items()]
         status.unowned_shards = desk.log.shards - len(owners)
+    with suppress(WaybillError, TimeoutError):
+        async with asyncio.timeout(_PATIENCE_S):
+            status.projection_lag_seconds = (await desk.audit.lag()).seconds
 
 
 def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, oldest_at: int) -> QueueStatus:
@@ -175,12 +177,10 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
         oldest_age_seconds=max(0, now - oldest_at) / 1_000 if oldest_at else 0.0,
     )
     if figures:
-        for name in set(QueueFigures.__struct_fields__) - {"queue", "oldest_age_seconds"}:
+        for name in set(QueueFigures.__struct_fields__) - {"oldest_age_seconds"}:
             setattr(line, name, getattr(figures, name))
         line.oldest_age_seconds = max(line.oldest_age_seconds, figures.oldest_age_seconds)
-        gaining = (drain.rate if drain else figures.sent_per_second) - figures.arrivals_per_second * (
-            not drain
-        )
+        gaining = drain.rate if drain else figures.sent_per_second - figures.arrivals_per_second
         if not figures.oldest_age_seconds:
             line.catch_up_seconds = 0.0
         elif gaining > 0 and not pause:
@@ -188,7 +188,7 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
     return line
 
 
-def _has_parked(line: QueueStatus) -> bool:
+def _has_work(line: QueueStatus) -> bool:
     return bool(line.open or line.dead_letters or line.unknown_outcomes or line.quarantined)
 
 

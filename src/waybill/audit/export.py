@@ -6,11 +6,13 @@ import io
 import re
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from waybill.schemas.clickhouse import Row
+
+T = TypeVar("T")
 
 Pages = AsyncIterator[list[Row]]
 Columns = dict[str, str]
@@ -25,17 +27,34 @@ MEDIA_TYPES = {
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
+class Export(NamedTuple):
+    media_type: str
+    has_rows: bool
+    pieces: AsyncIterator[bytes]
+
+
+async def started(items: AsyncIterator[T]) -> tuple[bool, AsyncIterator[T]]:
+    """Whether there are any, and all of them. A failure to make the first is raised here."""
+    first = await anext(items, None)
+
+    async def whole() -> AsyncIterator[T]:
+        if first is not None:
+            yield first
+            async for item in items:
+                yield item
+
+    return first is not None, whole()
+
+
 async def as_jsonl(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
     async for rows in pages:
         yield msgspec.json.Encoder().encode_lines(rows)
 
 
 async def as_csv(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
-    header = _csv_lines([dict(zip(columns, columns, strict=True))])
+    yield _csv_lines([dict(zip(columns, columns, strict=True))])
     async for rows in pages:
-        yield header + await asyncio.to_thread(_csv_lines, rows)
-        header = b""
-    yield header
+        yield await asyncio.to_thread(_csv_lines, rows)
 
 
 def _csv_lines(rows: list[Row]) -> bytes:

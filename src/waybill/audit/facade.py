@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from waybill.audit.export import WRITERS
-from waybill.audit.figures import RECENT_MS, AttemptsAt, Figures, attempts_over_time, figures
-from waybill.audit.filters import Filters, select
+from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, started
+from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figures
+from waybill.audit.filters import Filters, as_sql
 from waybill.audit.lag import Lag, measure_lag
+from waybill.audit.recent import Recent, caught_up
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
 from waybill.audit.sql import run_sql
@@ -35,7 +36,8 @@ class Audit:
         self._log = log
         self._clock = clock
         self._tally = Tally(store)
-        self._search = Search(store, self._tally.open_spans)
+        self._search = Search(store, self._tally)
+        self._recent: dict[int, Recent] = {}  # under the generation of the store that it was read from
         self._rebuilding = False
 
     async def why(self, reference: str) -> Row:
@@ -54,33 +56,40 @@ class Audit:
     ) -> AsyncIterator[Row]:
         """Rows of `deliveries` in order of id, which is also given as `id`. For the next page, pass the
         last id as `after`."""
-        select(filters, now := self._clock.now())
+        as_sql(filters, now := self._clock.now())
         pages = self._search.pages(filters, now, limit, newest_first, printable(after))
         return ({"id": row["delivery_id"], **row} async for rows in pages for row in rows)
+
+    async def delivery(self, delivery_id: str) -> Row:
+        """As `find` gives it, for an id that `why` gave."""
+        (row,) = [row async for row in self.find(Filters(ids=(delivery_id,)))]
+        return row
 
     async def count(self, filters: Filters) -> int:
         return await self._search.count(filters, self._clock.now())
 
-    async def export(self, filters: Filters, file_format: str) -> AsyncIterator[bytes]:
-        """Pieces of a file, in one of `waybill.audit.export.MEDIA_TYPES`. Await it, then iterate."""
+    async def export(self, filters: Filters, file_format: str) -> Export:
         if file_format not in WRITERS:
             raise SettingsError(f"{file_format!r} is not a format. Use one of {', '.join(WRITERS)}.")
-        select(filters, now := self._clock.now())
+        has_rows, pages = await started(self._search.pages(filters, self._clock.now()))
         columns = {
             row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
         }
-        return WRITERS[file_format](self._search.pages(filters, now), columns)
+        return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
 
     async def report(self, filters: Filters, period: str = "month") -> list[ReportLine]:
         return await report(self._store, self._search, filters, period, self._clock.now())
 
-    async def figures(self, window_ms: int = RECENT_MS) -> Figures:
-        return await figures(self._store, self._tally, self._clock.now(), window_ms)
+    async def figures(self) -> Figures:
+        unsettled, generation, now = await self._tally.unsettled(), self._tally.generation, self._clock.now()
+        recent = await caught_up(self._store, self._recent.get(generation, Recent()), now)
+        self._recent = {generation: recent}
+        return await figures(self._store, unsettled, recent, now)
 
-    async def attempts_over_time(self, period_ms: int, step_ms: int, queue: str = "") -> list[AttemptsAt]:
+    async def attempts_over_time(self, period_ms: int, step_ms: int) -> list[AttemptsAt]:
         """Up to now, with a point for every step, even an empty one."""
         now = self._clock.now()
-        return await attempts_over_time(self._store, now - period_ms, now, step_ms, queue)
+        return await attempts_over_time(self._store, now - period_ms, now, step_ms)
 
     async def command_results(self, command_id: str) -> list[CommandApplied]:
         """One for each part of the command that a shard's owner has finished."""

@@ -17,6 +17,7 @@ from waybill.errors import SettingsError
 FEEDBACK = ("delivered", "delayed", "bounced", "complained", "suppressed", "failed")
 
 _EQUAL = ("queue", "state", "reason", "rule", "form", "feedback", "template_revision")
+_PINNED = ("queue", "template_revision")
 _LEADS: dict[str, str] = {
     State.FAILED: "type = 'Failed'",
     State.QUARANTINED: "type = 'Quarantined'",
@@ -27,7 +28,9 @@ _LEADS: dict[str, str] = {
 class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """As a person typed them. A delivery must meet all that are given."""
 
-    ids: tuple[str, ...] = ()  # a repeat's reference stands for its first delivery
+    ids: tuple[str, ...] | None = (
+        None  # an empty list matches nothing; a repeat's stands for its first delivery
+    )
     queue: str = ""
     state: str = ""
     reason: str = ""  # of the present state
@@ -41,7 +44,7 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     zone: str = "UTC"  # of dates and times that name none
 
 
-class Selection(Struct, frozen=True):
+class Clauses(Struct, frozen=True):
     """Filters as SQL. `lead` is on events: each selected delivery has one that meets it."""
 
     conditions: list[str]
@@ -49,7 +52,7 @@ class Selection(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
-def select(filters: Filters, now: int) -> Selection:
+def as_sql(filters: Filters, now: int) -> Clauses:
     """Raises `SettingsError` for a value that can never match."""
     values = {name: value for name in _EQUAL if (value := getattr(filters, name).strip())}
     values |= {name: values[name].lower() for name in values.keys() - {"rule"}}
@@ -58,10 +61,10 @@ def select(filters: Filters, now: int) -> Selection:
     if values.get("state") != State.QUARANTINED:  # there, the reason is the name of a spam check
         _check("reason", values, Reason)
     parameters: dict[str, Any] = {**values, **_period(filters, now)}
-    conditions = [f"{name} = {{{name}:String}}" for name in values]
+    conditions = _equal(values, _EQUAL)
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
-    leads += [f"{name} = {{{name}:String}}" for name in ("rule", "form") if name in values]
+    leads += _equal(values, ("rule", "form"))
     for index, (name, value) in enumerate(filters.audit_fields.items()):
         if not name.strip() or not value.strip():  # it would match every delivery that lacks the field
             raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
@@ -69,9 +72,23 @@ def select(filters: Filters, now: int) -> Selection:
         held = f"lowerUTF8(trimBoth(audit_fields[{{field{index}:String}}]))"
         leads.append(f"{held} = lowerUTF8({{value{index}:String}})")
         conditions.append(leads[-1])
-    rare = "type = 'Feedback' AND feedback = {feedback:String}" if "feedback" in values else ""
-    lead = _LEADS.get(values.get("state", "")) or rare or " AND ".join(leads)
-    return Selection(conditions, lead, parameters)
+    return Clauses(conditions, _lead(values, leads), parameters)
+
+
+def _lead(values: Mapping[str, str], on_request: list[str]) -> str:
+    """The rarest kind of event that the filters imply."""
+    if values.get("state") in _LEADS:
+        return " AND ".join([_LEADS[values["state"]], *_equal(values, ["queue"])])
+    if "feedback" in values:
+        return "type = 'Feedback' AND feedback = {feedback:String}"
+    lead = " AND ".join(on_request)
+    if pinned := _equal(values, _PINNED):
+        return " AND ".join([f"({lead} OR type IN ('Replayed', 'Reassigned'))", *pinned])
+    return lead
+
+
+def _equal(values: Mapping[str, str], names: Iterable[str]) -> list[str]:
+    return [f"{name} = {{{name}:String}}" for name in names if name in values]
 
 
 def zone_of(filters: Filters) -> ZoneInfo:

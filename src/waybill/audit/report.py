@@ -7,12 +7,12 @@ from msgspec import Struct
 from waybill.audit.conditions import QUEUED, Conditions
 from waybill.audit.filters import Filters, zone_of
 from waybill.audit.history import History, read_conditions, read_histories
-from waybill.audit.search import SPAN_SIZE, Search, chunks
-from waybill.audit.spans import Span
+from waybill.audit.search import Search
+from waybill.audit.spans import chunks
 from waybill.audit.waits import waits
 from waybill.domain.events import State
 from waybill.errors import SettingsError
-from waybill.schemas.clickhouse import Store, query
+from waybill.schemas.clickhouse import Row, Store, query
 
 PERIODS = ("day", "week", "month", "year")
 
@@ -34,31 +34,33 @@ async def report(store: Store, search: Search, filters: Filters, period: str, no
         raise SettingsError(f"{period!r} is not a period. Use one of {', '.join(PERIODS)}.")
     asked = {"period": period, "zone": zone_of(filters).key, "now": now}
     lines: dict[tuple[str, str], ReportLine] = defaultdict(ReportLine)
-    async for conditions, parameters in search.slices(filters, now, Span(), SPAN_SIZE):
-        for row in await store.rows("scan", query("objectives", conditions=conditions), parameters | asked):
-            line = lines[row["queue"], row["period"]]
-            line.queue, line.period, line.objective_seconds = (
-                row["queue"],
-                row["period"],
-                row["objective"] / 1000,
-            )
-            line.met += row["met"]
-            line.missed += len(row["missed"])
-            line.undecided += row["undecided"]
-            line.withheld += row["withheld"]
-            line.share_met = line.met / (line.met + line.missed) if line.met or line.missed else None
-            causes = Counter(line.causes) + await _causes(store, row["missed"], now)
-            line.causes = dict(causes.most_common())
+    async for conditions, parameters in search.slices(filters, now):
+        rows = await store.rows("scan", query("objectives", conditions=conditions), parameters | asked)
+        causes = await _causes(store, [missed for row in rows for missed in row["missed"]], now)
+        for row in rows:
+            _add(lines[row["queue"], row["period"]], row, causes)
     return [lines[key] for key in sorted(lines)]
 
 
-async def _causes(store: Store, missed: list[str], now: int) -> Counter[str]:
-    causes: Counter[str] = Counter()
+def _add(line: ReportLine, row: Row, causes: dict[str, str]) -> None:
+    line.queue, line.period, line.objective_seconds = row["queue"], row["period"], row["objective"] / 1000
+    line.met += row["met"]
+    line.missed += len(row["missed"])
+    line.undecided += row["undecided"]
+    line.withheld += row["withheld"]
+    line.share_met = line.met / (line.met + line.missed) if line.met or line.missed else None
+    found = Counter(causes[missed] for missed in row["missed"] if missed in causes)
+    line.causes = dict((Counter(line.causes) + found).most_common())
+
+
+async def _causes(store: Store, missed: list[str], now: int) -> dict[str, str]:
+    """By id. Every queue's are read together, since their rows lie together."""
+    causes: dict[str, str] = {}
     for ids in chunks(sorted(missed)):
         histories, _ = await read_histories(store, "scan", ids)
         if histories:
             conditions = await read_conditions(store, "scan", histories, now, {})
-            causes.update(_main_cause(history, conditions, now) for history in histories)
+            causes |= {each.requested.delivery_id: _main_cause(each, conditions, now) for each in histories}
     return causes
 
 

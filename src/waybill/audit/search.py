@@ -1,17 +1,19 @@
 """Finding and counting deliveries."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from waybill.audit.filters import Filters, select
-from waybill.audit.spans import Span, divide
+from waybill.audit.filters import Filters, as_sql
+from waybill.audit.spans import Span, chunks, divide
+from waybill.audit.tally import Tally
 from waybill.audit.why import printable
-from waybill.domain.events import State
 from waybill.domain.ids import normalise_reference
 from waybill.schemas.clickhouse import Row, Store, query
 
-IDS_PER_QUERY = 1_000
 SPAN_SIZE = 10_000
+
+_EVERY_ID = Span()
+_ALL = 2**31
 
 
 class Slice(NamedTuple):
@@ -22,9 +24,9 @@ class Slice(NamedTuple):
 
 
 class Search:
-    def __init__(self, store: Store, open_spans: Callable[[], Awaitable[list[Span]]]) -> None:
+    def __init__(self, store: Store, tally: Tally) -> None:
         self._store = store
-        self._open_spans = open_spans
+        self._tally = tally
 
     async def pages(
         self,
@@ -34,10 +36,9 @@ class Search:
         newest_first: bool = False,
         after: str = "",
     ) -> AsyncIterator[list[Row]]:
-        left = 2**31 if limit is None else max(limit, 0)
+        left = _ALL if limit is None else min(max(limit, 0), _ALL)
         whole = Span(high=after) if newest_first and after else Span(low=after and after + "\0")
-        size = min(max(left * 10, 2_000), SPAN_SIZE)
-        async for conditions, parameters in self.slices(filters, now, whole, size, newest_first):
+        async for conditions, parameters in self.slices(filters, now, whole, left, newest_first):
             sql = query("find", conditions=conditions, direction="DESC" if newest_first else "ASC")
             if rows := await self._store.rows("scan", sql, {**parameters, "limit": left}):
                 yield rows
@@ -46,32 +47,37 @@ class Search:
 
     async def count(self, filters: Filters, now: int) -> int:
         total = 0
-        async for conditions, parameters in self.slices(filters, now, Span(), SPAN_SIZE):
-            total += (await self._store.rows("scan", query("count", conditions=conditions), parameters))[0][
-                "count"
-            ]
+        async for conditions, parameters in self.slices(filters, now):
+            [row] = await self._store.rows("scan", query("count", conditions=conditions), parameters)
+            total += row["count"]
         return total
 
     async def slices(
-        self, filters: Filters, now: int, whole: Span, size: int, backwards: bool = False
+        self, filters: Filters, now: int, whole: Span = _EVERY_ID, wanted: int = _ALL, backwards: bool = False
     ) -> AsyncIterator[Slice]:
-        selection = select(filters, now)
-        shared, conditions = selection.parameters, [query("in_span"), *selection.conditions]
-        if filters.ids:
+        """The first is little more than the number `wanted`, since matches that lie far apart are slow to read."""
+        clauses = as_sql(filters, now)
+        shared, conditions = clauses.parameters, [query("in_span"), *clauses.conditions]
+        if filters.ids is not None:
             where = " AND ".join([*conditions, "delivery_id IN {ids:Array(String)}"])
             for ids in chunks(sorted(await self._deliveries_named(filters.ids), reverse=backwards)):
                 yield Slice(where, {**shared, **whole._asdict(), "ids": ids})
             return
-        where = " AND ".join([*conditions, query("has_lead", lead=selection.lead)])
-        # Open work is a small part of the history, and the status figures know where it is.
-        is_open = shared.get("state") in (State.PENDING, State.DEFERRED)
-        for low, high in sorted(await self._open_spans() if is_open else [whole], reverse=backwards):
+        where, sizes = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)]), _growing(wanted + 1)
+        likely = await self._tally.spans_holding(shared.get("state", ""), shared.get("queue", ""))
+        for low, high in sorted(likely, reverse=backwards):
             part = Span(max(low, whole.low), min(high, whole.high))
-            spans = divide(
-                self._store, "scan", part, size, lead=selection.lead, parameters=shared, backwards=backwards
-            )
-            async for span in spans:
-                yield Slice(where, {**shared, **span._asdict()})
+            if part.low < part.high:
+                async for span in divide(
+                    self._store,
+                    "scan",
+                    part,
+                    sizes,
+                    lead=clauses.lead,
+                    parameters=shared,
+                    backwards=backwards,
+                ):
+                    yield Slice(where, {**shared, **span._asdict()})
 
     async def _deliveries_named(self, references: Sequence[str]) -> set[str]:
         typed = {printable(reference) for reference in references}
@@ -82,5 +88,7 @@ class Search:
         return found
 
 
-def chunks(ids: list[str]) -> list[list[str]]:
-    return [ids[start : start + IDS_PER_QUERY] for start in range(0, len(ids), IDS_PER_QUERY)]
+def _growing(size: int) -> Iterator[int]:
+    while True:
+        yield (size := min(size, SPAN_SIZE))
+        size *= 4

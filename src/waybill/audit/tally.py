@@ -6,11 +6,14 @@ a repeated insert cannot make a count drift.
 
 import asyncio
 from bisect import bisect_right
+from collections.abc import Callable
+from itertools import repeat
 
 import msgspec
 from msgspec import Struct
 
 from waybill.audit.spans import Span, divide
+from waybill.domain.events import State
 from waybill.schemas.clickhouse import Store, query
 
 SPAN_SIZE = 20_000
@@ -28,6 +31,14 @@ class Unsettled(Struct, frozen=True):
     quarantined: int
     oldest_at: int
     oldest_due_at: int
+
+
+_COUNT_OF: dict[str, Callable[[Unsettled], int]] = {
+    State.PENDING: lambda part: part.open - part.deferred,
+    State.DEFERRED: lambda part: part.deferred,
+    State.FAILED: lambda part: part.dead_letters + part.unknown_outcomes,
+    State.QUARANTINED: lambda part: part.quarantined,
+}
 
 
 class _Counts(Struct):
@@ -48,9 +59,22 @@ class Tally:
         await self._refresh()
         return [part for _, parts in self._counts.spans for part in parts]
 
-    async def open_spans(self) -> list[Span]:
+    @property
+    def generation(self) -> int:
+        return self._counts.generation
+
+    async def spans_holding(self, state: str, queue: str = "") -> list[Span]:
+        """In order, with neighbours joined. What is not settled is a small part of the history."""
+        if state not in _COUNT_OF:
+            return [Span()]
         await self._refresh()
-        return [span for span, parts in self._counts.spans if any(part.open for part in parts)]
+        found: list[Span] = []
+        for span, parts in self._counts.spans:
+            if any(_COUNT_OF[state](part) for part in parts if queue in ("", part.queue)):
+                found.append(
+                    Span(found.pop().low, span.high) if found and found[-1].high == span.low else span
+                )
+        return found
 
     async def _refresh(self) -> None:
         """A caller that gives up waiting does not undo a long first count."""
@@ -93,7 +117,7 @@ class Tally:
 
     async def _count(self, whole: Span) -> list[tuple[Span, list[Unsettled]]]:
         counted = []
-        async for span in divide(self._store, "status", whole, SPAN_SIZE):
+        async for span in divide(self._store, "status", whole, repeat(SPAN_SIZE)):
             rows = await self._store.rows("status", query("unsettled"), span._asdict())
             counted.append((span, msgspec.convert(rows, list[Unsettled])))
         return counted

@@ -9,7 +9,7 @@ from waybill.audit.wording import in_words, length
 
 Json = Mapping[str, Any]
 
-_NOTICEABLE_S = 0.25  # an ordinary turn in the queue, or an attempt, that is shorter gets no line
+NOTICEABLE_S = 0.25  # an ordinary turn in the queue, or an attempt, that is shorter gets no line
 _FEEDBACK = {
     "delivered": "it was delivered",
     "delayed": "the recipient's mail server is delaying it",
@@ -63,7 +63,7 @@ def entries(story: Json) -> list[tuple[str, str]]:
     told += [
         (wait["from"], f"Waited {length(wait['seconds'] * 1000)}: {wait['detail']}.")
         for wait in story["waits"]
-        if wait["seconds"] >= _NOTICEABLE_S or wait["kind"] == "deferral"
+        if wait["seconds"] >= NOTICEABLE_S or wait["kind"] == "deferral"
     ]
     return sorted(told, key=lambda entry: entry[0])
 

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import msgspec
 
 from waybill.audit.history import History, read_conditions, read_histories
-from waybill.audit.lag import Lag, measure_lag
+from waybill.audit.lag import measure_lag
 from waybill.audit.waits import Wait, waits
 from waybill.audit.wording import iso, iso_or_none
 from waybill.domain.events import (
@@ -33,11 +33,7 @@ _TIMES = ("at", "send_at", "next_attempt_at")
 
 
 class NotFoundError(WaybillError):
-    """`lag` is how far behind the projection was, if that bears on it and Kafka could say."""
-
-    def __init__(self, message: str, lag: Lag | None = None) -> None:
-        super().__init__(message)
-        self.lag = lag
+    """What was named is not in the audit, or is no longer kept."""
 
 
 async def why(store: Store, log: Log, reference: str, now: int) -> Row:
@@ -71,7 +67,7 @@ async def _not_found(store: Store, log: Log, reference: str, now: int) -> Histor
     # The projector may have passed it between the look-up and the measuring.
     if history := await _look_up(store, reference):
         return history
-    raise NotFoundError(f"{missing} {lag.in_words()}", lag)
+    raise NotFoundError(f"{missing} {lag.in_words()}")
 
 
 async def _unserved(store: Store, log: Log, history: History) -> dict[int, int]:

@@ -23,3 +23,5 @@ Config = Annotated[
     Path, typer.Option("--config", envvar="WAYBILL_CONFIG", metavar="FILE", help="The settings file.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. The audit keeps it, so name no visitor.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what it would do, and do nothing.")]

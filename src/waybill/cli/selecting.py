@@ -12,6 +12,8 @@ from waybill.errors import SettingsError
 Which = dict[str, Any]
 """The API's `which`."""
 
+NO_MATCH = "No delivery matches."
+
 _TEXT_FILTERS = {
     "queue": ("--queue", "NAME", "In this queue."),
     "state": ("--state", "STATE", "pending, deferred, sent, failed, quarantined or discarded."),

@@ -16,8 +16,8 @@ from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
 from waybill.admin.desk import checked_note
 from waybill.admin.finding import Selection
+from waybill.admin.wording import DONE, LEFT_ALONE
 from waybill.audit import Filters
-from waybill.audit.wording import iso
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 
 _PATIENCE_MS = 3_000
@@ -54,7 +54,7 @@ async def propose(visit: Visit) -> Response:
         ticket = await actions.act(visit.desk, request, actor)
     except SettingsError as error:
         return visit.go_to(back, Notice("bad", str(error)))
-    proposal = _Proposal(_closed_to_newer(request, visit.desk.clock.now()), ticket, back)
+    proposal = _Proposal(replace(request, counted_at=ticket.counted_at), ticket, back)
     return visit.go_to(f"/actions/{visit.session.keep(proposal)}")
 
 
@@ -70,6 +70,8 @@ async def show(visit: Visit, fault: str = "", status: int = 200) -> Response:
         status,
         handle=visit.given("handle"),
         ticket=ticket,
+        done=DONE[ticket.action],
+        left_alone=LEFT_ALONE,
         progress=progress,
         to=request.to,
         current_template=request.current_template,
@@ -123,14 +125,6 @@ def _chosen(visit: Visit) -> Selection:
     if not (ids := tuple(map(str, visit.form.getlist("id")))):
         raise SettingsError("Tick at least one row, or choose all that match.")
     return Selection(Filters(ids=ids))
-
-
-def _closed_to_newer(request: actions.Request, now: int) -> actions.Request:
-    """A form that arrives after the dry run was not counted, so it must be left alone."""
-    filters = request.selection.filters
-    if filters.ids or filters.until:
-        return request
-    return replace(request, selection=replace(request.selection, filters=replace(filters, until=iso(now))))
 
 
 async def ask_whom_to_erase(visit: Visit) -> Response:

@@ -6,11 +6,11 @@ import msgspec
 from starlette.responses import HTMLResponse, Response
 
 from waybill.admin.access import actor_of
-from waybill.admin.actions import Verb, current_templates, is_forwardable, objection
+from waybill.admin.actions import Verb, current_templates
 from waybill.admin.console.drawing import timeline_drawing
 from waybill.admin.console.visit import Visit
 from waybill.admin.contents import Reading, is_retained, read_content
-from waybill.audit import Filters
+from waybill.admin.skipping import is_forwardable, reason_to_skip
 from waybill.audit.timeline import describe, entries, summary
 from waybill.domain.commands import Command
 from waybill.schemas.clickhouse import Row
@@ -32,7 +32,7 @@ class _Email(NamedTuple):
 async def show(visit: Visit, reading: Reading | None = None) -> Response:
     desk = visit.desk
     story = await desk.audit.why(visit.given("id"))
-    (row,) = [row async for row in desk.audit.find(Filters(ids=(story["id"],)))]
+    row = await desk.audit.delivery(story["id"])
     types = {describe(event): event["type"] for event in story["events"]}
     return visit.page(
         "delivery.html",
@@ -70,16 +70,9 @@ async def revision(visit: Visit) -> Response:
 
 
 def _applies(visit: Visit, row: Row, verb: Verb) -> bool:
-    trial = Command(
-        command_id="",
-        at=0,
-        action=verb,
-        actor="",
-        note="",
-        targets=(),
-        templates=current_templates(visit.desk),
-    )
-    return (is_forwardable(row, trial) and is_retained(visit.desk, row)) or not objection(row, trial)
+    templates = current_templates(visit.desk)
+    trial = Command(command_id="", at=0, action=verb, actor="", note="", targets=(), templates=templates)
+    return (is_forwardable(row, trial) and is_retained(visit.desk, row)) or not reason_to_skip(row, trial)
 
 
 def _resendable_to(row: Row) -> set[str]:

@@ -8,7 +8,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from waybill.admin.access import ForbiddenError, status_of
+from waybill.admin.access import TOKENS_UNREADABLE, ForbiddenError, status_of
 from waybill.admin.console.pages import HEADERS, render
 from waybill.admin.console.sessions import Session, Sessions, new_cookie
 from waybill.admin.console.visit import Visit
@@ -47,7 +47,7 @@ class Door:
         try:
             session, secret = self._session(request)
         except WaybillError:
-            return _tokens_unreadable(request)
+            return _sign_in_page(request, 503, fault=TOKENS_UNREADABLE)
         if session is None:
             return self._ask_who(request)
         request.state.principal = session.principal
@@ -83,7 +83,7 @@ class Door:
         try:
             cookie = self._sessions.sign_in(str(form.get("token", "")))
         except WaybillError:
-            return _tokens_unreadable(request)
+            return _sign_in_page(request, 503, fault=TOKENS_UNREADABLE)
         if cookie is None:
             return _sign_in_page(request, 401, target, "That token is not known. It may have been revoked.")
         self._sessions.sign_out(_cookie(request))
@@ -101,11 +101,6 @@ def _sign_in_page(request: Request, status: int, target: str = "/", fault: str =
     if status == 401:
         page.headers["www-authenticate"] = "Bearer"
     return _with_cookie(request, page, fresh) if fresh else page
-
-
-def _tokens_unreadable(request: Request) -> Response:
-    fault = "The named tokens cannot be read. Run `waybill token list` to see why."
-    return _sign_in_page(request, 503, fault=fault)
 
 
 async def _form(request: Request) -> FormData:

@@ -9,12 +9,12 @@ from itertools import accumulate, count
 from typing import Any
 
 from waybill.audit.figures import AttemptsAt
+from waybill.audit.timeline import NOTICEABLE_S
 from waybill.schemas.clickhouse import Row
 
 Shapes = dict[str, Any]
 
 _CLASSES = ("2xx", "4xx", "5xx", "none")
-_NOTICEABLE_S = 0.25
 _FEW_WAITS = 4
 _OUTCOME_PX = 104
 _TICK_GAP_PX = 84
@@ -113,7 +113,7 @@ def _ticks(moments: list[str], axis: _Axis) -> list[Shapes]:
 
 
 def _is_notable(wait: Row) -> bool:
-    return bool(wait["seconds"] >= _NOTICEABLE_S or wait["kind"] in ("deferral", "parked"))
+    return bool(wait["seconds"] >= NOTICEABLE_S or wait["kind"] in ("deferral", "parked"))
 
 
 def _width(wait: Row) -> float:

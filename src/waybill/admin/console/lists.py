@@ -8,11 +8,11 @@ import msgspec
 from starlette.responses import Response
 
 from waybill.admin.access import status_of
-from waybill.admin.api import streamed
 from waybill.admin.console.pages import delivery_link, link
 from waybill.admin.console.visit import Visit
 from waybill.admin.contents import Sender
 from waybill.admin.finding import Selection, checked_filters
+from waybill.admin.replies import download
 from waybill.audit import Filters
 from waybill.audit.export import MEDIA_TYPES
 from waybill.audit.filters import FEEDBACK
@@ -93,11 +93,7 @@ async def show(name: str, visit: Visit) -> Response:
 
 
 async def export(visit: Visit) -> Response:
-    file_format = visit.given("format") or "csv"
-    filters = await checked_filters(visit.desk, selection_of(visit, asked_for(visit)))
-    response = await streamed(await visit.desk.audit.export(filters, file_format), MEDIA_TYPES[file_format])
-    response.headers["content-disposition"] = f'attachment; filename="deliveries.{file_format}"'
-    return response
+    return await download(visit.desk, selection_of(visit, asked_for(visit)), visit.given("format") or "csv")
 
 
 async def report(visit: Visit) -> Response:

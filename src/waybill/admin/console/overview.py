@@ -8,6 +8,7 @@ from waybill.admin import pausing
 from waybill.admin.console.drawing import attempts_chart
 from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
+from waybill.admin.wording import resumed
 from waybill.errors import SettingsError, WaybillError
 
 
@@ -54,9 +55,7 @@ async def resume(visit: Visit) -> Response:
     done = await pausing.resume(
         visit.desk, visit.given("queue"), visit.operator(), _rate(visit.given("rate"))
     )
-    pace = f", at {done.rate:g} emails a second until it has caught up" if done.rate else ""
-    text = f"{done.queue} is sending again{pace}." if done.was_paused else f"{done.queue} was not paused."
-    return visit.go_to("/", Notice("good", text))
+    return visit.go_to("/", Notice("good", resumed(done.queue, done.was_paused, done.rate)))
 
 
 def _rate(typed: str) -> float:

@@ -1,0 +1,163 @@
+"""`waybill replay`, `reassign` and `discard`: actions on chosen deliveries."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from waybill.cli.app import DEFAULT_CONFIG, Config, DryRun, Json, Reason, app
+from waybill.cli.printing import print_json, progress_bar, say
+from waybill.cli.selecting import NO_MATCH, Which, with_filters
+from waybill.errors import SettingsError, WaybillError
+
+if TYPE_CHECKING:
+    from waybill.cli.client import Admin
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+_STALLED_S = 60
+_AS_WANTED = {
+    "replay": {"sent", "waiting", "current_template", "not_applicable"},
+    "reassign": {"same_queue", "forwarded", "not_applicable"},
+    "discard": {"discarded"},
+}
+"""Codes for doing nothing that are no failure, so that a command can safely be run twice."""
+_ADVICE = {"needs_choice": " (replay --mark-sent or --send-again)"}
+
+
+@app.command()
+@with_filters
+def replay(
+    which: Which,
+    reason: Reason = "",
+    template: Annotated[
+        str | None,
+        typer.Option(metavar="current", help="Take today's template. It corrects waiting ones too."),
+    ] = None,
+    mark_sent: Annotated[
+        bool, typer.Option("--mark-sent", help="Settle an unknown outcome as sent.")
+    ] = False,
+    send_again: Annotated[
+        bool, typer.Option("--send-again", help="Send an unknown outcome again. It may arrive twice.")
+    ] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Revive dead letters and quarantined forms, or settle unknown outcomes."""
+    if template not in (None, "current"):
+        raise SettingsError("--template takes one word: current.")
+    if mark_sent and (send_again or template):
+        raise SettingsError("--mark-sent sends nothing, so it goes with neither --send-again nor --template.")
+    action = "mark_sent" if mark_sent else "send_again" if send_again else "replay"
+    order = {"action": action, "reason": reason, "current_template": bool(template)}
+    _act(config, which, order, dry_run, yes, as_json)
+
+
+@app.command()
+@with_filters
+def reassign(
+    which: Which,
+    to: Annotated[str, typer.Option(metavar="QUEUE", help="The new owner.")],
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Hand deliveries to another queue. What review has received, or what bounced, is forwarded once."""
+    _act(config, which, {"action": "reassign", "reason": reason, "to": to}, dry_run, yes, as_json)
+
+
+@app.command()
+@with_filters
+def discard(
+    which: Which,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Withdraw deliveries that have not been sent."""
+    _act(config, which, {"action": "discard", "reason": reason}, dry_run, yes, as_json)
+
+
+def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: bool, as_json: bool) -> None:
+    from waybill.cli.client import Admin
+
+    if not dry_run and not order["reason"].strip():
+        raise SettingsError("Give --reason TEXT. The audit records it, and `why` shows it.")
+    admin = Admin(config)
+    order["which"] = admin.zoned(which)
+    if which and not (dry_run or yes or "ids" in which):
+        plan = admin.call("actions", {**order, "dry_run": True})
+        _confirm(plan)
+        order["counted_at"] = plan["counted_at"]
+    ticket = admin.call("actions", {**order, "dry_run": dry_run})
+    result: dict[str, Any] = (
+        _await_workers(admin, ticket) if ticket["parts"] else {"done": True, "applied": 0, "refused": {}}
+    )
+    print_json(ticket | result) if as_json else say(_plan(ticket) if dry_run else _outcome(ticket, result))
+    changed = ticket["targets"] if dry_run or not result["done"] else result["applied"]
+    left_for = {*ticket["skipped"], *result["refused"]}
+    as_wanted = ticket["matched"] and left_for <= _AS_WANTED.get(order["action"], set())
+    raise typer.Exit(0 if changed or ticket["forwarded"] or as_wanted else 1)
+
+
+def _confirm(plan: dict[str, Any]) -> None:
+    if not plan["targets"] and not plan["forwarded"]:
+        return
+    print(_plan(plan), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise WaybillError("Nothing was changed. To act without being asked, give --yes.")
+
+
+def _await_workers(admin: "Admin", ticket: dict[str, Any]) -> dict[str, Any]:
+    """Gives up when there is no worker to wait for, or nothing has happened for a minute."""
+    path, applied, moved_at = f"commands/{ticket['command_id']}?parts={ticket['parts']}", 0, time.monotonic()
+    with progress_bar("Applying") as advance:
+        while not (result := admin.call(path))["done"]:
+            advance(result["applied"], ticket["targets"])
+            if result["applied"] != applied:
+                applied, moved_at = result["applied"], time.monotonic()
+            idle = time.monotonic() - moved_at
+            if idle > _STALLED_S or (idle > 2 and admin.call("status")["unowned_shards"]):
+                break
+            time.sleep(0.2)
+    return dict(result)
+
+
+def _plan(plan: dict[str, Any]) -> str:
+    from waybill.admin.wording import DONE
+
+    lines = [f"To be {DONE[plan['action']].lower()}: {plan['targets']:,}."]
+    lines += [f"To be forwarded: {plan['forwarded']:,}."] if plan["forwarded"] else []
+    more = " ..." if plan["targets"] + plan["forwarded"] > len(plan["sample"]) else ""
+    lines += [f"  {' '.join(plan['sample'])}{more}"] if plan["sample"] else []
+    return "\n".join([*lines, *_left_alone(plan["skipped"])]) if plan["matched"] else NO_MATCH
+
+
+def _outcome(ticket: dict[str, Any], result: dict[str, Any]) -> str:
+    from waybill.admin.wording import DONE
+
+    lines = [f"{DONE[ticket['action']]}: {result['applied']:,}."]
+    lines += [f"Forwarded: {ticket['forwarded']:,}."] if ticket["forwarded"] else []
+    if not result["done"]:
+        lines.append(
+            f"The workers have not yet applied this to all {ticket['targets']:,}. It is stored, and they will "
+            "when they run. There is no need to repeat it."
+        )
+    lines += _left_alone(ticket["skipped"]) + _left_alone(result["refused"])
+    return "\n".join(lines) if ticket["matched"] else NO_MATCH
+
+
+def _left_alone(counts: dict[str, int]) -> list[str]:
+    from waybill.admin.wording import LEFT_ALONE
+
+    return [
+        f"Left alone: {count:,}, {LEFT_ALONE[why]}{_ADVICE.get(why, '')}." for why, count in counts.items()
+    ]

@@ -1,0 +1,44 @@
+"""`waybill erase`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from waybill.cli.app import DEFAULT_CONFIG, Config, DryRun, Json, Reason, app
+from waybill.cli.printing import local_time, print_json, say
+
+
+@app.command()
+def erase(
+    email: Annotated[str, typer.Option(metavar="ADDRESS", help="The address that the person gave.")],
+    reason: Reason,
+    dry_run: DryRun = False,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Erase one person's content and files, and withdraw what of theirs is waiting."""
+    from waybill.cli.client import Admin
+
+    receipt = Admin(config).call("erasures", {"email": email, "reason": reason, "dry_run": dry_run})
+    print_json(receipt) if as_json else say(_receipt(receipt))
+
+
+def _receipt(receipt: dict[str, Any]) -> str:
+    if not receipt["gone_by"]:
+        return "Waybill holds no content from that address."
+    states = ", ".join(f"{count:,} {state}" for state, count in receipt["states"].items())
+    lines = [
+        f"{'To be erased' if receipt['dry_run'] else 'Erased'}: the content of {len(receipt['deliveries']):,} "
+        f"deliveries ({states}), and {receipt['files']:,} files. The audit trail holds no content, and stays whole.",
+        *(f"  {delivery_id}" for delivery_id in receipt["deliveries"]),
+        *(
+            []
+            if receipt["applied"]
+            else ["No worker has withdrawn them yet. The next one will, before it sends."]
+        ),
+        f"The last byte leaves the log by {local_time(receipt['gone_by'])}. What would delay that:",
+        *(f"  {delay}" for delay in receipt["delayed_by"]),
+        "Beyond Waybill's reach:",
+        *(f"  {copy}" for copy in receipt["beyond_reach"]),
+    ]
+    return "\n".join(lines)

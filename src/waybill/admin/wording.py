@@ -1,4 +1,4 @@
-"""The API's answers as people read them, in the commands and the console alike. It imports nothing heavy."""
+"""The API's answers as people read them, in the commands and the console alike."""
 
 from waybill.admin.skipping import Skip
 from waybill.domain.commands import Action, Objection

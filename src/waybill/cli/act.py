@@ -93,11 +93,8 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
         raise SettingsError("Give --reason TEXT. The audit records it, and `why` shows it.")
     admin = Admin(config)
     order["which"] = admin.zoned(which)
-    if which and not (dry_run or yes or "ids" in which):
-        plan = admin.call("actions", {**order, "dry_run": True})
-        _confirm(plan)
-        order["counted_at"] = plan["counted_at"]
-    ticket = admin.call("actions", {**order, "dry_run": dry_run})
+    must_ask = which and not (dry_run or yes or "ids" in which)
+    ticket = _confirmed(admin, order) if must_ask else admin.call("actions", {**order, "dry_run": dry_run})
     result: dict[str, Any] = (
         _await_workers(admin, ticket) if ticket["parts"] else {"done": True, "applied": 0, "refused": {}}
     )
@@ -108,12 +105,15 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
     raise typer.Exit(0 if changed or ticket["forwarded"] or as_wanted else 1)
 
 
-def _confirm(plan: dict[str, Any]) -> None:
+def _confirmed(admin: "Admin", order: dict[str, Any]) -> Any:
+    """With nothing to ask about nothing is sent, since a second look could find what nobody agreed to."""
+    plan = admin.call("actions", {**order, "dry_run": True})
     if not plan["targets"] and not plan["forwarded"]:
-        return
+        return plan | {"dry_run": False}
     print(_plan(plan), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise WaybillError("Nothing was changed. To act without being asked, give --yes.")
+    return admin.call("actions", {**order, "counted_at": plan["counted_at"]})
 
 
 def _await_workers(admin: "Admin", ticket: dict[str, Any]) -> dict[str, Any]:

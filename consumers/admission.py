@@ -14,8 +14,9 @@ from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.events import Deferred, Duplicate, Quarantined, Reason, State
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
-from waybill.domain.submission import MAX_FILE_BYTES, MAX_FILES
+from waybill.domain.submission import check_files
 from waybill.domain.work import Delivery, Parcel, Sightings
+from waybill.errors import TooLargeError
 from waybill.journal import scan
 from waybill.ports import Batch, Place, Record, Sighting
 from waybill.schemas import codec, topics
@@ -82,18 +83,7 @@ class Admission:
 
     def _read(self, record: Record) -> Request | None:
         request = self._draft.decode(topics.REQUESTS, record, Request)
-        if request is None:
-            return None
-        event, files = request.event, request.content.files
-        if (
-            len(record.value) <= MAX_REQUEST_BYTES
-            and 0 < len(event.delivery_id) <= 64
-            and 0 < len(event.delivery_key) <= 200
-            and len(files) <= MAX_FILES
-            and (not files or sum(abs(file.size) for file in files) <= MAX_FILE_BYTES)
-            and 0 < event.at < _LATEST_TIME
-            and 0 <= event.send_at < _LATEST_TIME
-        ):
+        if request is None or _is_within_limits(request, len(record.value)):
             return request
         self._draft.set_aside(topics.REQUESTS, record)
         return None
@@ -159,6 +149,23 @@ class Admission:
         decision = park([delivery], reason, self._draft.time.now())
         self._draft.events += decision.events
         return decision.kept.members[0]
+
+
+def _is_within_limits(request: Request, size: int) -> bool:
+    """Any program may write to `requests`, with none of intake's checks."""
+    event = request.event
+    if files := request.content.files:
+        try:
+            check_files(len(files), sum(abs(file.size) for file in files))
+        except TooLargeError:
+            return False
+    return (
+        size <= MAX_REQUEST_BYTES
+        and 0 < len(event.delivery_id) <= 64
+        and 0 < len(event.delivery_key) <= 200
+        and 0 < event.at < _LATEST_TIME
+        and 0 <= event.send_at < _LATEST_TIME
+    )
 
 
 def _digest(data: bytes) -> bytes:

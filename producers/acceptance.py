@@ -1,7 +1,7 @@
 """The one way onto `requests`: for the form endpoint, the library, file imports and forwarding."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from waybill.control import Control
 from waybill.domain.control import Entry
@@ -27,7 +27,7 @@ class Batch:
     def add(self, pinned: Pinned) -> bool:
         """Whether it is now full, or has been open for long."""
         self._members.append(pinned)
-        self._bytes += len(pinned.value)
+        self._bytes += pinned.size
         age = pinned.request.event.at - self._members[0].request.event.at
         return len(self._members) >= _BATCH_COUNT or self._bytes >= _BATCH_BYTES or age >= _BATCH_MS
 
@@ -53,6 +53,8 @@ class Acceptance:
         self._control = control or Control(log)
         self._guest = guest
         self._opening: asyncio.Task[None] | None = None
+        self._arrivals: list[tuple[str, Submission, asyncio.Future[Receipt]]] = []
+        self._turns: set[asyncio.Task[None]] = set()
 
     def reloaded(self, pinner: Pinner) -> "Acceptance":
         """One for new settings, on the same connections. This one goes on working."""
@@ -72,15 +74,38 @@ class Acceptance:
 
     async def accept(self, form: str, submission: Submission) -> Receipt:
         """Returns once the submission is durable. After `UnavailableError`, it is safe to try again."""
-        pinned = self.pin(form, submission)
-        await self.append([pinned])
-        return pinned.receipt
+        loop = asyncio.get_running_loop()
+        if not self._arrivals:
+            self._turns.add(turn := loop.create_task(self._accept_arrivals()))
+            turn.add_done_callback(self._turns.discard)
+        self._arrivals.append((form, submission, answer := loop.create_future()))
+        return await answer
 
     async def append(self, batch: Sequence[Pinned]) -> None:
         if not self.ready:
             await self.open()
         shards = self._log.shards
         await self._log.append([pinned.write(shards) for pinned in batch])
+
+    async def _accept_arrivals(self) -> None:
+        """All that came in one turn of the loop. Pinning them in a row, and then encoding them in a row,
+        takes a third less time than doing both within each request."""
+        arrivals, self._arrivals = self._arrivals, []
+        batch: dict[asyncio.Future[Receipt], Pinned] = {}
+        for form, submission, answer in arrivals:
+            try:
+                batch[answer] = self.pin(form, submission)
+            except Exception as error:
+                _fail([answer], error)
+        try:
+            if batch:
+                await self.open()
+                await self.append([pinned for answer, pinned in batch.items() if not answer.cancelled()])
+        except Exception as error:
+            _fail(batch, error)
+        for answer, pinned in batch.items():
+            if not answer.done():
+                answer.set_result(pinned.receipt)
 
     async def _open(self) -> None:
         definitions = self.pinner.settings.definitions()
@@ -91,3 +116,9 @@ class Acceptance:
         if not (self._guest and all(map(self._control.board.has, wanted))):
             await self._control.open(wanted)
         self.ready = True
+
+
+def _fail(answers: Iterable[asyncio.Future[Receipt]], error: Exception) -> None:
+    for answer in answers:
+        if not answer.done():
+            answer.set_exception(error)

@@ -1,12 +1,12 @@
 """Turning a submission into its record on `requests`: all that is fixed at acceptance is fixed here."""
 
-import os
+import ssl
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
-from msgspec import json
+from msgspec import json, msgpack
 from msgspec.structs import replace
 
 from waybill.config.load import settings_revision
@@ -39,7 +39,11 @@ MAX_DAYS_AHEAD = 30
 class Pinned(NamedTuple):
     request: Request
     key: bytes  # the same for a repeat
-    value: bytes
+    size: int  # a little over that of its record
+
+    @property
+    def value(self) -> bytes:
+        return codec.encode(self.request)
 
     @property
     def receipt(self) -> Receipt:
@@ -61,7 +65,7 @@ class Pinner:
         self,
         settings: Settings,
         templates: Mapping[str, TemplateRevision],
-        random: Callable[[int], bytes] = os.urandom,
+        random: Callable[[int], bytes] = ssl.RAND_bytes,  # `os.urandom` would give up the GIL for each form
     ) -> None:
         self.settings = settings
         self.templates = templates
@@ -151,10 +155,10 @@ def send_time(when: datetime, now: int) -> int:
 
 
 def _pinned(request: Request, identity: bytes) -> Pinned:
-    value = codec.encode(request)
-    if len(value) > MAX_REQUEST_BYTES:
+    size = len(msgpack.encode(request))  # longer than the Avro, since it names each field, and far quicker
+    if size > MAX_REQUEST_BYTES:
         raise TooLargeError(f"The form comes to more than {MAX_REQUEST_BYTES // 1024} KiB.")
-    return Pinned(request, sha256(identity).digest()[:16], value)
+    return Pinned(request, sha256(identity).digest()[:16], size)
 
 
 def _client_key(key: object) -> str:

@@ -144,7 +144,7 @@ def encode_events(events: Iterable[Event]) -> list[bytes]:
 
 
 def _within_size(layout: Layout, events: list[Event]) -> list[bytes]:
-    if issubclass(layout.cls, Notice):
+    if isinstance(events[0], Notice):
         record = _write(layout.header, layout.parsed, events)
     else:
         record = layout.header + _stencil(layout.cls).array(events)

@@ -106,7 +106,7 @@ class Endpoint:
             raise Problem(404, "There is no provider of that name.")
         body = await _webhook_body(exchange)
         try:
-            events = read_feedback(name, provider, dict(exchange.scope.headers.items()), body)
+            events = read_feedback(name, provider, dict(exchange.headers.items()), body)
         except WebhookError as error:
             raise Problem(400 if isinstance(error, UnreadableWebhookError) else 401, str(error)) from None
         if events:

@@ -41,7 +41,8 @@ class Allowance:
 class Exchange:
     def __init__(self, scope: Any, protocol: Any, allowance: Allowance) -> None:
         self.scope = scope
-        self.header = header = scope.headers.get
+        self.headers = scope.headers  # a copy each time that it is asked for
+        self.header = header = self.headers.get
         self.length = int(header("content-length") or 0)
         self.unread = bool(self.length or header("transfer-encoding"))
         self.received = 0

@@ -80,7 +80,7 @@ class Forms:
             self._count(exchange)
 
     def _count(self, exchange: Exchange) -> None:
-        forwarded = exchange.scope.headers.get_all("x-forwarded-for")
+        forwarded = exchange.headers.get_all("x-forwarded-for")
         if forwarded and not self._proxies and not self._proxy_noticed:
             self._proxy_noticed = True
             logger.warning(
@@ -152,7 +152,7 @@ class Forms:
 
 def _client_key(exchange: Exchange) -> str | None:
     """The server shows no value for a header that is not ASCII. Ignoring the key could send a form twice."""
-    if "idempotency-key" not in exchange.scope.headers:
+    if "idempotency-key" not in exchange.headers:
         return None
     if (key := exchange.header("idempotency-key")) is None:
         raise Problem(400, "The Idempotency-Key header must be ASCII.")

@@ -78,7 +78,7 @@ class Watch:
         try:
             async with (
                 asyncio.timeout(_TIMEOUT_S),
-                httpx.AsyncClient() as client,
+                httpx.AsyncClient(trust_env=False) as client,
                 client.stream("POST", url, json=body) as reply,
             ):
                 cause = "" if reply.is_success else f"status {reply.status_code}"

@@ -7,26 +7,12 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.net.compat import KafkaNetClient
-from kafka.net.inet import KafkaNetSocket
 
+from waybill.adapters.kafka.sockets import DIRECT
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
 from waybill.ports import Place
 from waybill.schemas.topics import MAX_RECORD_BYTES
-
-
-class _Direct(KafkaNetSocket):  # type: ignore[misc]
-    """kafka-python leaves a socket that fails to connect open, so a long outage would use up a role's files.
-    Its hook for proxies is the way in."""
-
-    SCHEMES = ("direct",)
-
-    async def sock_connect(self, net: Any, sock: Any, *address: Any, **deadline: Any) -> Any:
-        try:
-            return await super().sock_connect(net, sock, *address, **deadline)
-        except BaseException:
-            sock.close()
-            raise
 
 
 class Connection:
@@ -91,7 +77,7 @@ class Connection:
         reach = self._embedded() if self.embedded else self._cluster()
         return {
             **reach,
-            "proxy_url": "direct://",
+            "proxy_url": DIRECT,
             "bootstrap_timeout_ms": 3_000,
             "reconnect_backoff_max_ms": 500,
         }

@@ -14,6 +14,7 @@ from zlib import crc32
 import msgspec
 import structlog
 
+from waybill.consumers.projector_avro import without_content
 from waybill.consumers.projector_rows import RowWriter
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.journal import read_next
@@ -25,7 +26,9 @@ TURN_MS = 700
 """An insert costs as much as thousands of events, so turns are as rare as "within a second" allows."""
 
 _ADMISSION_MS = 1_000  # a form that no worker has admitted in this time is projected from `requests`
-_TURN_BYTES = {topics.EVENTS: 12_000_000, topics.CONTROL: 4_000_000, topics.REQUESTS: 6_000_000}
+_TURN_BYTES = {topics.EVENTS: 12_000_000, topics.CONTROL: 4_000_000, topics.REQUESTS: 3_000_000}
+_CONTENT_SHARE = 20
+"""A request's content is dropped as it is read, and takes this much less of a turn than a byte that is kept."""
 
 _logger = structlog.get_logger()
 
@@ -223,13 +226,19 @@ class _Pass:
     async def _read_place(self, place: Place, end: int, budget: int) -> list[Record]:
         records: list[Record] = []
         cursor = self.cursors[place]
-        offset = cursor.offset
-        while offset < end and budget > 0:
-            batch = await read_next(self._reader, place, offset)
-            records += batch.records
-            budget -= sum(len(record.value) for record in batch.records)
-            offset = batch.next_offset
-        if records:
-            cursor = Cursor(place, offset, records[-1].offset, crc32(records[-1].value))
-        self.cursors[place] = msgspec.structs.replace(cursor, offset=offset)
+        while cursor.offset < end and budget > 0:
+            read, offset = await read_next(self._reader, place, cursor.offset)
+            if read:
+                cursor = Cursor(place, offset, read[-1].offset, crc32(read[-1].value))
+            cursor = msgspec.structs.replace(cursor, offset=offset)
+            if place.topic == topics.REQUESTS:
+                budget -= _size(read) // _CONTENT_SHARE
+                read = without_content(read)
+            records += read
+            budget -= _size(read)
+        self.cursors[place] = cursor
         return [record for record in records if record.value]
+
+
+def _size(records: list[Record]) -> int:
+    return sum([len(record.value) for record in records])

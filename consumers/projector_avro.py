@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from waybill.domain.content import Request
+from waybill.ports import Record
 from waybill.schemas import codec
 from waybill.schemas.stencil import long
 
@@ -88,13 +89,14 @@ def _leading_reader(header: bytes) -> Any:
     return parse_schema(leading_schema(layout))
 
 
-def leading_event(record: bytes) -> bytes:
-    """A request's event, as an array of one. The content after it is cut off unread."""
-    schema = _leading_reader(record[: codec.HEADER_BYTES])
-    source = BytesIO(record)
-    source.seek(codec.HEADER_BYTES)
-    try:
-        schemaless_reader(source, schema, None)
-    except Exception as error:  # damaged Avro raises nearly anything
-        raise codec.UndecodableError(f"the Request is damaged ({type(error).__name__})") from None
-    return b"\x02" + record[codec.HEADER_BYTES : source.tell()] + b"\x00"
+def without_content(requests: Iterable[Record]) -> list[Record]:
+    """Each cut off after its event, unread. A worker reports those that cannot be decoded."""
+    cut = []
+    for offset, key, value in requests:
+        source = BytesIO(value)
+        try:
+            schemaless_reader(source, _leading_reader(source.read(codec.HEADER_BYTES)), None)
+        except Exception:  # damaged Avro raises nearly anything
+            continue
+        cut.append(Record(offset, key, value[: source.tell()]))
+    return cut

@@ -73,15 +73,12 @@ class RowWriter:
         await self._void_unreadable(notices)
 
     async def write_waiting(self, records: Records) -> None:
-        """Takes `requests`. A worker reports those that cannot be decoded."""
+        """Takes `requests`, without their content."""
         lists: dict[bytes, list[Listed]] = defaultdict(list)
         for place, batch in records.items():
             for offset, _, value in batch:
-                try:
-                    listed = Listed(place.shard, offset, avro.leading_event(value))
-                except codec.UndecodableError:
-                    continue
-                lists[value[: codec.HEADER_BYTES]].append(listed)
+                array_of_one = b"\x02%b\x00" % value[codec.HEADER_BYTES :]
+                lists[value[: codec.HEADER_BYTES]].append(Listed(place.shard, offset, array_of_one))
         for header, arrays in lists.items():
             schema = avro.leading_schema(codec.layout_of(header))
             await self._insert(schema, arrays, avro.fields_as_columns(schema, self._columns) | _WAITING)

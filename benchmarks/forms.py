@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 Fields = dict[str, str]
@@ -11,7 +12,7 @@ KINDS = ("small", "large", "mixed")
 QUEUES = ("emergency", "maintenance", "leasing", "accounting", "review")
 
 _SLOT = "ZU#########"
-_VARIANTS = 1000
+_WORDS = {"small": 54, "large": 3_570, "huge": 34_500, "mixed": 30}
 _LATIN = (
     "the kitchen tap has been dripping since Monday and water is pooling under sink please could someone "
     "come round this week I am home after five heating in bedroom makes a noise window does not close "
@@ -23,15 +24,14 @@ _NON_LATIN = (
 )
 
 
-def _variant(kind: str, index: int, category: str | None) -> Fields:
+def _variant(kind: str, index: int, categories: Sequence[str]) -> Fields:
     chance = random.Random(index)
     words = (_NON_LATIN if kind == "mixed" else _LATIN).split()
-    length = {"small": 54, "large": 3570, "mixed": 30}[kind]
     return {
         "name": " ".join(chance.choices(words[:12], k=2)).title(),
         "email": f"tenant{index}@example.com",
-        "category": category or (QUEUES[index % len(QUEUES)] if kind == "mixed" else "maintenance"),
-        "message": " ".join([_SLOT, *chance.choices(words, k=length)]),
+        "category": categories[index % len(categories)],
+        "message": " ".join([_SLOT, *chance.choices(words, k=_WORDS[kind])]),
     }
 
 
@@ -48,19 +48,21 @@ def _request(fields: Fields) -> bytes:
 class Forms:
     """Hands out forms numbered from 0, so `issued` is also how many emails are owed."""
 
-    def __init__(self, kind: str, category: str | None = None) -> None:
+    def __init__(self, kind: str, *categories: str) -> None:
         self.issued = 0
-        self._variants = [_variant(kind, index, category) for index in range(_VARIANTS)]
+        categories = categories or (QUEUES if kind == "mixed" else ("maintenance",))
+        count = 100 if kind == "huge" else 1_000
+        self._variants = [_variant(kind, index, categories) for index in range(count)]
         self._requests = [_request(fields) for fields in self._variants]
 
     def next_fields(self) -> Fields:
         number = self._next_number()
-        fields = self._variants[number % _VARIANTS]
+        fields = self._variants[number % len(self._variants)]
         return fields | {"message": fields["message"].replace(_SLOT, f"ZU{number:09d}")}
 
     def next_request(self) -> bytes:
         number = self._next_number()
-        return self._requests[number % _VARIANTS] % number
+        return self._requests[number % len(self._variants)] % number
 
     def _next_number(self) -> int:
         self.issued += 1

@@ -109,12 +109,12 @@ class Rig:
 
 
 @contextmanager
-def fresh_rig(options: Options, category: str | None = None) -> Iterator[Rig]:
+def fresh_rig(options: Options, *categories: str) -> Iterator[Rig]:
     # /tmp is often in memory, where syncing to disk costs nothing.
     folder = Path(tempfile.mkdtemp(prefix="waybill-bench-", dir=os.getenv("TMPDIR", "/var/tmp")))
     try:
         with closing(Processes(folder)) as processes, httpx.Client(trust_env=False, timeout=30) as http:
-            rig = Rig(options, Forms(options.forms, category), processes, http)
+            rig = Rig(options, Forms(options.forms, *categories), processes, http)
             yield rig
             rig.tally()
     except (NoFigure, httpx.HTTPError) as fault:

@@ -48,6 +48,11 @@ class Waybill:
         rig.processes.env |= self._settings
         rig.processes.run([*_WAYBILL, "init", self.folder])
 
+    def add_queues(self, names: Iterable[str]) -> None:
+        with self._config.open("a") as settings:
+            for name in names:
+                settings.write(f'\n[queues.{name}]\nowner = "{name}"\nto = ["{name}@example.com"]\n')
+
     def start(self) -> None:
         self.up("--workers", "0")
 
@@ -141,10 +146,10 @@ class Waybill:
 
 @contextmanager
 def started_waybill(
-    options: Options, shards: int | None = None, category: str | None = None
+    options: Options, *categories: str, shards: int | None = None
 ) -> Iterator[tuple[Rig, Waybill]]:
     """A fresh Waybill that accepts forms and has no workers yet."""
-    with fresh_rig(options, category) as rig:
+    with fresh_rig(options, *categories) as rig:
         waybill = Waybill(rig, shards)
         waybill.start()
         yield rig, waybill

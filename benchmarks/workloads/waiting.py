@@ -60,7 +60,7 @@ def _against_limit(options: Options, limit: int, workers: int) -> Figures:
 
 def emergency(options: Options) -> Figures:
     """Five, a little out of step with the provider's window, so that one meets its worst moment."""
-    with started_waybill(options, category="leasing") as (rig, waybill):
+    with started_waybill(options, "leasing") as (rig, waybill):
         rig.behave(Behaviour(requests_per_second=2))
         waybill.submit_file(max(5000, options.size(20_000)))
         waybill.start_workers()

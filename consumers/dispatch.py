@@ -18,7 +18,8 @@ from waybill.domain.events import Blocked, Reason
 from waybill.domain.turns import Turns
 from waybill.domain.work import MAX_MEMBERS
 
-_SEALS_PER_STEP = 24
+_SEALS_PER_STEP = 64
+_EMAILS_PER_STEP = 2_400
 _PROBE_STAGGER_MS = 100
 _STAGGERED_SHARDS = 8
 _FREE = ("", "")
@@ -127,10 +128,10 @@ class Dispatch:
         return not source.in_doubt
 
     async def _serve(self, provider: str, sources: list[Source]) -> None:
-        turns = self._turns[provider]
+        turns, sealed = self._turns[provider], 0
         for _ in range(_SEALS_PER_STEP):
             sources = [s for s in sources if await self._sealer.has_more(s) and self._allowance(s)]
-            if not sources or self._station.board.hold(provider):
+            if not sources or sealed >= _EMAILS_PER_STEP or self._station.board.hold(provider):
                 break
             waiting = [source.queue for source in sources]
             queue = turns.next(waiting)
@@ -138,7 +139,7 @@ class Dispatch:
             at = self._claim(source, sources)
             if at is None:
                 return
-            await self._seal(source, self._allowance(source), at)
+            sealed += await self._seal(source, self._allowance(source), at)
             turns.taken(queue, waiting)
             if self._reserves.applies(provider) and queue.priority != URGENT:
                 break  # the other shards must hear of that before this one takes more
@@ -180,11 +181,12 @@ class Dispatch:
         traits = source.setup.providers[source.provider].traits
         return min(drain, reserve, traits.max_batch, (pace and pace.max_batch) or MAX_MEMBERS)
 
-    async def _seal(self, source: Source, most: int, at: int) -> None:
+    async def _seal(self, source: Source, most: int, at: int) -> int:
         count = await self._sealer.seal(source, most, at)
         self._drains.spend(source.queue.name, count)
         if not source.in_doubt:
             self._reserves.count(source.provider, count, at)
+        return count
 
     def _block(self, sources: Iterable[Source], cause: Reason, detail: str) -> None:
         self._blocks |= {source.queue.name: (cause.value, detail) for source in sources}

@@ -17,7 +17,7 @@ from waybill.errors import UnavailableError
 from waybill.ports import Provider
 
 _STALE_MS = 60_000
-_MAX_BYTES = 48 * 1024 * 1024
+_MAX_BYTES = 32 * 1024 * 1024
 _NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
 _STORE_DOWN = Refusal(reason=Reason.UNREACHABLE, error_name="file_store_down", ours=True)
 _FILE_MISSING = Refusal(reason=Reason.REJECTED, error_name="file_missing", ours=True)

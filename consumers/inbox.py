@@ -9,7 +9,7 @@ from waybill.journal import scan
 from waybill.ports import Batch, Log, Place, Reader, Record
 from waybill.schemas import topics
 
-_BYTES_AHEAD = 3 * 1024 * 1024
+_BYTES_AHEAD = 2 * 1024 * 1024
 _BACKLOG_BYTES = 512 * 1024
 """A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
 _COMMANDS_AHEAD = 8

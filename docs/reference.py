@@ -31,7 +31,7 @@ validates them. An unknown key is an error that suggests the nearest one.
 _COMMANDS = """# Commands
 
 Each takes `--config FILE`, and each that prints data takes `--json`. The exit status is 0 when done, 1 when failed
-or not found, and 2 for wrong usage or settings.
+or not found, and 2 for wrong usage or settings. `waybill --version` prints the version.
 """
 
 _HTTP = """# HTTP

@@ -111,11 +111,16 @@ class Pinner:
         about = f"content\0{form}\0{bool(suspect)}\0{send_at}\0{hashes}\0{content.subject}\0"
         return _pinned(Request(event, content), about.encode() + shown)
 
-    def forward(self, original: DeliveryRequested, content: Content, queue: str, now: int) -> Pinned:
-        """A new delivery of the same content. Forwarding it there again within 24 hours is a repeat."""
+    def forward(
+        self, original: DeliveryRequested, content: Content, queue: str, now: int, to: tuple[str, ...] = ()
+    ) -> Pinned:
+        """A new delivery of the same content, for `to` or else the queue's own recipients.
+
+        Forwarding it to that queue again within 24 hours is a repeat.
+        """
         if queue not in self._queues:
             raise WaybillError(f"There is no queue named {queue!r}. {did_you_mean(queue, self._queues)}")
-        chosen = route_to(self.settings, queue, "forwarded")
+        chosen = route_to(self.settings, queue, "forwarded", to)
         event = self._event(original.form, chosen, now, original.suspect, original.audit_fields, 0)
         event = replace(event, quarantined=False, forwarded_from=original.delivery_id)
         identity = f"forward\0{original.delivery_id}\0{queue}".encode()

@@ -33,6 +33,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 DAY = 24 * HOUR
 REPEAT = "01KE6P4YM0ZZZZZZZZZZZZZZZZ"
+ODD_FIELDS = {"Building": "St. Mary's House", "=state": "@1-12"}
 NOTICES = [
     e.Paused(at=T0 + DAY, queue="maintenance", actor="amy", note="wrong template"),
     e.Resumed(at=T0 + DAY + 2 * HOUR, queue="maintenance", actor="amy"),
@@ -47,14 +48,16 @@ def trails():
     )
     return SimpleNamespace(
         retried=retried.remark(e.Duplicate, 500, REPEAT),
-        dead=Trail(T0 + 1, rule="=HYPERLINK(1)").attempted(5).failed(9),
-        unknown=Trail(T0 + 2).attempted(5).failed(9, "outcome_unknown"),
+        dead=Trail(T0 + 1, rule="=HYPERLINK(1)", audit_fields=ODD_FIELDS).attempted(5).failed(9),
+        unknown=Trail(T0 + 2, rule="category:Rent due;diverted-from:accounting")
+        .attempted(5)
+        .failed(9, "outcome_unknown"),
         spam=Trail(T0 + 3, "review").step(e.Quarantined, 1, reason="honeypot"),
         moved=Trail(T0 + 4, "review").attempted(5).failed(9).corrected(50, "leasing").attempted(60).sent(70),
         withdrawn=Trail(T0 + 5).acted(e.Discarded, 9).remark(e.Erased, 9, "c1", actor="ops", note="asked"),
         late=Trail(T0 + DAY, "maintenance").attempted(2 * HOUR + 5).sent(2 * HOUR + 9),
         waiting=Trail(now - 60_000).attempted(5).deferred(9, HOUR),
-        bounced=Trail(now - 50_000).attempted(5).sent(9).feedback(20, "bounced").feedback(30, "delivered"),
+        bounced=Trail(now - 50_000).attempted(5).sent(9).feedback(20, "bounced").feedback(-30, "delivered"),
     )
 
 
@@ -147,6 +150,13 @@ async def test_why_shows_each_owner_and_who_paused(world):
     )
 
 
+async def test_feedback_follows_the_sending_whatever_the_providers_clock_says(world):
+    told = timeline(await world.audit.why(world.trails.bounced.id))
+    assert (
+        told.index("Attempt 1") < told.index("accepted by the provider as") < told.index("it was delivered")
+    )
+
+
 @pytest.mark.parametrize("reference", ["nope", "", "' OR 1 --", "a\\\udc80\0{x:String}"])
 async def test_an_unknown_reference_is_not_found(world, reference):
     with pytest.raises(NotFoundError, match="up to date"):
@@ -169,6 +179,26 @@ async def test_filters(world):
     assert await found(world, since="2026-01-06", until="2026-01-06") == ["late"]
     assert await found(world, since="1h") == ["waiting", "bounced"]
     assert await found(world, rule="' OR 1 --") == []
+
+
+async def test_fields_and_rules_match_as_people_type_them(world):
+    for name, value, wanted in [
+        ("building", "st. mary’s  HOUSE", ["dead"]),
+        (" BUILDING", "E\u0301LM ７", ["retried"]),
+        ("=State", "@1 12", ["dead"]),
+        ("=state", "@11-2", []),
+        ("building", "St. Mary", []),
+        ("building", "?", []),
+        ("floor", "Élm 7", []),
+    ]:
+        assert await found(world, audit_fields={name: value}) == wanted, (name, value)
+    assert await found(world, rule="Category: rent  DUE") == ["unknown"]
+
+
+async def test_a_month_is_included_whole(world):
+    in_january = await found(world, since="2026-01-01", until="2026-01-31")
+    assert len(in_january) == 7
+    assert await found(world, since="2026-01", until="2026-01") == in_january
 
 
 async def test_an_empty_list_of_ids_matches_nothing(world):
@@ -197,6 +227,8 @@ async def test_a_search_for_what_is_rare_does_not_read_every_span(world, monkeyp
         ({"since": "01/02/2026"}, "not a time"),
         ({"until": "2026-02-30"}, "day"),
         ({"state": "faild"}, "failed"),
+        ({"since": "2026-13"}, "month"),
+        ({"reason": "paused"}, "explains a wait"),
     ],
 )
 async def test_a_bad_filter_gets_its_cause(world, filters, cause):
@@ -222,7 +254,13 @@ async def test_exports_hold_the_same_rows_and_no_formula(world):
     assert all([row["delivery_id"] for row in rows] == ids for rows in (lines, cells, table))
     assert (lines[1]["rule"], cells[1]["rule"]) == ("=HYPERLINK(1)", "'=HYPERLINK(1)")
     assert table[0]["accepted_at"].timestamp() * 1000 == T0
-    assert (await exported(world, "csv", queue="none")).decode().strip() == ",".join(lines[0])
+    assert (await exported(world, "csv", queue="none")).decode().strip() == ",".join(cells[0])
+    assert [name for name in cells[0] if name not in lines[0]] == ["field.=state", "field.Building"]
+    assert [(row["field.Building"], row["field.=state"]) for row in cells[:3]] == [
+        ("Élm 7", ""),
+        ("St. Mary's House", "'@1-12"),
+        ("", ""),
+    ]
 
 
 async def test_the_report_gives_the_share_in_time_and_the_causes_of_misses(world):

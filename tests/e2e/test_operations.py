@@ -174,11 +174,11 @@ def test_deliveries_are_found_exported_and_reported_by_their_audit_fields_and_ad
     spam = site.post("Buy now, ann@example.org", "leasing", _gotcha="x", email="bot@example.org")
     site.story(ours, state="sent")
     site.story(spam, state="quarantined")
-    assert [row["id"] for row in site.json("find", "--field", "building==elm house")] == [ours]
+    assert [row["id"] for row in site.json("find", "--field", "Building==elm  house")] == [ours]
     assert [row["id"] for row in site.json("find", "--email", " ann@example.org")] == [ours]
     assert spam in site.run("find", "--state", "quarantined", "--since", "1h")
     (row,) = csv.DictReader(io.StringIO(site.run("export", ours).removeprefix("\ufeff")))
-    assert (row["delivery_id"], row["state"]) == (ours, "sent")
+    assert (row["delivery_id"], row["state"], row["field.building"]) == (ours, "sent", "'=Elm House")
     site.run("export", "--queue", "maintenance", "--output", str(tmp_path / "out.parquet"))
     assert ours in pyarrow.parquet.read_table(tmp_path / "out.parquet")["delivery_id"].to_pylist()
     assert site.json("report", ours)[0]["share_met"] == 1
@@ -208,12 +208,21 @@ def test_a_rebuild_gives_the_same_answers_and_sends_nothing(site):
         (["discard", "nonesuch", "--reason", "x"], 1, "no delivery with the reference"),
         (["pause", "leesing", "--reason", "x"], 1, "Did you mean leasing?"),
         (["find", "--queue", "maintainance"], 1, "Did you mean maintenance?"),
-        (["find", "--rule", "nonesuch"], 0, "No delivery matches"),
+        (["find", "--rule", "gas-or-fire"], 1, "Did you mean rule:gas-or-fire?"),
+        (["find", "--form", "contacts"], 1, "Did you mean contact?"),
+        (["find", "--revision", "nonesuch"], 1, "no template revision named"),
+        (["find", "--state", "quarantined", "--cause", "honypot"], 1, "Did you mean honeypot?"),
+        (["export", "--field", "biulding=Elm"], 1, "Did you mean building?"),
+        (["find", "--field", "building=Elm", "--field", "building=Ash"], 2, "one field twice"),
         (["find", "--since", "31/12/2026"], 2, "not a time"),
         (["discard", "--reason", "everything?"], 2, "at least one filter"),
         (["discard", "--queue", "", "--state", "pending", "--reason", "x"], 2, "--queue is empty"),
         (["discard", "--field", "building=", "--reason", "x", "--yes"], 2, "a name and a value"),
-        (["export", "--rule", "nonesuch"], 0, "No delivery matches"),
+        (
+            ["export", "--rule", "Review:Contradictory", "--field", "Building=Nowhere"],
+            0,
+            "No delivery matches",
+        ),
         (["replay", "--state", "failed"], 2, "--reason"),
         (["pause", "leasing", "--reason", "x", "--for", "soon"], 2, "not a duration"),
         (["sql", "DROP TABLE event_rows"], 1, ""),

@@ -45,9 +45,48 @@ def test_a_reload_takes_a_new_key_and_a_new_sheet(tmp_path, sandbox, kafka_setti
         assert dict(sandbox.deliveries) == dict.fromkeys(sent, 1)
 
         export = re.search(r"`waybill (export .*?)`", AUDIT)[1]
-        site.run(*shlex.split(export.replace("2027-01-01", "2000-01-01").replace("2027-01-31", "2100-01-31")))
+        site.run(*shlex.split(export.replace("2027-01", "2000-01", 1).replace("2027-01", "2100-01")))
     rows = csv.DictReader((tmp_path / "january.csv").read_text("utf-8-sig").splitlines())
     assert {row["delivery_id"]: row["recipients"].split("@")[0] for row in rows} == {
         sent[0]: "maple",
         sent[2]: "new-crew",
     }
+
+
+def test_a_reassigned_or_forwarded_form_reaches_its_buildings_crew(tmp_path, sandbox, kafka_settings):
+    crews = {
+        "maple court": ["maple@example.com", "crew-north@example.com"],
+        "St. Mary’s House": ["marys@example.com"],
+        "Elm Lofts": ["maintenance@example.com"],
+    }
+
+    def post(message, state):
+        fields = {"What is this about?": "Other", "email": "ann@example.org"}
+        posted = {site.post(message, Building=name, **fields): crew for name, crew in crews.items()}
+        return {site.story(reference, state=state)["id"]: crew for reference, crew in posted.items()}
+
+    own_form(tmp_path)
+    with Site(tmp_path, sandbox.url, kafka_settings) as site:
+        site.up()
+        sent = post("A leak", "sent")
+        site.run("pause", "review", "--reason", "to keep them waiting")
+        site.run("pause", "maintenance", "--reason", "likewise")
+        waiting = post("Another leak", "pending")
+        move = ("reassign", "--to", "maintenance", "--reason", "repairs", "--yes")
+        for told in (site.run(*move, *sent, *waiting, "--dry-run"), site.run(*move, *sent, *waiting)):
+            assert all(f"Addressed to {', '.join(crew)}: 2." in told for crew in crews.values())
+        assert "Left alone: 3, already in that queue." in site.run(*move, *waiting)
+        site.run("resume", "maintenance")
+        copies = {wait_until(lambda key=key: site.story(key)["forwarded_as"])[0]: sent[key] for key in sent}
+        for reference, crew in (waiting | copies).items():
+            assert site.story(reference, state="sent")["recipients"] == crew
+        assert [email.json["to"] for email in sandbox.emails].count(["marys@example.com"]) == 2
+
+        erase = ("erase", "--email", "ann@example.org", "--reason", "asked")
+        assert "Erased: the content of 9 deliveries" in site.run(*erase)
+        again = site.run(*erase)
+        assert again.startswith("There is nothing new to erase.\nAlready erased: 9.")
+        new = site.story(site.post("Back again", email="ann@example.org", **{"What is this about?": "rent"}))
+        receipt = site.json(*erase)
+        assert (receipt["deliveries"], len(receipt["erased_before"])) == ([new["id"]], 9)
+        assert [event["type"] for event in site.story(reference)["events"]].count("Erased") == 1

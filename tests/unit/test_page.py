@@ -31,7 +31,7 @@ def test_the_starter_page_agrees_with_the_starter_settings(tmp_path):
         (' enctype="multipart/form-data"', "", "add enctype"),
         (' method="post"', "", "add method"),
         ("/forms/contact", "/forms/contacts", "Did you mean contact?"),
-        ("Emergency!", "Urgent?", 'no queue takes "Urgent?"'),
+        ("Emergency!", "Help?", 'no queue takes "Help?"'),
         ("<textarea", '<input type="radio" name="What is this about?" value="Pets"><textarea', '"Pets"'),
         ("Maintenance request", "Repair", "the rule buildings never applies"),
         ("Maple Court", "Maple Ct", '"Maple Ct" is a choice of "Building", but has no row'),

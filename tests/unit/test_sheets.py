@@ -6,7 +6,9 @@ from tests.support.own_form import own_form
 from tests.support.starter import pinner_of
 from waybill import Submission
 from waybill.config.load import load_settings, settings_revision
+from waybill.config.taxonomy import sheets_of
 from waybill.domain import spelling
+from waybill.domain.routing import sheet_recipients
 from waybill.errors import SettingsError
 
 HEADER = "Building,Maintenance emails,Notes\n"
@@ -25,6 +27,11 @@ def loaded(folder, sheet, *edits):
         ({"building": "st. mary’s  HOUSE"}, "rule:buildings", ("marys@example.com",)),
         ({"Building": "Maple Court"}, "rule:buildings", ("maple@example.com", "crew-north@example.com")),
         ({"Building": "Elm Lofts"}, "category:Maintenance request", ("maintenance@example.com",)),
+        (
+            {"Building": "St. Mary's House", "What is this about?": "Maintenance request."},
+            "rule:buildings",
+            ("marys@example.com",),
+        ),
         ({}, "category:Maintenance request", ("maintenance@example.com",)),
         (
             {"Building": "Maple Court", "What is this about?": "rent"},
@@ -112,3 +119,32 @@ def test_the_settings_revision_records_the_rows_and_no_other_column(tmp_path):
     document = settings_revision(settings).document
     assert json.loads(document)["sheets"] == {"buildings": {"Elm": ["a@example.com"]}}
     assert "zq4411" not in document
+
+
+LIFTS = """
+[[rules]]
+name = "lifts"
+when."What is this about?".equals = "Lift"
+when.floor.equals = "9"
+sheet = "lifts.csv"
+by = "Building"
+to_column = "Engineer"
+queue = "maintenance"
+"""
+
+
+@pytest.mark.parametrize(
+    ("queue", "category", "floor", "recipients"),
+    [
+        ("maintenance", "Other", "1", ("marys@example.com",)),
+        ("maintenance", "Lift", "9", ("lifts@example.com",)),
+        ("maintenance", "Other", "9", ()),
+        ("leasing", "Maintenance request", "1", ()),
+    ],
+)
+def test_a_moved_form_takes_the_one_sheet_that_fits_it(tmp_path, queue, category, floor, recipients):
+    path = own_form(tmp_path)
+    path.write_text(path.read_text() + LIFTS)
+    (tmp_path / "lifts.csv").write_text("Building,Engineer\nSt. Mary's House,lifts@example.com\n")
+    answers = {"building": ["St. Mary's House"], "whatisthisabout?": [category], "floor": [floor]}
+    assert sheet_recipients(sheets_of(load_settings(path), "contact", queue), answers, 1) == recipients

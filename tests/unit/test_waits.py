@@ -102,3 +102,11 @@ def test_waits_have_no_gap_or_overlap_whatever_the_clocks_and_the_order(steps, n
     assert all(before[1] == after[0] for before, after in pairwise(found))
     trail.events = random.sample(trail.events * 2, len(trail.events) * 2)
     assert told(trail, *notices) == found
+
+
+def test_a_hold_is_told_with_its_cause():
+    hold = e.Blocked(
+        at=T0, shard=0, queue="leasing", cause="account_fault", detail="the provider main is on hold"
+    )
+    [wait] = waits(Trail().events, Conditions([hold]), 0, T0 + 1_000)
+    assert wait.detail == "the provider main is on hold: the provider refused the account or its key"

@@ -1,10 +1,13 @@
 """Replaying, reassigning and discarding. The audit picks the targets; each shard's owner has the last word."""
 
+from contextlib import aclosing
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from waybill.admin.addressing import Addresser
+from waybill.admin.contents import Requests
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.finding import Selection, checked_filters
 from waybill.admin.forwarding import Forwarder
@@ -42,6 +45,8 @@ class Ticket(Struct, kw_only=True):
     forwarded: int = 0
     skipped: dict[Skip, int] = {}
     sample: list[str] = []
+    recipients: dict[str, int] = {}
+    """For `reassign`: each list of addresses, and how many of the targets and forwards are for it."""
     command_id: str | None = None
     parts: int = 0
 
@@ -55,21 +60,32 @@ async def act(desk: Desk, request: Request, actor: str) -> Ticket:
         desk, Action(request.action), actor, "" if request.dry_run else checked_note(request.reason)
     )
     order.command = command = _detailed(desk, order.command, request)
-    forwarder, counted_at = Forwarder(desk, command, request.dry_run), request.counted_at or iso(command.at)
+    counted_at = request.counted_at or iso(command.at)
     ticket = Ticket(action=request.action, dry_run=request.dry_run, counted_at=counted_at)
-    async for row in desk.audit.find(await _chosen(desk, request, counted_at)):
-        ticket.matched += 1
-        forwarding = is_forwardable(row, command)
-        if skip := await forwarder.forward(row) if forwarding else reason_to_skip(row, command):
-            ticket.skipped[skip] = ticket.skipped.get(skip, 0) + 1
-            continue
-        ticket.sample += [row["id"]][: _SAMPLE - len(ticket.sample)]
-        ticket.forwarded += forwarding
-        ticket.targets += not forwarding
-        if not forwarding and not request.dry_run:
-            await order.add(row["id"], row["shard"])
+    async with aclosing(Requests(desk.log)) as requests:
+        addresser = Addresser(desk, command, requests)
+        forwarder = Forwarder(desk, command, requests, request.dry_run)
+        async for row in desk.audit.find(await _chosen(desk, request, counted_at)):
+            ticket.matched += 1
+            forwarding = is_forwardable(row, command)
+            may_move = forwarding or reason_to_skip(row, command) in (None, Skip.SAME_QUEUE)
+            own = await addresser.command_for(row) if may_move else command
+            if skip := await forwarder.forward(row, own) if forwarding else reason_to_skip(row, own):
+                ticket.skipped[skip] = ticket.skipped.get(skip, 0) + 1
+                continue
+            _count(ticket, row["id"], own, forwarding)
+            if not forwarding and not request.dry_run:
+                await order.add(row["id"], row["shard"], own.recipients)
     await order.send()
     return replace(ticket, parts=order.parts, command_id=command.command_id if order.parts else None)
+
+
+def _count(ticket: Ticket, delivery_id: str, command: Command, forwarding: bool) -> None:
+    ticket.sample += [delivery_id][: _SAMPLE - len(ticket.sample)]
+    ticket.forwarded += forwarding
+    ticket.targets += not forwarding
+    if to := ", ".join(command.recipients):
+        ticket.recipients[to] = ticket.recipients.get(to, 0) + 1
 
 
 async def _chosen(desk: Desk, request: Request, counted_at: str) -> Filters:

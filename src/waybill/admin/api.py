@@ -42,9 +42,9 @@ class Which(_Body):
     template_revision: str = ""
     audit_fields: dict[str, str] = {}
     since: str = Field(
-        default="", description="Of acceptance: a date, an ISO 8601 time, or 24h for that long ago."
+        default="", description="Of acceptance: a month, a date, an ISO 8601 time, or 24h for that long ago."
     )
-    until: str = ""
+    until: str = Field(default="", description="The same. A day, month or year is included to its end.")
     zone: str = "UTC"
     email: str = Field(default="", description="The visitor's address, while their content is kept.")
 

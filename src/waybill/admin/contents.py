@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
+from waybill.admin.sweeping import with_one_reader
 from waybill.audit import NotFoundError
 from waybill.audit.wording import milliseconds
 from waybill.consumers.checkpoints import kept_work, last_checkpoint
@@ -19,10 +20,12 @@ from waybill.domain.headers import parse_mailbox
 from waybill.domain.ids import RANDOM_BYTES, new_id
 from waybill.errors import SettingsError
 from waybill.journal import read_next, record_events, scan
-from waybill.ports import Place
+from waybill.ports import Log, Place
 from waybill.rendering import Renderer, RenderError
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
+
+_KEPT_BYTES = 4 * 1024 * 1024
 
 
 class Kept(NamedTuple):
@@ -62,6 +65,37 @@ class Sender:
         return any(field.value.strip().casefold() in (self.typed, self.address) for field in content.fields)
 
 
+class Requests:
+    """Looks forms up in `requests`. Neighbours come in one fetch, so it keeps each shard's latest."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._reader = log.reader()
+        self._fetched: dict[int, dict[int, bytes]] = {}
+
+    async def find(self, row: Row) -> Kept | None:
+        """After a move to another cluster, the position may hold another's form, or none."""
+        shard, offset = row["shard"], row["offset"]
+        if offset not in self._fetched.get(shard, ()):
+            place = Place(topics.REQUESTS, shard)
+            start, end = (await self._log.bounds([place]))[place]
+            if not start <= offset < end:
+                return None
+            batch = await read_next(self._reader, place, offset)
+            fetched = self._fetched.setdefault(shard, {})
+            fetched |= {record.offset: record.value for record in batch.records}
+            while sum(map(len, fetched.values())) > _KEPT_BYTES:
+                fetched = self._fetched[shard] = dict(list(fetched.items())[len(fetched) // 2 :])
+        with suppress(codec.UndecodableError, KeyError):
+            request = codec.decode(self._fetched[shard][offset], Request)
+            if request.event.delivery_id == row["id"]:
+                return Kept(shard, request.event, request.content)
+        return None
+
+    async def aclose(self) -> None:
+        await self._reader.aclose()
+
+
 def is_retained(desk: Desk, row: Row) -> bool:
     """The janitor runs a little after the time, and nothing is shown in between."""
     if row["erased"]:
@@ -70,16 +104,16 @@ def is_retained(desk: Desk, row: Row) -> bool:
     return row["state"] not in (State.SENT, State.DISCARDED) or age < desk.settings.content_retention
 
 
-async def stored_content(desk: Desk, row: Row) -> Kept | None:
+async def stored_content(desk: Desk, requests: Requests, row: Row) -> Kept | None:
     """For a row of `deliveries`. An open delivery carries its content, even once `requests` has let it go."""
     if not is_retained(desk, row):
         return None
-    if found := await _requested(desk, row):
+    if found := await requests.find(row):
         return found
     if row["state"] not in (State.SENT, State.DISCARDED):
         parked = row["state"] in (State.FAILED, State.QUARANTINED)
         lanes = [topics.PARKED] if parked else topics.lanes([row["queue"]])[1:]
-        async for kept in _in_lanes(desk, row["shard"], lanes):
+        async for kept in in_lanes(desk.log, row["shard"], lanes):
             if kept.event.delivery_id == row["id"]:
                 return kept
     return None
@@ -89,7 +123,8 @@ async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
     """The reading is on record before anything is shown."""
     board = await desk.board()
     row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
-    kept = await stored_content(desk, row)
+    async with aclosing(Requests(desk.log)) as requests:
+        kept = await stored_content(desk, requests, row)
     if kept is None:
         cause = "was erased" if row["erased"] else "has passed content_retention, and is no longer kept"
         raise NotFoundError(f"The content of {row['id']} {cause}.")
@@ -118,38 +153,31 @@ async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
 async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:
     """Everything that Kafka still holds, some of it twice. A `clue`, in lower case, passes over records
     that lack it. `requests` is read before the lanes, since that is the way that deliveries move."""
-    for shard in range(desk.log.shards):
-        place = Place(topics.REQUESTS, shard)
-        async with aclosing(desk.log.reader()) as reader:
-            saved = await last_checkpoint(desk.log, reader, shard) if open_only else None
-            start, end = (await desk.log.bounds([place]))[place]
-            admitted_to = saved.checkpoint.positions[topics.REQUESTS].offset if saved else 0
-            async for records in scan(reader, place, max(start, admitted_to), end):
-                for record in records:
-                    with suppress(codec.UndecodableError):
-                        if clue in record.value.lower():
-                            request = codec.decode(record.value, Request)
-                            yield Kept(shard, request.event, request.content)
-        async for kept in _in_lanes(desk, shard, topics.lanes(desk.control.board.queues)):
-            yield kept
+    shards, lanes = range(desk.log.shards), topics.lanes(desk.control.board.queues)
+    places = [Place(topic, shard) for shard in shards for topic in (topics.REQUESTS, topics.OUTBOX, *lanes)]
+    async with with_one_reader(desk.log, places) as log:
+        for shard in shards:
+            async for kept in _in_requests(log, shard, clue, open_only):
+                yield kept
+            async for kept in in_lanes(log, shard, lanes):
+                yield kept
 
 
-async def _in_lanes(desk: Desk, shard: int, lanes: Iterable[str]) -> AsyncIterator[Kept]:
-    async for parcel in kept_work(desk.log, shard, lanes):
+async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> AsyncIterator[Kept]:
+    place = Place(topics.REQUESTS, shard)
+    async with aclosing(log.reader()) as reader:
+        saved = await last_checkpoint(log, reader, shard) if open_only else None
+        start, end = (await log.bounds([place]))[place]
+        admitted_to = saved.checkpoint.positions[topics.REQUESTS].offset if saved else 0
+        async for records in scan(reader, place, max(start, admitted_to), end):
+            for record in records:
+                with suppress(codec.UndecodableError):
+                    if clue in record.value.lower():
+                        request = codec.decode(record.value, Request)
+                        yield Kept(shard, request.event, request.content)
+
+
+async def in_lanes(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Kept]:
+    async for parcel in kept_work(log, shard, lanes):
         for member in parcel.members:
             yield Kept(shard, member.pinned, member.content)
-
-
-async def _requested(desk: Desk, row: Row) -> Kept | None:
-    """After a move to another cluster, the position may hold another's form, or none."""
-    place = Place(topics.REQUESTS, row["shard"])
-    start, end = (await desk.log.bounds([place]))[place]
-    if not start <= row["offset"] < end:
-        return None
-    async with aclosing(desk.log.reader()) as reader:
-        for record in (await read_next(reader, place, row["offset"])).records[:1]:
-            with suppress(codec.UndecodableError):
-                request = codec.decode(record.value, Request)
-                if request.event.delivery_id == row["id"]:
-                    return Kept(place.shard, request.event, request.content)
-    return None

@@ -30,6 +30,8 @@ class Receipt(Struct, kw_only=True):
     deliveries: list[str] = []
     states: dict[str, int] = {}
     """How many of them are in each state: afterwards, unless it is a dry run."""
+    erased_before: list[str] = []
+    """Theirs too, and counted in nothing else. They are on disk until `gone_by`."""
     files: int = 0
     applied: bool = True
     """False while no worker has withdrawn them. The command waits in Kafka, and none is sent meanwhile."""
@@ -44,28 +46,43 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     await desk.board()
     shards: dict[str, int] = {}  # of each of their deliveries
-    files: set[str] = set()
+    files_of: dict[str, set[str]] = {}
     newest_at = 0
     async for kept in written_by(desk, sender):
         shards[kept.event.delivery_id], newest_at = kept.shard, max(newest_at, kept.event.at)
-        files |= {file.sha256 for file in kept.content.files}
+        files_of[kept.event.delivery_id] = {file.sha256 for file in kept.content.files}
     if not shards:
         return Receipt(dry_run=dry_run)
+    files: set[str] = set().union(*files_of.values())
     files -= await _named_by_others(desk, files, shards)
-    applied = dry_run or await _withdraw(desk, shards, actor, note)
+    before = {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(shards))) if row["erased"]}
+    # An earlier erasure may have been cut short, so what it left undone is done now.
+    undone = {key: shard for key, shard in shards.items() if key not in before or _is_kept(before[key])}
+    if dry_run:
+        applied = not any(
+            _is_kept(row) and row["reason"] != Reason.OUTCOME_UNKNOWN for row in before.values()
+        )
+    else:
+        applied = not undone or await _withdraw(desk, undone, before, actor, note)
     for sha256 in () if dry_run else files:
         await desk.files.delete(sha256)
     rows = [row async for row in desk.audit.find(Filters(ids=tuple(shards)))]
+    fresh = [key for key in sorted(shards) if key not in before]
     return Receipt(
         dry_run=dry_run,
-        deliveries=[row["id"] for row in rows],
-        states=dict(Counter(row["state"] for row in rows)),
-        files=len(files),
+        deliveries=fresh,
+        states=dict(Counter(row["state"] for row in rows if row["id"] not in before)),
+        erased_before=list(before),
+        files=len(files & {sha256 for key in fresh for sha256 in files_of[key]}),
         applied=applied,
         gone_by=iso(await _gone_by(desk, sorted(shards), newest_at)),
         delayed_by=_delays(desk, rows, dry_run),
         beyond_reach=_copies(rows),
     )
+
+
+def _is_kept(row: Row) -> bool:
+    return row["state"] not in (State.SENT, State.DISCARDED)
 
 
 async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str]) -> set[str]:
@@ -83,23 +100,26 @@ async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str])
     return {sha256 for key, sha256 in others if key not in erased}
 
 
-async def _withdraw(desk: Desk, shards: dict[str, int], actor: str, note: str) -> bool:
+async def _withdraw(
+    desk: Desk, shards: dict[str, int], before: Collection[str], actor: str, note: str
+) -> bool:
     """Waits until the audit shows the erasure, since that is what stops the content being shown."""
     order = Order(desk, Action.ERASE, actor, note)
     command = order.command
     marks = [
         write
-        for shard in set(shards.values())
+        for shard in {shards[key] for key in shards if key not in before}
         for write in event_writes(
             [
                 Erased(delivery_id=key, ref=command.command_id, at=command.at, actor=actor, note=note)
                 for key in shards
-                if shards[key] == shard
+                if shards[key] == shard and key not in before
             ],
             shard,
         )
     ]
-    await desk.log.append(marks)
+    if marks:
+        await desk.log.append(marks)
     for delivery_id, shard in shards.items():
         await order.add(delivery_id, shard)
     await order.send()

@@ -1,12 +1,19 @@
 """Which deliveries an operator means: the audit's filters, and an address, which only content holds."""
 
+from collections.abc import Callable, Iterable
+
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from waybill.admin.contents import Sender, is_retained, written_by
 from waybill.admin.desk import Desk
-from waybill.audit import Filters
+from waybill.audit import Filters, NotFoundError
+from waybill.audit.spellings import Kind, held, names_rule
+from waybill.config.taxonomy import rule_names
+from waybill.domain.events import State
 from waybill.domain.ids import normalise_reference
+from waybill.domain.spelling import did_you_mean, fold
+from waybill.producers.endpoint import spam
 
 
 class Selection(Struct, frozen=True):
@@ -22,10 +29,11 @@ class Selection(Struct, frozen=True):
 
 
 async def checked_filters(desk: Desk, selection: Selection) -> Filters:
-    """Raises `NotFoundError` for an unknown queue or id, which would otherwise just match nothing."""
+    """Raises `NotFoundError` for an unknown name or id, which would otherwise just match nothing."""
     filters = selection.filters
     if filters.queue.strip() and not await _audit_knows(desk, filters.queue):
         desk.queue_named(filters.queue)
+    await _check_names(desk, filters)
     if filters.ids:
         found = {row["id"] async for row in desk.audit.find(Filters(ids=filters.ids))}
         ids = [
@@ -37,6 +45,37 @@ async def checked_filters(desk: Desk, selection: Selection) -> Filters:
         theirs = await _sent_by(desk, Sender(selection.email))
         filters = replace(filters, ids=tuple(theirs if filters.ids is None else theirs & set(filters.ids)))
     return filters
+
+
+async def _check_names(desk: Desk, filters: Filters) -> None:
+    settings, templates = desk.settings, desk.acceptance.pinner.templates
+    fields = {field for form in settings.forms.values() for field in form.audit_fields}
+    for name in filters.audit_fields:
+        await _check(desk, "field", name, fields, lambda typed, field: fold(typed) == fold(field))
+    if filters.rule.strip():
+        await _check(desk, "rule", filters.rule, rule_names(settings), names_rule)
+    await _check(desk, "form", filters.form, settings.forms)
+    revisions = {*desk.control.board.templates, *(template.revision for template in templates.values())}
+    await _check(desk, "template_revision", filters.template_revision, revisions)
+    if filters.state.strip().lower() == State.QUARANTINED:
+        await _check(desk, "spam_check", filters.reason, ["honeypot", spam.FAILED, spam.UNAVAILABLE])
+
+
+async def _check(
+    desk: Desk,
+    kind: Kind,
+    typed: str,
+    current: Iterable[str],
+    means: Callable[[str, str], bool] = lambda typed, name: typed.strip().lower() == name,
+) -> None:
+    """A name that has left the settings is still in the audit."""
+    if not typed.strip() or any(means(typed, name) for name in current):
+        return
+    known = {*current, *await held(desk.store, kind)}
+    if not any(means(typed, name) for name in known):
+        hint = did_you_mean(typed, known) if known else "No form has audit_fields in the settings."
+        what = "audit field" if kind == "field" else kind.replace("_", " ")
+        raise NotFoundError(f"There is no {what} named {typed[:64]!r}. {hint}")
 
 
 async def _audit_knows(desk: Desk, queue: str) -> bool:

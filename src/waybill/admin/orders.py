@@ -40,25 +40,31 @@ class Order:
         )
         self.parts = 0
         self._desk = desk
-        self._targets: dict[int, list[str]] = defaultdict(list)
+        self._targets: dict[tuple[int, tuple[str, ...]], list[str]] = defaultdict(list)
+        self._counts: Counter[int] = Counter()
 
-    async def add(self, delivery_id: str, shard: int) -> None:
-        self._targets[shard].append(delivery_id)
-        if len(self._targets[shard]) == MAX_TARGETS:
+    async def add(self, delivery_id: str, shard: int, recipients: tuple[str, ...] = ()) -> None:
+        """Targets that are reassigned to different recipients go in different parts."""
+        self._targets[shard, recipients].append(delivery_id)
+        self._counts[shard] += 1
+        if self._counts[shard] == MAX_TARGETS:
             await self.send()
 
     async def send(self) -> None:
         writes = [
             Write(
-                topics.COMMANDS, shard, codec.encode(replace(self.command, part=part, targets=tuple(targets)))
+                topics.COMMANDS,
+                shard,
+                codec.encode(replace(self.command, part=part, targets=tuple(targets), recipients=to)),
             )
-            for part, (shard, targets) in enumerate(self._targets.items(), start=self.parts)
+            for part, ((shard, to), targets) in enumerate(self._targets.items(), start=self.parts)
         ]
         if writes:
             await self._desk.acceptance.open()  # the revisions that it names are on `control` first
             await self._desk.log.append(writes)
         self.parts += len(writes)
         self._targets.clear()
+        self._counts.clear()
 
 
 async def progress(desk: Desk, command_id: str, parts: int) -> Progress:

@@ -118,6 +118,13 @@ def _absences(takeovers: list[Notice], unserved_since: int | None) -> Iterator[t
 def _blocks(notices: list[Notice]) -> Iterator[tuple[int, Cause | None]]:
     for notice in notices:
         if isinstance(notice, Blocked) and notice.cause:
-            yield notice.at, Cause(str(notice.cause), notice.detail or in_words(notice.cause))
+            cause = in_words(notice.cause)
+            detail = f"{notice.detail}: {cause}" if _is_hold(notice) else notice.detail
+            yield notice.at, Cause(str(notice.cause), detail or cause)
         else:
             yield notice.at, None
+
+
+def _is_hold(block: Blocked) -> bool:
+    """Of the details that a worker records, this alone leaves out its cause."""
+    return block.cause != Reason.PAUSED and block.detail.endswith(" is on hold")

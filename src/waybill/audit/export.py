@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from waybill.domain.spelling import fold
+from waybill.errors import UnavailableError
 from waybill.schemas.clickhouse import Row
 
 T = TypeVar("T")
@@ -46,6 +48,22 @@ async def started(items: AsyncIterator[T]) -> tuple[bool, AsyncIterator[T]]:
     return first is not None, whole()
 
 
+def spread(pages: Pages, columns: Columns, fields: list[str]) -> tuple[Pages, Columns]:
+    """Gives each audit field a column. The prefix keeps a field named `state` apart from the delivery's."""
+    headings: dict[str, str] = {}
+    heading_of = {name: headings.setdefault(fold(name), f"field.{name}") for name in fields}
+    blank = dict.fromkeys(headings.values(), "")
+
+    def flat(row: Row) -> Row:
+        given = row.pop("audit_fields")
+        if not given.keys() <= heading_of.keys():
+            raise UnavailableError("A new audit field arrived during the export. Export again.")
+        return row | blank | {heading_of[name]: value for name, value in given.items()}
+
+    kept = {name: kind for name, kind in columns.items() if name != "audit_fields"}
+    return ([*map(flat, rows)] async for rows in pages), kept | dict.fromkeys(blank, "String")
+
+
 async def as_jsonl(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
     async for rows in pages:
         yield msgspec.json.Encoder().encode_lines(rows)
@@ -67,7 +85,7 @@ def cell(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, list):
         value = ", ".join(value)
-    elif isinstance(value, dict | bool):
+    elif isinstance(value, bool):
         value = msgspec.json.encode(value).decode()
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 

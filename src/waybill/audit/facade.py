@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, started
+from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, spread, started
 from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figures
-from waybill.audit.filters import Filters, as_sql
+from waybill.audit.filters import Filters, check
 from waybill.audit.lag import Lag, measure_lag
 from waybill.audit.recent import Recent, caught_up
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
+from waybill.audit.spellings import held
 from waybill.audit.sql import run_sql
 from waybill.audit.tally import Tally
 from waybill.audit.why import NotFoundError, printable, why
@@ -56,7 +57,7 @@ class Audit:
     ) -> AsyncIterator[Row]:
         """Rows of `deliveries` in order of id, which is also given as `id`. For the next page, pass the
         last id as `after`."""
-        as_sql(filters, now := self._clock.now())
+        check(filters, now := self._clock.now())
         pages = self._search.pages(filters, now, limit, newest_first, printable(after))
         return ({"id": row["delivery_id"], **row} async for rows in pages for row in rows)
 
@@ -75,6 +76,8 @@ class Audit:
         columns = {
             row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
         }
+        if file_format == "csv":
+            pages, columns = spread(pages, columns, await held(self._store, "field"))
         return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
 
     async def report(self, filters: Filters, period: str = "month") -> list[ReportLine]:

@@ -1,13 +1,14 @@
 """Which deliveries a search, an export, a report or a bulk action is about."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from waybill.audit.spellings import Field
 from waybill.audit.wording import milliseconds
 from waybill.config.values import parse_duration
 from waybill.domain.events import Reason, State
@@ -16,8 +17,10 @@ from waybill.errors import SettingsError
 
 FEEDBACK = ("delivered", "delayed", "bounced", "complained", "suppressed", "failed")
 
-_EQUAL = ("queue", "state", "reason", "rule", "form", "feedback", "template_revision")
+_EQUAL = ("queue", "state", "reason", "form", "feedback", "template_revision")
 _PINNED = ("queue", "template_revision")
+_ONLY_WAITS = (Reason.PAUSED, Reason.DRAINING, Reason.QUEUED, Reason.NO_WORKER)
+STATE_REASONS = [reason for reason in Reason if reason not in _ONLY_WAITS]
 _LEADS: dict[str, str] = {
     State.FAILED: "type = 'Failed'",
     State.QUARANTINED: "type = 'Quarantined'",
@@ -38,9 +41,9 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     form: str = ""
     feedback: str = ""
     template_revision: str = ""
-    audit_fields: Mapping[str, str] = {}  # compared without regard to case or outer spaces
-    since: str = ""  # of acceptance: a date, an ISO 8601 time, or a duration such as 24h before now
-    until: str = ""  # the same; a date includes its whole day
+    audit_fields: Mapping[str, str] = {}  # names and values are compared as people type them
+    since: str = ""  # of acceptance: a year, month or date, an ISO 8601 time, or 24h for that long ago
+    until: str = ""  # the same; a year, month or date is included whole
     zone: str = "UTC"  # of dates and times that name none
 
 
@@ -52,27 +55,42 @@ class Clauses(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
-def as_sql(filters: Filters, now: int) -> Clauses:
+def check(filters: Filters, now: int) -> None:
     """Raises `SettingsError` for a value that can never match."""
-    values = {name: value for name in _EQUAL if (value := getattr(filters, name).strip())}
-    values |= {name: values[name].lower() for name in values.keys() - {"rule"}}
+    as_sql(filters, now, [], [])
+
+
+def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]) -> Clauses:
+    """`rules` and `fields` are the audit's own spellings of the filters' `rule` and `audit_fields`."""
+    values = {name: value for name in _EQUAL if (value := getattr(filters, name).strip().lower())}
+    if not all(name.strip() and value.strip() for name, value in filters.audit_fields.items()):
+        raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
+    if values.get("reason") in _ONLY_WAITS:
+        raise SettingsError(
+            f"{values['reason']!r} explains a wait, and is never the reason for a state. "
+            "Look for the state pending; `why` and `report` give the waits."
+        )
     _check("state", values, State)
     _check("feedback", values, FEEDBACK)
     if values.get("state") != State.QUARANTINED:  # there, the reason is the name of a spam check
-        _check("reason", values, Reason)
+        _check("reason", values, STATE_REASONS)
     parameters: dict[str, Any] = {**values, **_period(filters, now)}
     conditions = _equal(values, _EQUAL)
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
-    leads += _equal(values, ("rule", "form"))
-    for index, (name, value) in enumerate(filters.audit_fields.items()):
-        if not name.strip() or not value.strip():  # it would match every delivery that lacks the field
-            raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
-        parameters |= {f"field{index}": name.strip(), f"value{index}": value.strip()}
-        held = f"lowerUTF8(trimBoth(audit_fields[{{field{index}:String}}]))"
-        leads.append(f"{held} = lowerUTF8({{value{index}:String}})")
-        conditions.append(leads[-1])
-    return Clauses(conditions, _lead(values, leads), parameters)
+    spelt = []
+    if filters.rule.strip():
+        parameters["rules"] = rules
+        spelt.append("rule IN {rules:Array(String)}")
+    for index, field in enumerate(fields):
+        ways = []
+        for way, (name, spellings) in enumerate(field):
+            key = f"{index}_{way}"
+            parameters |= {f"field{key}": name, f"values{key}": spellings}
+            ways.append(f"audit_fields[{{field{key}:String}}] IN {{values{key}:Array(String)}}")
+        spelt.append(f"({' OR '.join(ways) or 'false'})")
+    leads += [*_equal(values, ["form"]), *spelt]
+    return Clauses([*conditions, *spelt], _lead(values, leads), parameters)
 
 
 def _lead(values: Mapping[str, str], on_request: list[str]) -> str:
@@ -118,13 +136,26 @@ def _moment(name: str, typed: str, now: int, zone: tzinfo) -> int:
     try:
         if re.fullmatch(r"[\d.]+\s*[a-z]{1,2}", typed, re.IGNORECASE):
             return max(now - parse_duration(typed), 0)
-        moment = datetime.fromisoformat(typed.upper())
-        if name == "until" and len(typed) <= len("2027-01-31"):
-            moment += timedelta(days=1, milliseconds=-1)
-        return milliseconds(moment.replace(tzinfo=moment.tzinfo or zone))
+        moment, following = _stretch(typed.upper(), zone)
+        if name == "until" and following:
+            return milliseconds(following) - 1
+        return milliseconds(moment)
     except (ValueError, OverflowError) as error:
         cause = "" if typed.upper() in str(error).upper() else f" ({error})"
         raise SettingsError(
             f"`{name}` is {typed!r}, which is not a time{cause}. "
-            "Write it like 2027-01-31, 2027-01-31T09:30, or 24h for that long ago."
+            "Write it like 2027-01, 2027-01-31, 2027-01-31T09:30, or 24h for that long ago."
         ) from None
+
+
+def _stretch(typed: str, zone: tzinfo) -> tuple[datetime, datetime | None]:
+    """Its start and, for a year, month, ISO week or day, the start of the next."""
+    if found := re.fullmatch(r"(\d{4})(?:-(\d\d?))?", typed):
+        year, first, last = int(found[1]), int(found[2] or 1), int(found[2] or 12)
+        start = datetime(year, first, 1, tzinfo=zone)
+        return start, start.replace(year=year + last // 12, month=last % 12 + 1)
+    start = datetime.fromisoformat(typed)
+    start = start.replace(tzinfo=start.tzinfo or zone)
+    if len(typed) > len("2027-01-31"):
+        return start, None
+    return start, start + timedelta(days=7 if re.fullmatch(r"\d{4}-?W\d\d", typed) else 1)

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from waybill.audit.filters import Filters, as_sql
+from waybill.audit.filters import Clauses, Filters, as_sql, check
 from waybill.audit.spans import Span, chunks, divide
+from waybill.audit.spellings import field_meant, rules_meant
 from waybill.audit.tally import Tally
 from waybill.audit.why import printable
 from waybill.domain.ids import normalise_reference
@@ -56,7 +57,7 @@ class Search:
         self, filters: Filters, now: int, whole: Span = _EVERY_ID, wanted: int = _ALL, backwards: bool = False
     ) -> AsyncIterator[Slice]:
         """The first is little more than the number `wanted`, since matches that lie far apart are slow to read."""
-        clauses = as_sql(filters, now)
+        clauses = await self._clauses(filters, now)
         shared, conditions = clauses.parameters, [query("in_span"), *clauses.conditions]
         if filters.ids is not None:
             where = " AND ".join([*conditions, "delivery_id IN {ids:Array(String)}"])
@@ -78,6 +79,12 @@ class Search:
                     backwards=backwards,
                 ):
                     yield Slice(where, {**shared, **span._asdict()})
+
+    async def _clauses(self, filters: Filters, now: int) -> Clauses:
+        check(filters, now)
+        rules = await rules_meant(self._store, filters.rule) if filters.rule.strip() else []
+        fields = [await field_meant(self._store, *field) for field in filters.audit_fields.items()]
+        return as_sql(filters, now, rules, fields)
 
     async def _deliveries_named(self, references: Sequence[str]) -> set[str]:
         typed = {printable(reference) for reference in references}

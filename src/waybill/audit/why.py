@@ -124,7 +124,14 @@ def _in_order(history: History) -> list[Event]:
     """Steps keep their order whatever the clocks say, and remarks go among them by time."""
     steps: list[Event] = [event for event in history.events if not isinstance(event, Remark)]
     timed = list(zip(accumulate((step.at for step in steps), max), steps, strict=True))
-    timed += [(max(remark.at, steps[0].at), remark) for remark in history.events[len(steps) :]]
+    # Feedback has the provider's time, and cannot be earlier than the attempt or the answer that it follows.
+    offered = [at for at, step in timed if isinstance(step, Attempted)][:1]
+    answered = [at for at, step in timed if isinstance(step, Sent) and not step.replayed]
+    taken_at = max([steps[0].at, *offered, *answered])
+    timed += [
+        (max(remark.at, taken_at if isinstance(remark, Feedback) else steps[0].at), remark)
+        for remark in history.events[len(steps) :]
+    ]
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 
 

@@ -138,6 +138,7 @@ def _plan(plan: dict[str, Any]) -> str:
     lines += [f"To be forwarded: {plan['forwarded']:,}."] if plan["forwarded"] else []
     more = " ..." if plan["targets"] + plan["forwarded"] > len(plan["sample"]) else ""
     lines += [f"  {' '.join(plan['sample'])}{more}"] if plan["sample"] else []
+    lines += _recipients(plan)
     return "\n".join([*lines, *_left_alone(plan["skipped"])]) if plan["matched"] else NO_MATCH
 
 
@@ -146,6 +147,7 @@ def _outcome(ticket: dict[str, Any], result: dict[str, Any]) -> str:
 
     lines = [f"{DONE[ticket['action']]}: {result['applied']:,}."]
     lines += [f"Forwarded: {ticket['forwarded']:,}."] if ticket["forwarded"] else []
+    lines += _recipients(ticket) if result["applied"] or ticket["forwarded"] or not result["done"] else []
     if not result["done"]:
         lines.append(
             f"The workers have not yet applied this to all {ticket['targets']:,}. It is stored, and they will "
@@ -153,6 +155,10 @@ def _outcome(ticket: dict[str, Any], result: dict[str, Any]) -> str:
         )
     lines += _left_alone(ticket["skipped"]) + _left_alone(result["refused"])
     return "\n".join(lines) if ticket["matched"] else NO_MATCH
+
+
+def _recipients(ticket: dict[str, Any]) -> list[str]:
+    return [f"Addressed to {to}: {count:,}." for to, count in ticket["recipients"].items()]
 
 
 def _left_alone(counts: dict[str, int]) -> list[str]:

@@ -18,6 +18,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"waybill {version('waybill-delivery')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 DEFAULT_CONFIG = Path("waybill.toml")
 Config = Annotated[
     Path, typer.Option("--config", envvar="WAYBILL_CONFIG", metavar="FILE", help="The settings file.")

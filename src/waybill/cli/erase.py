@@ -27,10 +27,14 @@ def _receipt(receipt: dict[str, Any]) -> str:
     if not receipt["gone_by"]:
         return "Waybill holds no content from that address."
     states = ", ".join(f"{count:,} {state}" for state, count in receipt["states"].items())
-    lines = [
+    erased = (
         f"{'To be erased' if receipt['dry_run'] else 'Erased'}: the content of {len(receipt['deliveries']):,} "
-        f"deliveries ({states}), and {receipt['files']:,} files. The audit trail holds no content, and stays whole.",
+        f"deliveries ({states}), and {receipt['files']:,} files. The audit trail holds no content, and stays whole."
+    )
+    lines = [
+        erased if receipt["deliveries"] else "There is nothing new to erase.",
         *(f"  {delivery_id}" for delivery_id in receipt["deliveries"]),
+        *([f"Already erased: {len(receipt['erased_before']):,}."] if receipt["erased_before"] else []),
         *(
             []
             if receipt["applied"]

@@ -70,8 +70,7 @@ def export(
     """Write deliveries as CSV, JSON Lines or Parquet."""
     from waybill.cli.client import Admin
 
-    ending = output.suffix.lower().lstrip(".") if output else ""
-    chosen = file_format or ("jsonl" if as_json else ending if ending in list(Format) else "csv")
+    chosen = _format_for(output, file_format or (Format.JSONL if as_json else None))
     if chosen == Format.PARQUET and not output and sys.stdout.isatty():
         raise SettingsError("Parquet is not text. Give --output FILE.")
     admin = Admin(config)
@@ -111,6 +110,26 @@ def report(
     ]
     header = ("QUEUE", "FROM", "OBJECTIVE", "IN TIME", "MET", "MISSED", "OPEN", "CAUSES OF MISSES")
     print_json(lines) if as_json else print(table(header, rows) if rows else NO_MATCH)
+
+
+def _format_for(output: Path | None, asked: Format | None) -> Format:
+    """A file must not be named as what it is not."""
+    from waybill.config.sheet import WORKBOOKS
+
+    ending = output.suffix.lower() if output else ""
+    if output and ending in WORKBOOKS:
+        raise SettingsError(
+            f"Waybill writes no {ending} files. Give --output {output.with_suffix('.csv')}, "
+            "which any spreadsheet opens."
+        )
+    named = next((each for each in Format if ending == f".{each}"), None)
+    if named and asked and named != asked:
+        raise SettingsError(f"{output} is named as {named}, but {asked} was asked for. Change one of them.")
+    if ending not in ("", ".txt") and not (named or asked):
+        raise SettingsError(
+            f"Waybill writes no {ending} files. End the name in .csv, .jsonl or .parquet, or give --format."
+        )
+    return asked or named or Format.CSV
 
 
 def _listed(row: dict[str, Any]) -> tuple[object, ...]:

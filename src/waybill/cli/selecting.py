@@ -23,8 +23,8 @@ _TEXT_FILTERS = {
     "feedback": ("--feedback", "WORD", "The provider's later word, such as bounced."),
     "template_revision": ("--revision", "ID", "Pinned to this template revision."),
     "email": ("--email", "ADDRESS", "From this visitor, while their content is kept."),
-    "since": ("--since", "WHEN", "Accepted since a date, a time, or 24h ago. In the office's time zone."),
-    "until": ("--until", "WHEN", "Accepted until then. A date includes its whole day."),
+    "since": ("--since", "WHEN", "Accepted since 2027-01, a date, a time, or 24h ago, at the office."),
+    "until": ("--until", "WHEN", "Accepted until then. A day, month or year is included to its end."),
 }
 
 
@@ -77,5 +77,7 @@ def _which(given: dict[str, Any]) -> Which:
     if bare := [field for field in fields if "=" not in field]:
         raise SettingsError(f"--field {bare[0]} has no value. Write it like --field building=Elm.")
     given["audit_fields"] = dict(field.split("=", 1) for field in fields)
+    if len(given["audit_fields"]) < len(fields):
+        raise SettingsError("--field names one field twice. A delivery must meet every filter, so give one.")
     given["reason"] = given.pop("state_reason")
     return {name: value for name, value in given.items() if value}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from waybill.config.settings import Settings
 from waybill.domain.routing import REVIEW
-from waybill.domain.spelling import did_you_mean, fold
+from waybill.domain.spelling import did_you_mean, fold_choice
 
 Key = tuple[str | int, ...]
 Problem = tuple[Key, str]
@@ -49,8 +49,8 @@ def _categories(settings: Settings) -> Iterator[Problem]:
     names = [(name, name) for name in settings.queues]
     listed = [(name, category) for name, queue in settings.queues.items() for category in queue.categories]
     for name, category in names + listed:
-        first = claims.setdefault(fold(category), name)
-        if not fold(category):
+        first = claims.setdefault(fold_choice(category), name)
+        if not fold_choice(category):
             yield ("queues", name, "categories"), f"a category is blank. Forms with none go to {REVIEW}."
         elif first != name:
             yield ("queues", name, "categories"), f"{category!r} is already a category of the queue {first}."

@@ -9,7 +9,7 @@ from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import routing_of
 from waybill.domain.routing import route
-from waybill.domain.spelling import did_you_mean, fold
+from waybill.domain.spelling import did_you_mean, fold, fold_choice
 from waybill.domain.submission import flatten, read_form
 
 
@@ -145,7 +145,7 @@ def _rule(page: PageForm, rule: RuleSettings) -> Iterator[str]:
             control
             and control.choices
             and values
-            and not {*map(fold, values)} & {*map(fold, control.choices)}
+            and not {*map(fold_choice, values)} & {*map(fold_choice, control.choices)}
         ):
             yield f'"{name}" has no choice "{values[0]}", so the rule {rule.name} never applies.'
     if rule.by:

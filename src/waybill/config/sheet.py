@@ -13,15 +13,15 @@ MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kaf
 MAX_ROWS = 1_000
 MAX_RECIPIENTS = 50
 MAX_NAME_LENGTH = 100
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 _DELIMITERS = ",;\t|"
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 Row = tuple[int, list[str]]
 
 
 def check_sheet_file(path: Path) -> None:
-    if path.suffix.lower() in _WORKBOOKS:
+    if path.suffix.lower() in WORKBOOKS:
         raise SettingsError(f'{path} is a workbook. Save its sheet as "CSV UTF-8", and name that file.')
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise SettingsError(f"{path} is over {MAX_BYTES // 1000} kB. Save a copy with only the two columns.")

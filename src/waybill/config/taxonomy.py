@@ -9,7 +9,7 @@ from waybill.config.settings import Settings
 from waybill.config.sheet import MAX_NAME_LENGTH
 from waybill.domain.control import URGENT
 from waybill.domain.routing import REVIEW, Answers, Condition, Route, Routing, Rule
-from waybill.domain.spelling import Keywords, fold
+from waybill.domain.spelling import Keywords, fold, fold_choice
 
 
 class _IsRow(Condition, frozen=True):
@@ -27,7 +27,7 @@ def routing_of(settings: Settings, form: str) -> Routing:
         office=settings.office.office(),
         category_field=fold(settings.forms[form].category_field),
         categories={
-            fold(category): route_to(settings, name, f"category:{category}")
+            fold_choice(category): route_to(settings, name, f"category:{category}")
             for name, queue in settings.queues.items()
             for category in (*queue.categories, name)
         },
@@ -35,6 +35,27 @@ def routing_of(settings: Settings, form: str) -> Routing:
         unknown=route_to(settings, REVIEW, "review:unknown"),
         contradictory=route_to(settings, REVIEW, "review:contradictory"),
     )
+
+
+def sheets_of(settings: Settings, form: str, queue: str) -> Routing:
+    """With only the rules that take that queue's recipients from a sheet."""
+    rules = [rule for rule in settings.rules if rule.sheet and rule.queue == queue]
+    return routing_of(settings.model_copy(update={"rules": rules}), form)
+
+
+def rule_names(settings: Settings) -> set[str]:
+    """Each that `why` could show for a form accepted now."""
+    routes = [
+        found
+        for form in settings.forms
+        for routing in [routing_of(settings, form)]
+        for found in (
+            *(rule.route for rule in routing.rules),
+            *routing.categories.values(),
+            *(routing.missing, routing.unknown, routing.contradictory),
+        )
+    ]
+    return {"forwarded", *(found.rule for found in routes)}
 
 
 def route_to(settings: Settings, name: str, rule: str, to: tuple[str, ...] = ()) -> Route:
@@ -84,6 +105,6 @@ def _rule(settings: Settings, rule: RuleSettings) -> Rule:
 def _condition(field: str, condition: ConditionSettings) -> Condition:
     return Condition(
         field=fold(field),
-        values=frozenset(map(fold, condition.values)),
+        values=frozenset(map(fold_choice, condition.values)),
         keywords=Keywords(condition.keywords),
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from waybill.domain.office import Office
-from waybill.domain.spelling import Keywords, caseless, fold
+from waybill.domain.spelling import Keywords, caseless, fold_choice
 
 REVIEW = "review"
 
@@ -29,7 +29,7 @@ class Condition(Struct, frozen=True, kw_only=True):
 
     def holds(self, answers: Answers) -> bool:
         return any(
-            fold(value) in self.values or self.keywords.found_in(caseless(value))
+            fold_choice(value) in self.values or self.keywords.found_in(caseless(value))
             for value in answers.get(self.field, ())
         )
 
@@ -70,10 +70,28 @@ def route(routing: Routing, answers: Answers, at: int) -> Route:
     return _by_category(routing, answers.get(routing.category_field, ()))
 
 
+def sheet_recipients(sheets: Routing, answers: Answers, at: int) -> tuple[str, ...]:
+    """For a form that an operator has moved, under rules whose first condition is a sheet's row.
+
+    The operator has overruled its category, so that only chooses between sheets. If it cannot, none is chosen.
+    """
+    is_open = sheets.office.is_open(at)
+    possible = set()
+    for rule in sheets.rules:
+        row, *others = rule.conditions
+        if row.holds(answers) and rule.office_open in (None, is_open):
+            unmet = {condition.field for condition in others if not condition.holds(answers)}
+            if not unmet:
+                return rule.route.recipients
+            if unmet == {sheets.category_field}:
+                possible.add(rule.route.recipients)
+    return possible.pop() if len(possible) == 1 else ()
+
+
 def _by_category(routing: Routing, values: Sequence[str]) -> Route:
     chosen = None
     for value in values:
-        if category := fold(value):
+        if category := fold_choice(value):
             found = routing.categories.get(category)
             if found is None:
                 return routing.unknown

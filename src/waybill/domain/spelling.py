@@ -34,6 +34,12 @@ def _fold(text: str) -> str:
 _remembered = lru_cache(maxsize=2048)(_fold)
 
 
+def fold_choice(text: str) -> str:
+    """For an answer, in which a sentence's punctuation does not count: `Emergency!` is `emergency`."""
+    folded = fold(text)
+    return folded.rstrip(".,;!?。、؟।").lstrip("¡¿") or folded
+
+
 class Keywords:
     """Finds any of some words or phrases, whole, in text that is already `caseless`."""
 
@@ -62,5 +68,6 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     names = sorted(known)
-    nearest = get_close_matches(typed[:_REMEMBERED_LENGTH].lower(), names, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"The choices are: {', '.join(names)}."
+    lowered = {name.lower(): name for name in names}
+    nearest = get_close_matches(typed[:_REMEMBERED_LENGTH].lower(), lowered, n=1)
+    return f"Did you mean {lowered[nearest[0]]}?" if nearest else f"The choices are: {', '.join(names)}."

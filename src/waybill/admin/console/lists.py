@@ -15,9 +15,9 @@ from waybill.admin.finding import Selection, checked_filters
 from waybill.admin.replies import download
 from waybill.audit import Filters
 from waybill.audit.export import MEDIA_TYPES
-from waybill.audit.filters import FEEDBACK
+from waybill.audit.filters import FEEDBACK, STATE_REASONS
 from waybill.audit.report import PERIODS
-from waybill.domain.events import Reason, State
+from waybill.domain.events import State
 from waybill.domain.routing import REVIEW
 from waybill.errors import WaybillError
 from waybill.schemas.clickhouse import Row, query
@@ -121,7 +121,7 @@ def _choices(visit: Visit) -> dict[str, list[str]]:
         "queue": sorted({*settings.queues, *visit.desk.control.board.queues}),
         "targets": sorted(settings.queues),
         "state": [*State],
-        "reason": [*Reason],
+        "reason": [*STATE_REASONS],
         "feedback": [*FEEDBACK],
         "form": sorted(settings.forms),
         "fields": sorted({field for form in settings.forms.values() for field in form.audit_fields}),

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from waybill.adapters.clock import SystemClock
-from waybill.adapters.dns import TxtRecords
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.adapters.providers import check_key
@@ -39,6 +38,8 @@ async def check_delivery(config: Path, settings: Settings) -> list[Finding]:
 
 
 async def check_senders(settings: Settings, dns: str | None, selectors: Sequence[str]) -> list[Finding]:
+    from waybill.adapters.dns import TxtRecords  # slow to load, and `--no-dns` needs none of it
+
     records = TxtRecords(dns)
     domains: dict[str, set[str]] = {}
     for provider in settings.providers.values():

@@ -18,6 +18,7 @@ from waybill.ports import Provider
 
 _STALE_MS = 60_000
 _MAX_BYTES = 32 * 1024 * 1024
+"""For a worker, whose shards have equal shares."""
 _NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
 _STORE_DOWN = Refusal(reason=Reason.UNREACHABLE, error_name="file_store_down", ours=True)
 _FILE_MISSING = Refusal(reason=Reason.REJECTED, error_name="file_missing", ours=True)
@@ -54,7 +55,8 @@ class Flights:
         count = sum(flight.seal.provider == provider for flight in flying)
         if count >= limit + urgent:
             return True
-        return sum(flight.weight for flight in flying) >= _MAX_BYTES * (1 + urgent)
+        share = _MAX_BYTES // self._station.shard_count
+        return sum(flight.weight for flight in flying) >= share + _MAX_BYTES * urgent
 
     def add(self, members: tuple[Delivery, ...], seal: Seal, provider: Provider) -> None:
         files = sum(file.size for file in members[0].content.files)

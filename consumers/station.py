@@ -40,6 +40,7 @@ class Station:
     open_index: Callable[[int, str], RepeatIndex]
     """Given a shard and a lineage. An index of any other lineage comes back empty."""
     setup: Setup
+    shard_count: int = 1
     control: Control = field(init=False)
     _entries: list[Entry] = field(default_factory=list)
     _notices: list[Event] = field(default_factory=list)

@@ -156,6 +156,7 @@ class Worker:
         ending = {number: tenure for number, tenure in self._tenures.items() if number not in numbers}
         await asyncio.gather(*(tenure.end() for tenure in ending.values()))
         self._tenures = {number: t for number, t in self._tenures.items() if ending.get(number) is not t}
+        self._station.shard_count = max(len(numbers), 1)
         for number in sorted(numbers - self._tenures.keys() if not self._stopping.is_set() else ()):
             time = self._times.setdefault(number, ShardTime(self._station.clock))
             tenure = _Tenure(number, self._station, self._membership, self._governor, time)

@@ -187,6 +187,12 @@ async def test_an_erasure_is_previewed_and_gives_a_receipt(console):
     await page.get_by_role("link", name=theirs).click()
     await expect(page.locator("#email")).to_contain_text("Its content was erased")
     await console.story(theirs, state="discarded", erased=True)
+    page = await console.signed_in("/erase")
+    await page.get_by_role("textbox", name="Email address").fill("leaver@example.org")
+    await page.get_by_label("Reason").fill("they asked again")
+    await press(page, "See what would be erased")
+    await expect(page.locator("h1")).to_have_text("Already erased")
+    await expect(page.get_by_role("button", name="Erase for good")).to_have_count(0)
 
 
 async def test_a_replay_can_take_the_current_template_whose_preview_loads_and_runs_nothing(console):

@@ -90,3 +90,16 @@ def test_a_reassigned_or_forwarded_form_reaches_its_buildings_crew(tmp_path, san
         receipt = site.json(*erase)
         assert (receipt["deliveries"], len(receipt["erased_before"])) == ([new["id"]], 9)
         assert [event["type"] for event in site.story(reference)["events"]].count("Erased") == 1
+
+
+def test_a_form_that_waited_past_retention_still_reaches_its_crew(tmp_path, sandbox, kafka_settings):
+    own_form(tmp_path)
+    settings = {"CONTENT_RETENTION": "2s", "KAFKA__SEGMENT_AGE": "1s", "ALERTS__INTERVAL": "500ms"}
+    with Site(tmp_path, sandbox.url, kafka_settings, **settings) as site:
+        site.up()
+        site.run("pause", "review", "--reason", "to keep it waiting")
+        waiting = site.story(site.post("A leak", Building="St. Mary's House"), state="pending")["id"]
+        expired = {"query": "SELECT 1 FROM notices WHERE type = 'ContentExpired'"}
+        wait_until(lambda: site.api("/api/sql", expired).json(), 60, interval=0.5)
+        site.run("reassign", waiting, "--to", "maintenance", "--reason", "a repair")
+        assert site.story(waiting, state="sent")["recipients"] == ["marys@example.com"]

@@ -12,7 +12,7 @@ from waybill.admin.orders import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
-from waybill.domain.commands import Action
+from waybill.domain.commands import Action, Objection
 from waybill.domain.events import Erased, Reason, State
 from waybill.errors import SettingsError
 from waybill.journal import event_writes
@@ -59,9 +59,7 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
     # An earlier erasure may have been cut short, so what it left undone is done now.
     undone = {key: shard for key, shard in shards.items() if key not in before or _is_kept(before[key])}
     if dry_run:
-        applied = not any(
-            _is_kept(row) and row["reason"] != Reason.OUTCOME_UNKNOWN for row in before.values()
-        )
+        applied = not any(map(_awaits_withdrawal, before.values()))
     else:
         applied = not undone or await _withdraw(desk, undone, before, actor, note)
     for sha256 in () if dry_run else files:
@@ -83,6 +81,11 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
 
 def _is_kept(row: Row) -> bool:
     return row["state"] not in (State.SENT, State.DISCARDED)
+
+
+def _awaits_withdrawal(row: Row) -> bool:
+    """An unknown outcome loses its content, but stays parked."""
+    return _is_kept(row) and row["reason"] != Reason.OUTCOME_UNKNOWN
 
 
 async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str]) -> set[str]:
@@ -123,13 +126,22 @@ async def _withdraw(
     for delivery_id, shard in shards.items():
         await order.add(delivery_id, shard)
     await order.send()
+    return await _shown(desk, order, tuple(shards))
+
+
+async def _shown(desk: Desk, order: Order, ids: tuple[str, ...]) -> bool:
+    """The audit stores a command's result just before the events that it caused, so both are awaited."""
     deadline = desk.clock.elapsed() + _PATIENCE_MS
-    while not (await progress(desk, command.command_id, order.parts)).done:
-        marked = [row["erased"] async for row in desk.audit.find(Filters(ids=tuple(shards)))]
-        if desk.clock.elapsed() > deadline or (marked and all(marked) and not await desk.workers()):
-            return False
+    while True:
+        result = await progress(desk, order.command.command_id, order.parts)
+        rows = [row async for row in desk.audit.find(Filters(ids=ids))]
+        marked = rows and all(row["erased"] for row in rows)
+        spared = sum(result.refused.get(why, 0) for why in (Objection.IN_FLIGHT, Objection.IN_DOUBT))
+        if result.done and marked and sum(map(_awaits_withdrawal, rows)) <= spared:
+            return True
+        if desk.clock.elapsed() > deadline or (marked and not await desk.workers()):
+            return result.done
         await asyncio.sleep(0.2)
-    return True
 
 
 async def _gone_by(desk: Desk, ids: list[str], newest_at: int) -> int:

@@ -78,7 +78,8 @@ class Acceptance:
         if not self._arrivals:
             self._turns.add(turn := loop.create_task(self._accept_arrivals()))
             turn.add_done_callback(self._turns.discard)
-        self._arrivals.append((form, submission, answer := loop.create_future()))
+        answer: asyncio.Future[Receipt] = loop.create_future()
+        self._arrivals.append((form, submission, answer))
         return await answer
 
     async def append(self, batch: Sequence[Pinned]) -> None:

@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
-from waybill.admin.sweeping import with_one_reader
 from waybill.audit import NotFoundError
 from waybill.audit.wording import milliseconds
 from waybill.consumers.checkpoints import kept_work, last_checkpoint
@@ -153,14 +152,11 @@ async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
 async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:
     """Everything that Kafka still holds, some of it twice. A `clue`, in lower case, passes over records
     that lack it. `requests` is read before the lanes, since that is the way that deliveries move."""
-    shards, lanes = range(desk.log.shards), topics.lanes(desk.control.board.queues)
-    places = [Place(topic, shard) for shard in shards for topic in (topics.REQUESTS, topics.OUTBOX, *lanes)]
-    async with with_one_reader(desk.log, places) as log:
-        for shard in shards:
-            async for kept in _in_requests(log, shard, clue, open_only):
-                yield kept
-            async for kept in in_lanes(log, shard, lanes):
-                yield kept
+    for shard in range(desk.log.shards):
+        async for kept in _in_requests(desk.log, shard, clue, open_only):
+            yield kept
+        async for kept in in_lanes(desk.log, shard, topics.lanes(desk.control.board.queues)):
+            yield kept
 
 
 async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> AsyncIterator[Kept]:

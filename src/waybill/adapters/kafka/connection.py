@@ -67,7 +67,10 @@ class Connection:
         with ExitStack() as on_failure:
 
             def network(**config: Any) -> Any:
-                return on_failure.enter_context(closing(KafkaNetClient(**config)))
+                made = on_failure.enter_context(closing(KafkaNetClient(**config)))
+                # The setting never reaches the metadata, so each new topic would cost the default's 100 ms.
+                made.cluster.config["retry_backoff_ms"] = max(config["retry_backoff_ms"], 10)
+                return made
 
             client = kind(**self.options(), kafka_client=network, **options)
             on_failure.pop_all()

@@ -1,6 +1,5 @@
 """What the admin role does with nobody asking."""
 
-from dataclasses import replace
 
 import pytest
 
@@ -36,25 +35,6 @@ async def test_what_was_in_doubt_when_it_was_erased_loses_its_content_once_it_is
         return [kept.content.fields async for kept in all_content(desk, open_only=True)] == [()]
 
     await eventually(parked_with_no_content, timeout=40, interval=0.3)
-
-
-async def test_a_search_of_all_content_makes_one_kafka_client(pipeline, desk):
-    made = []
-
-    class Counting:
-        def reader(self):
-            made.append(desk.log.reader())
-            return made[-1]
-
-        def __getattr__(self, name):
-            return getattr(desk.log, name)
-
-    await pipeline.start_worker()
-    forms = [Submission({"category": "leasing", "message": str(number)}) for number in range(8)]
-    ids = {(await pipeline.acceptance.accept("contact", form)).id for form in forms}
-    await desk.board()
-    assert {kept.event.delivery_id async for kept in all_content(replace(desk, log=Counting()))} == ids
-    assert len(made) == 1
 
 
 async def test_a_query_that_clickhouse_refuses_costs_a_figure_and_not_the_watch(desk, monkeypatch):

@@ -1,6 +1,5 @@
 """What the admin role does with nobody asking."""
 
-
 import pytest
 
 from tests.support.waiting import eventually

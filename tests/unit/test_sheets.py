@@ -74,7 +74,6 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, sheet):
         (HEADER + "Maple,a@example.com,b@example.com,", "line 2: it has more cells"),
         (HEADER + "Maple,,sold", "line 2: 'Maple' has no address"),
         (HEADER + "Maple,a@example.com\n,b@example.com", 'line 3: "Building" is blank'),
-        (HEADER + "1-23 Elm,a@example.com\n12-3 Elm,b@example.com", "line 3: '12-3 Elm' is also on line 2"),
         (HEADER + 'Maple,a@example.com,"open\nElm,b@example.com\n', "line 2: a quote"),
         (HEADER + "Maple," + ";".join(f"{n}@example.com" for n in range(51)), "more than 50"),
         (HEADER + "".join(f"B{n},a@example.com\n" for n in range(1001)), "line 1002: .* 1,000 rows"),
@@ -106,7 +105,19 @@ def test_a_rule_that_cannot_use_its_sheet_is_refused(tmp_path, edit, error):
         load_settings(own_form(tmp_path, edit))
 
 
-def test_a_long_value_is_not_normalised_again_for_each_row(tmp_path, monkeypatch):
+def test_names_that_differ_only_in_how_their_digits_are_parted_are_two_rows(tmp_path):
+    settings = loaded(
+        tmp_path, "Building,Maintenance emails\nBlock 1-12,a@example.com\nBlock 11-2,b@example.com"
+    )
+    sheets = sheets_of(settings, "contact", "maintenance")
+    found = [
+        sheet_recipients(sheets, {"building": [name]}, 1)
+        for name in ("block 1–12", "Block 11 2.", "Block 112")
+    ]
+    assert found == [("a@example.com",), ("b@example.com",), ()]
+
+
+def test_a_value_too_long_for_any_row_is_not_normalised(tmp_path, monkeypatch):
     pinner, folded = pinner_of(own_form(tmp_path)), []
     monkeypatch.setattr(spelling, "_fold", lambda text: folded.append(text) or text)
     event = pinner.pin("contact", Submission({"Building": "é" * 100_000}), 1).request.event

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from waybill.domain.spelling import caseless, fold, fold_choice
+from waybill.domain.spelling import fold, fold_choice, fold_label
 from waybill.schemas.clickhouse import Store, query
 
 Kind = Literal["field", "form", "rule", "template_revision", "spam_check"]
@@ -39,11 +39,6 @@ async def rules_meant(store: Store, typed: str) -> list[str]:
 async def field_meant(store: Store, name: str, value: str) -> Field:
     names = [each for each in await held(store, "field") if fold(each) == fold(name)]
     parameters = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
-    rows, wanted = await store.rows("scan", query("held_field_values"), parameters), _essence(value)
-    alike = [row for row in rows if _essence(row["value"]) == wanted]
+    rows, wanted = await store.rows("scan", query("held_field_values"), parameters), fold_label(value)
+    alike = [row for row in rows if fold_label(row["value"]) == wanted]
     return [(each, [row["value"] for row in alike if row["name"] == each]) for each in names]
-
-
-def _essence(value: str) -> tuple[str, list[str]]:
-    """Folding alone would make the units 1-12 and 11-2 one."""
-    return fold_choice(value), re.findall(r"\d+", caseless(value))

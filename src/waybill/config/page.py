@@ -9,7 +9,7 @@ from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import routing_of
 from waybill.domain.routing import route
-from waybill.domain.spelling import did_you_mean, fold, fold_choice
+from waybill.domain.spelling import did_you_mean, fold, fold_choice, fold_label
 from waybill.domain.submission import flatten, read_form
 
 
@@ -151,9 +151,9 @@ def _rule(page: PageForm, rule: RuleSettings) -> Iterator[str]:
     if rule.by:
         yield from _absent(page, rule.by, f"the rule {rule.name}")
         if control := page.controls.get(fold(rule.by)):
-            listed = {*map(fold, rule.rows), fold(control.prompt or "")}
+            listed = {*map(fold_label, rule.rows), fold_label(control.prompt or "")}
             for choice in control.choices:
-                if fold(choice) not in listed:
+                if fold_label(choice) not in listed:
                     yield f'"{choice}" is a choice of "{control.name}", but has no row in {rule.sheet}.'
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from waybill.domain.headers import parse_mailbox
-from waybill.domain.spelling import fold
+from waybill.domain.routing import MAX_LABEL_LENGTH
+from waybill.domain.spelling import fold, fold_label
 from waybill.errors import SettingsError
 
 MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kafka record
 MAX_ROWS = 1_000
 MAX_RECIPIENTS = 50
-MAX_NAME_LENGTH = 100
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 _DELIMITERS = ",;\t|"
@@ -41,10 +41,10 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
                 continue
             if not fold(name):
                 raise ValueError(f'"{by_column}" is blank. Give each row a name, with no merged cells')
-            if len(name) > MAX_NAME_LENGTH:
-                raise ValueError(f'"{by_column}" is longer than {MAX_NAME_LENGTH} characters')
+            if len(name) > MAX_LABEL_LENGTH:
+                raise ValueError(f'"{by_column}" is longer than {MAX_LABEL_LENGTH} characters')
             addresses = _addresses(name, typed)
-            first, _, earlier = found.setdefault(fold(name), (line, name, addresses))
+            first, _, earlier = found.setdefault(fold_label(name), (line, name, addresses))
             if earlier != addresses:
                 raise ValueError(f"{name!r} is also on line {first}. Put all its addresses in one row")
             if len(found) > MAX_ROWS:

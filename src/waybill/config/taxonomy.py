@@ -1,29 +1,18 @@
 """The queues, rules and office hours, put together as `route` takes them."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from waybill.config.routing import ConditionSettings, RuleSettings
 from waybill.config.settings import Settings
-from waybill.config.sheet import MAX_NAME_LENGTH
 from waybill.domain.control import URGENT
-from waybill.domain.routing import REVIEW, Answers, Condition, Route, Routing, Rule
-from waybill.domain.spelling import Keywords, fold, fold_choice
-
-
-class _IsRow(Condition, frozen=True):
-    """It is tried for every row, so its cost must not grow with what a visitor sends."""
-
-    def holds(self, answers: Answers) -> bool:
-        given = answers.get(self.field)
-        return bool(given and len(given[0]) <= MAX_NAME_LENGTH and fold(given[0]) in self.values)
+from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
+from waybill.domain.spelling import Keywords, fold, fold_choice, fold_label
 
 
 def routing_of(settings: Settings, form: str) -> Routing:
     rules = [rule for rule in settings.rules if not rule.forms or form in rule.forms]
     return Routing(
-        rules=tuple(each for rule in rules for each in _rules(settings, rule)),
+        rules=tuple(_rule(settings, rule) for rule in rules),
         office=settings.office.office(),
         category_field=fold(settings.forms[form].category_field),
         categories={
@@ -78,24 +67,14 @@ def why_review(settings: Settings, form: str, rule: str) -> str:
     }.get(rule, "")
 
 
-def _rules(settings: Settings, rule: RuleSettings) -> Iterator[Rule]:
-    """One with a sheet stands for a rule for each row."""
-    whole = _rule(settings, rule)
-    if not rule.by:
-        yield whole
-        return
-    for name, addresses in rule.rows.items():
-        is_row = _IsRow(field=fold(rule.by), values=frozenset([fold(name)]), keywords=Keywords(()))
-        yield replace(
-            whole,
-            route=route_to(settings, rule.queue, f"rule:{rule.name}", tuple(addresses)),
-            conditions=(is_row, *whole.conditions),
-        )
-
-
 def _rule(settings: Settings, rule: RuleSettings) -> Rule:
+    def route(to: list[str]) -> Route:
+        return route_to(settings, rule.queue, f"rule:{rule.name}", tuple(to))
+
     return Rule(
-        route=route_to(settings, rule.queue, f"rule:{rule.name}", tuple(rule.to)),
+        route=route(rule.to),
+        by=fold(rule.by or ""),
+        rows={fold_label(name): route(addresses) for name, addresses in rule.rows.items()},
         keywords=Keywords(rule.keywords) if rule.keywords else None,
         conditions=tuple(_condition(field, condition) for field, condition in rule.when.items()),
         office_open=None if rule.office is None else rule.office == "open",

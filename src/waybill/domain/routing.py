@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from waybill.domain.office import Office
-from waybill.domain.spelling import Keywords, caseless, fold_choice
+from waybill.domain.spelling import Keywords, caseless, fold_choice, fold_label
 
 REVIEW = "review"
+MAX_LABEL_LENGTH = 100
 
 Answers = Mapping[str, Sequence[str]]
 """A form's values, under their fields' folded names."""
@@ -41,6 +42,14 @@ class Rule(Struct, frozen=True, kw_only=True):
     keywords: Keywords | None = None  # in any field
     conditions: tuple[Condition, ...] = ()
     office_open: bool | None = None
+    by: str = ""  # with a sheet: the field whose first value must name one of its `rows`
+    rows: Mapping[str, Route] = {}
+
+    def route_for(self, answers: Answers) -> Route | None:
+        if not self.by:
+            return self.route
+        given = answers.get(self.by)
+        return self.rows.get(fold_label(given[0])) if given and len(given[0]) <= MAX_LABEL_LENGTH else None
 
 
 class Routing(Struct, frozen=True, kw_only=True):
@@ -65,26 +74,26 @@ def route(routing: Routing, answers: Answers, at: int) -> Route:
                 (rule.keywords is None or rule.keywords.found_in(text))
                 and all(condition.holds(answers) for condition in rule.conditions)
                 and (rule.office_open is None or rule.office_open == routing.office.is_open(at))
+                and (found := rule.route_for(answers))
             ):
-                return rule.route
+                return found
     return _by_category(routing, answers.get(routing.category_field, ()))
 
 
 def sheet_recipients(sheets: Routing, answers: Answers, at: int) -> tuple[str, ...]:
-    """For a form that an operator has moved, under rules whose first condition is a sheet's row.
+    """For a form that an operator has moved, under rules that each have a sheet.
 
     The operator has overruled its category, so that only chooses between sheets. If it cannot, none is chosen.
     """
     is_open = sheets.office.is_open(at)
     possible = set()
     for rule in sheets.rules:
-        row, *others = rule.conditions
-        if row.holds(answers) and rule.office_open in (None, is_open):
-            unmet = {condition.field for condition in others if not condition.holds(answers)}
+        if (found := rule.route_for(answers)) and rule.office_open in (None, is_open):
+            unmet = {condition.field for condition in rule.conditions if not condition.holds(answers)}
             if not unmet:
-                return rule.route.recipients
+                return found.recipients
             if unmet == {sheets.category_field}:
-                possible.add(rule.route.recipients)
+                possible.add(found.recipients)
     return possible.pop() if len(possible) == 1 else ()
 
 

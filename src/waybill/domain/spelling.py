@@ -11,6 +11,7 @@ _SPACING = re.compile(r"[\s_\-:*\[\]\u200b-\u200f\u2010-\u2015\ufeff]+")
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no space between a word and what follows it.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W_{_UNSPACED}]"
+_NUMBER = re.compile(r"\d+")
 _REMEMBERED_LENGTH = 100
 # Normalising takes time in the square of a run of combining marks, so it is done a few words at a time.
 _PIECE = re.compile(r".{1,100}(?:\s|\Z)|.{100}", re.DOTALL)
@@ -38,6 +39,11 @@ def fold_choice(text: str) -> str:
     """For an answer, in which a sentence's punctuation does not count: `Emergency!` is `emergency`."""
     folded = fold(text)
     return folded.rstrip(".,;!?。、؟।").lstrip("¡¿") or folded
+
+
+def fold_label(text: str) -> str:
+    """For the name of a building or a unit. Folding alone would make `1-12` and `11-2` one."""
+    return "\0".join([fold_choice(text), *_NUMBER.findall(caseless(text))])
 
 
 class Keywords:

@@ -74,7 +74,10 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, sheet):
         (HEADER + "Maple,a@example.com,b@example.com,", "line 2: it has more cells"),
         (HEADER + "Maple,,sold", "line 2: 'Maple' has no address"),
         (HEADER + "Maple,a@example.com\n,b@example.com", 'line 3: "Building" is blank'),
-        (HEADER + "Elm Court,a@example.com\nelm-court,b@example.com", "line 3: .elm-court. is also on line 2"),
+        (
+            HEADER + "Elm Court,a@example.com\nelm-court,b@example.com",
+            "line 3: .elm-court. is also on line 2",
+        ),
         (HEADER + 'Maple,a@example.com,"open\nElm,b@example.com\n', "line 2: a quote"),
         (HEADER + "Maple," + ";".join(f"{n}@example.com" for n in range(51)), "more than 50"),
         (HEADER + "".join(f"B{n},a@example.com\n" for n in range(1001)), "line 1002: .* 1,000 rows"),

@@ -1,3 +1,4 @@
+import signal
 from contextlib import aclosing
 
 import pytest
@@ -7,6 +8,9 @@ from tests.support.sandbox import SandboxServer
 from tests.support.starter import own_topics
 from waybill.adapters.kafka import KafkaLog
 from waybill.embedded.broker import Broker
+
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

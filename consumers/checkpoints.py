@@ -1,6 +1,6 @@
 """Finding what a shard's last owner left."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from waybill.consumers.lanes import resume_from
 from waybill.domain.work import Checkpoint, Parcel, Position
 from waybill.errors import SettingsError, UnavailableError
-from waybill.journal import read_next, scan
+from waybill.journal import read_any, read_next, scan
 from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
@@ -80,19 +80,34 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
     overtaken = True  # the owner trimmed something unread, which may be open further on
     async with aclosing(log.reader()) as reader:
         while overtaken and (saved := await last_checkpoint(log, reader, shard)):
-            overtaken, bounds = False, await log.bounds(read_to)
+            bounds = await log.bounds(read_to)
             for envelope in (await open_envelopes(reader, shard, saved)).values():
                 yield envelope
-            for place, known in bounds.items():
-                position = resume_from(saved.checkpoint.positions.get(place.topic), known)
-                start = max(position.offset, read_to[place])
-                async for records in scan(reader, place, start, known.end):
-                    for record in records:
-                        with suppress(codec.UndecodableError):
-                            yield unread_part(record, position)
-                if start < known.end:
-                    overtaken |= (await log.bounds([place]))[place].start > start
-                read_to[place] = known.end
+            heads = {
+                place: resume_from(saved.checkpoint.positions.get(place.topic), known)
+                for place, known in bounds.items()
+            }
+            starts = {place: max(head.offset, read_to[place]) for place, head in heads.items()}
+            read_to = {place: known.end for place, known in bounds.items()}
+            starts = {place: start for place, start in starts.items() if start < read_to[place]}
+            async for place, record in _together(reader, starts, read_to):
+                with suppress(codec.UndecodableError):
+                    yield unread_part(record, heads[place])
+            trimmed = await log.bounds(starts) if starts else {}
+            overtaken = any(known.start > starts[place] for place, known in trimmed.items())
+
+
+async def _together(
+    reader: Reader, starts: Mapping[Place, int], ends: Mapping[Place, int]
+) -> AsyncIterator[tuple[Place, Record]]:
+    """Read one by one, the last lanes could be trimmed in every pass before their turn came."""
+    positions = dict(starts)
+    while positions := {place: offset for place, offset in positions.items() if offset < ends[place]}:
+        for place, batch in (await read_any(reader, positions)).items():
+            positions[place] = batch.next_offset
+            for record in batch.records:
+                if record.offset < ends[place]:
+                    yield place, record
 
 
 def unread_part(record: Record, position: Position) -> Parcel:

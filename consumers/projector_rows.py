@@ -10,7 +10,7 @@ import msgspec
 from waybill.consumers import projector_avro as avro
 from waybill.consumers.projector_avro import Listed
 from waybill.domain.control import QueueDefinition, SettingsRevision, TemplateRevision, subject_of
-from waybill.domain.events import Duplicate, Notice, SetAside
+from waybill.domain.events import Correction, DeliveryRequested, Duplicate, Notice, SetAside
 from waybill.errors import UnavailableError, WaybillError
 from waybill.ports import Clock, Place, Record
 from waybill.schemas import codec, topics
@@ -65,10 +65,10 @@ class RowWriter:
                         notices += _notice_rows(record)
                 except codec.UndecodableError:
                     notices.append(_undecodable_row(place, record.offset))
-        # What explains an event is stored before it, and a delivery before its steps.
+        # What explains an event is stored before it, or a query in between would show the wrong owner.
         await self._write_json("definition_rows", definitions)
         await self._write_json("notice_rows", notices)
-        for header in sorted(lists, key=lambda header: codec.EVENT_TYPES.index(codec.layout_of(header).cls)):
+        for header in sorted(lists, key=_turn):
             await self._write_sound(codec.layout_of(header), lists[header])
         await self._void_unreadable(notices)
 
@@ -129,6 +129,11 @@ class RowWriter:
             self.set_aside[shard] = max(unreadable) + 1
             parameters = {"shard": shard, "offsets": unreadable, "batch": self.next_batch()}
             await self._store.execute(query("void_unreadable"), parameters)
+
+
+def _turn(header: bytes) -> tuple[bool, int]:
+    cls = codec.layout_of(header).cls
+    return not issubclass(cls, DeliveryRequested | Correction), codec.EVENT_TYPES.index(cls)
 
 
 def _is_about_deliveries(record: Record) -> bool:

@@ -1,7 +1,7 @@
 """Reading a stretch of the log, and writing events outside a shard's transaction."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from waybill.domain.events import Event
 from waybill.errors import UnavailableError
@@ -13,12 +13,18 @@ _EMPTY_READS = 200
 
 async def read_next(reader: Reader, place: Place, offset: int) -> Batch:
     """The next batch from an offset that is known to be below the end."""
+    return (await read_any(reader, {place: offset}))[place]
+
+
+async def read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place, Batch]:
+    """The same, for at least one of several places."""
     for tries in range(_EMPTY_READS):
-        if batch := (await reader.read({place: offset})).get(place):
-            return batch
+        if batches := await reader.read(positions):
+            return batches
         # A transaction's records become readable a moment after its commit returns.
         await asyncio.sleep(min(0.001 * tries, 0.05))
-    raise UnavailableError(f"Kafka gives no records from {place.topic}. Check that its brokers are up.")
+    topic = min(positions).topic
+    raise UnavailableError(f"Kafka gives no records from {topic}. Check that its brokers are up.")
 
 
 async def scan(reader: Reader, place: Place, start: int, end: int) -> AsyncIterator[list[Record]]:

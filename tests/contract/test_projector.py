@@ -167,3 +167,16 @@ async def test_following_the_stream_gives_events_as_they_come(log):
         following = asyncio.ensure_future(anext(stream))
         await Projection(log, None).write(trail, shard=1)
         assert await following == (1, 0, trail.events[0])
+
+
+async def test_no_query_sees_a_delivery_as_sent_by_the_queue_that_it_was_moved_from(world, monkeypatch):
+    insert, seen = world.store.insert, set()
+
+    async def watched(*arguments):
+        await insert(*arguments)
+        rows = await world.store.rows("write", "SELECT state, queue FROM deliveries")
+        seen.update((row["state"], row["queue"]) for row in rows)
+
+    monkeypatch.setattr(world.store, "insert", watched)
+    await world.project(Trail().corrected(1, "review").attempted(5).sent(9))
+    assert {queue for state, queue in seen if state == "sent"} == {"review"}

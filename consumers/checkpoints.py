@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.consumers.lanes import resume_from
 from waybill.domain.work import Checkpoint, Parcel, Position
 from waybill.errors import SettingsError, UnavailableError
-from waybill.journal import read_any, read_next, scan
-from waybill.ports import Log, Place, Reader, Record
+from waybill.journal import read_next, scan, scan_together
+from waybill.ports import Bounds, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 
@@ -83,31 +82,23 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
             bounds = await log.bounds(read_to)
             for envelope in (await open_envelopes(reader, shard, saved)).values():
                 yield envelope
-            heads = {
-                place: resume_from(saved.checkpoint.positions.get(place.topic), known)
+            heads = {place: saved.checkpoint.positions.get(place.topic, Position(0)) for place in bounds}
+            unread = {
+                place: Bounds(start, known.end)
                 for place, known in bounds.items()
+                if (start := max(heads[place].offset, read_to[place])) < known.end
             }
-            starts = {place: max(head.offset, read_to[place]) for place, head in heads.items()}
+            # Read one by one, the last lanes could be trimmed in every pass before their turn came.
+            async for place, records in scan_together(reader, _untrimmed(unread, bounds)):
+                for record in records:
+                    with suppress(codec.UndecodableError):
+                        yield unread_part(record, heads[place])
             read_to = {place: known.end for place, known in bounds.items()}
-            starts = {place: start for place, start in starts.items() if start < read_to[place]}
-            async for place, record in _together(reader, starts, read_to):
-                with suppress(codec.UndecodableError):
-                    yield unread_part(record, heads[place])
-            trimmed = await log.bounds(starts) if starts else {}
-            overtaken = any(known.start > starts[place] for place, known in trimmed.items())
+            overtaken = bool(unread) and _untrimmed(unread, await log.bounds(unread)) != unread
 
 
-async def _together(
-    reader: Reader, starts: Mapping[Place, int], ends: Mapping[Place, int]
-) -> AsyncIterator[tuple[Place, Record]]:
-    """Read one by one, the last lanes could be trimmed in every pass before their turn came."""
-    positions = dict(starts)
-    while positions := {place: offset for place, offset in positions.items() if offset < ends[place]}:
-        for place, batch in (await read_any(reader, positions)).items():
-            positions[place] = batch.next_offset
-            for record in batch.records:
-                if record.offset < ends[place]:
-                    yield place, record
+def _untrimmed(spans: Mapping[Place, Bounds], bounds: Mapping[Place, Bounds]) -> dict[Place, Bounds]:
+    return {place: Bounds(max(start, bounds[place].start), end) for place, (start, end) in spans.items()}
 
 
 def unread_part(record: Record, position: Position) -> Parcel:

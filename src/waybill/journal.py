@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from waybill.domain.events import Event
 from waybill.errors import UnavailableError
-from waybill.ports import Batch, Log, Place, Reader, Record, Write
+from waybill.ports import Batch, Bounds, Log, Place, Reader, Record, Write
 from waybill.schemas import codec, topics
 
 _EMPTY_READS = 200
@@ -13,11 +13,10 @@ _EMPTY_READS = 200
 
 async def read_next(reader: Reader, place: Place, offset: int) -> Batch:
     """The next batch from an offset that is known to be below the end."""
-    return (await read_any(reader, {place: offset}))[place]
+    return (await _read_any(reader, {place: offset}))[place]
 
 
-async def read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place, Batch]:
-    """The same, for at least one of several places."""
+async def _read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place, Batch]:
     for tries in range(_EMPTY_READS):
         if batches := await reader.read(positions):
             return batches
@@ -29,10 +28,19 @@ async def read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place
 
 async def scan(reader: Reader, place: Place, start: int, end: int) -> AsyncIterator[list[Record]]:
     """The records from `start` up to `end`, less fillers, a batch at a time."""
-    while start < end:
-        batch = await read_next(reader, place, start)
-        yield [record for record in batch.records if record.offset < end and record.value]
-        start = batch.next_offset
+    async for _, records in scan_together(reader, {place: Bounds(start, end)}):
+        yield records
+
+
+async def scan_together(
+    reader: Reader, spans: Mapping[Place, Bounds]
+) -> AsyncIterator[tuple[Place, list[Record]]]:
+    """The same for several places, none of which waits for the end of another."""
+    positions = {place: span.start for place, span in spans.items()}
+    while positions := {place: offset for place, offset in positions.items() if offset < spans[place].end}:
+        for place, batch in (await _read_any(reader, positions)).items():
+            positions[place], end = batch.next_offset, spans[place].end
+            yield place, [record for record in batch.records if record.offset < end and record.value]
 
 
 def event_writes(events: Iterable[Event], shard: int) -> list[Write]:

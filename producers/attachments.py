@@ -56,7 +56,7 @@ def _opened(attachment: Attachment) -> Iterator[tuple[str, str, IO[bytes]]]:
             source = BytesIO(attachment.data) if isinstance(attachment.data, bytes) else attachment.data
             if source.seekable():  # a second try after an outage must not attach an empty file
                 source.seek(0)
-            yield attachment.filename or "", attachment.content_type or "", source
+            yield str(attachment.filename or ""), str(attachment.content_type or ""), source
         elif isinstance(attachment, str | PathLike):
             with open(attachment, "rb") as source:
                 yield Path(attachment).name, "", source

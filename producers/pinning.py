@@ -94,7 +94,7 @@ class Pinner:
         text = text_bytes(fields)
         files = _stored(submission) if submission.files else ()
         content, answers, honeypot = read_form(fields, files)
-        suspect = "honeypot" if honeypot else submission.suspect
+        suspect = "honeypot" if honeypot else _spam_check(submission.suspect)
         send_at = send_time(submission.send_at, now) if submission.send_at else 0
         chosen = route(routing, answers, send_at or now)
         audited = _audited(audit_fields, answers) if audit_fields else {}
@@ -171,6 +171,18 @@ def _client_key(key: object) -> str:
     if len(text) > MAX_KEY_LENGTH or not is_text(text):
         raise SubmissionError(f"The idempotency key must be text of {MAX_KEY_LENGTH} characters at most.")
     return text
+
+
+def _spam_check(name: object) -> str:
+    """A record is encoded with its batch, so a value that cannot be must be refused before that."""
+    if not name:
+        return ""
+    if not isinstance(name, str) or len(name) > MAX_AUDIT_VALUE_LENGTH or not is_text(name):
+        raise SubmissionError(
+            f"suspect must be the name of a spam check, in {MAX_AUDIT_VALUE_LENGTH} characters at most.",
+            "suspect",
+        )
+    return str.__str__(name)
 
 
 def _stored(submission: Submission) -> tuple[File, ...]:

@@ -101,8 +101,9 @@ def _write(start: bytes, schema: Any, value: object) -> bytes:
 
 def encode(value: msgspec.Struct) -> bytes:
     if isinstance(value, Request):
-        start = current(Request).header + _stencil(DeliveryRequested).one(value.event)
-        return _write(start, _after_event(), {"content": value.content, "keyed": value.keyed})
+        rest = msgspec.structs.asdict(value)
+        start = current(Request).header + _stencil(DeliveryRequested).one(rest.pop("event"))
+        return _write(start, _after_event(), rest)
     stored = _stored(value) if isinstance(value, Parcel) else value
     layout = current(type(stored))
     return _write(layout.header, layout.parsed, stored)

@@ -190,3 +190,16 @@ def test_any_form_is_refused_by_name_or_becomes_a_safe_email(pin, pinner, fields
         assert list(parsed) == ["Subject", "Reply-To"]
         assert len(parsed["Reply-To"].addresses) == bool(request.content.reply_to)
         assert email.html.count("<b>") == len(request.content.fields)
+
+
+@pytest.mark.parametrize("suspect", [True, 1, b"akismet", ["akismet"], "\ud800", "x" * 101])
+def test_a_spam_check_with_no_usable_name_is_refused_before_its_batch_is_encoded(pin, suspect):
+    with pytest.raises(SubmissionError, match="name of a spam check") as caught:
+        pin(FORM, suspect=suspect)
+    assert caught.value.field == "suspect"
+
+
+@pytest.mark.parametrize(("suspect", "kept"), [(None, ""), (False, ""), ("akismet", "akismet")])
+def test_a_spam_check_is_recorded_by_name(pin, suspect, kept):
+    event = codec.decode(pin(FORM, suspect=suspect).value, Request).event
+    assert (event.suspect, event.quarantined) == (kept, bool(kept))

@@ -9,32 +9,6 @@ from waybill.domain.submission import Receipt, Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Pinned, Pinner
 
-_BATCH_COUNT = 4_000
-_BATCH_BYTES = 4 * 1024 * 1024
-_BATCH_MS = 500
-
-
-class Batch:
-    """Gathers a stream of submissions for one `append`."""
-
-    def __init__(self) -> None:
-        self._members: list[Pinned] = []
-        self._bytes = 0
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def add(self, pinned: Pinned) -> bool:
-        """Whether it is now full, or has been open for long."""
-        self._members.append(pinned)
-        self._bytes += pinned.size
-        age = pinned.request.event.at - self._members[0].request.event.at
-        return len(self._members) >= _BATCH_COUNT or self._bytes >= _BATCH_BYTES or age >= _BATCH_MS
-
-    def take(self) -> list[Pinned]:
-        members, self._members, self._bytes = self._members, [], 0
-        return members
-
 
 class Acceptance:
     """Accepts under one revision of the settings.

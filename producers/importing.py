@@ -4,8 +4,8 @@ A row's client key is the hash of its fields. The pipeline remembers a key for 2
 remembers it for good: a row is entered there before it goes to Kafka, and confirmed afterwards.
 """
 
-import asyncio
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
@@ -13,7 +13,8 @@ from typing import Protocol
 from waybill.domain.submission import Submission
 from waybill.errors import SubmissionError
 from waybill.ports import Clock
-from waybill.producers.acceptance import Acceptance, Batch
+from waybill.producers.acceptance import Acceptance
+from waybill.producers.batches import send_in_batches
 from waybill.producers.pinning import Pinned, Pinner
 from waybill.producers.rows import Row
 
@@ -72,23 +73,19 @@ class Import:
     async def run(
         self, rows: Iterable[Row], acceptance: Acceptance, ledger: Ledger, progress: Callable[[int], None]
     ) -> None:
-        """Reads one batch while Kafka takes the last."""
-        started = self.clock.now()
-        sending: asyncio.Task[None] | None = None
-        batch, lines = Batch(), []
-        for line, pinned in self.pinned(rows):
-            lines.append(line)
-            if batch.add(pinned):
-                if sending:
-                    await sending
-                sending = asyncio.create_task(self._send(batch.take(), lines, started, acceptance, ledger))
-                lines = []
-                progress(line)
-            if len(lines) % 50 < 2:  # lets the batch leave, and a Ctrl-C arrive
-                await asyncio.sleep(0)
-        if sending:
-            await sending
-        await self._send(batch.take(), lines, started, acceptance, ledger)
+        started, lines = self.clock.now(), deque[int]()
+
+        async def stream() -> AsyncIterator[Pinned]:
+            for line, pinned in self.pinned(rows):
+                lines.append(line)
+                yield pinned
+
+        async def send(batch: list[Pinned]) -> None:
+            own_lines = [lines.popleft() for _ in batch]
+            await self._send(batch, own_lines, started, acceptance, ledger)
+            progress(own_lines[-1])
+
+        await send_in_batches(stream(), send)
 
     async def _send(
         self, batch: list[Pinned], lines: list[int], started: int, acceptance: Acceptance, ledger: Ledger

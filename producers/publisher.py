@@ -16,8 +16,9 @@ from waybill.adapters.kafka import KafkaLog
 from waybill.config.load import load_settings
 from waybill.domain.submission import Attachment, Fields, Receipt, Submission
 from waybill.errors import WaybillError
-from waybill.producers.acceptance import Acceptance, Batch
+from waybill.producers.acceptance import Acceptance
 from waybill.producers.attachments import with_stored_files
+from waybill.producers.batches import Batch, send_in_batches
 from waybill.producers.pinning import Pinned, Pinner
 from waybill.templates import load_templates
 
@@ -85,20 +86,12 @@ class AsyncPublisher(_Configured):
         """Reads one batch while Kafka takes the last. Gives a receipt for each item, in order."""
         self._pinner.check_form(form)
         receipts: list[Receipt] = []
-        batch = Batch()
-        sent = asyncio.create_task(self._connection.append([]))
+
+        async def send(batch: list[Pinned]) -> None:
+            receipts.extend(await self._connection.append(batch))
+
         try:
-            try:
-                async for item in _each(items):
-                    if batch.add(await self._pin(form, _submission(item))):
-                        receipts += await sent
-                        sent = asyncio.create_task(self._connection.append(batch.take()))
-                    if len(batch) % 50 < 2:  # lets the batch leave, and the program's other tasks run
-                        await asyncio.sleep(0)
-            finally:
-                receipts += await sent
-                if not _cancelling():
-                    receipts += await self._connection.append(batch.take())
+            await send_in_batches((await self._pin(form, _submission(i)) async for i in _each(items)), send)
         except WaybillError as error:
             raise IncompleteError(receipts, error) from error
         return receipts
@@ -216,11 +209,6 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 def _submission(item: Item) -> Submission:
     return item if isinstance(item, Submission) else Submission(item)
-
-
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import webencodings
 
+from waybill.domain.cells import MAX_LINE_LENGTH
 from waybill.errors import SettingsError, WaybillError
-
-MAX_LINE_LENGTH = 4_000_000
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WEB_ONLY = ("replacement", "x-user-defined")

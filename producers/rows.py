@@ -1,18 +1,17 @@
 """Reading CSV and JSON Lines files, a row at a time."""
 
-import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from waybill.domain.cells import DELIMITERS, csv_records
 from waybill.domain.spelling import fold
 from waybill.domain.submission import Fields, parse_json
 from waybill.errors import SubmissionError, WaybillError
-from waybill.producers.lines import MAX_LINE_LENGTH, TextFile
+from waybill.producers.lines import TextFile
 
-_DELIMITERS = ",;\t|"
 _HEAD_LINES = 30
 _USUAL_COLUMNS = ("name", "email", "message", "subject", "phone")
 
@@ -55,7 +54,7 @@ class RowFile:
         """The first row with a known name and no row as wide above it, or else the first row."""
         head = list(islice(self._text, _HEAD_LINES))
         declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
-        delimiters = declared[1] if declared else _DELIMITERS
+        delimiters = declared[1] if declared else DELIMITERS
         head = ["\n", *head[1:]] if declared else head
         candidates = [_candidate(head, delimiter, known) for delimiter in delimiters]
         header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
@@ -76,37 +75,10 @@ def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
                 yield Row(number, fault=str(error))
 
 
-def _records(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[tuple[int, list[str] | str]]:
-    """Each record that is not blank, with its line: its cells, or what is wrong with it."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-    if delimiter != "\t":
-        lines = (_trimmed(line) for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        read = reader.line_num
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error:
-            if reader.line_num > read + 1:  # where the next row starts is now unknown
-                yield before + read + 1, "A quote is never properly closed, so no later line was read."
-                return
-            yield before + read + 1, 'A quote is out of place. Inside a quoted cell, write it twice: "".'
-        else:
-            if any(cells):
-                yield before + read + 1, cells
-
-
-def _trimmed(line: str) -> str:
-    """A space after a line's last quote is a slip that a strict reader would refuse."""
-    return (
-        line.rstrip() + "\n" if line.endswith((" \n", "\t\n", " ")) and line.rstrip().endswith('"') else line
-    )
-
-
 def _candidate(head: list[str], delimiter: str, known: set[str]) -> _Header:
-    rows = [_Header(delimiter, n, cells) for n, cells in _records(head, delimiter) if isinstance(cells, list)]
+    rows = [
+        _Header(delimiter, n, cells) for n, cells in csv_records(head, delimiter) if isinstance(cells, list)
+    ]
     widest = 0
     for row in rows:
         if _filled(row.names) > widest and _known(row.names, known) and _could_be_names(row.names):
@@ -131,7 +103,7 @@ def _csv_rows(lines: Iterable[str], header: _Header) -> Iterator[Row]:
     names = header.names
     needed = max(index for index, name in enumerate(names, 1) if name)
     complete = all(names)
-    records = _records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
+    records = csv_records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
     for line, cells in records:
         if isinstance(cells, str):
             yield Row(line, fault=cells)

@@ -1,10 +1,10 @@
 """A rule's spreadsheet: who gets the forms for each building, say."""
 
-import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from waybill.domain.cells import DELIMITERS, csv_records
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import MAX_LABEL_LENGTH
 from waybill.domain.spelling import fold, fold_label
@@ -14,8 +14,6 @@ MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kaf
 MAX_ROWS = 1_000
 MAX_RECIPIENTS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-
-_DELIMITERS = ",;\t|"
 
 Row = tuple[int, list[str]]
 
@@ -59,13 +57,16 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
 def _table(path: Path, text: str, *columns: str) -> tuple[list[str], Iterator[Row]]:
     """The header is the first row that names the columns. That settles the delimiter, and passes over a title."""
     widest: list[str] = []
-    for delimiter in _DELIMITERS:
-        for line, cells in _rows(path, text, delimiter, strict=False):
+    lines = [line + "\n" for line in text.split("\n")]
+    for delimiter in DELIMITERS:
+        for line, cells in csv_records(lines, delimiter):
+            if isinstance(cells, str):
+                continue
             header = list(map(fold, cells))
             if all(fold(column) in header for column in columns):
                 if twice := [column for column in columns if header.count(fold(column)) > 1]:
                     raise SettingsError(f'{path}, line {line}: two columns are named "{twice[0]}".')
-                return header, _rows(path, text, delimiter, strict=True, start=line)
+                return header, _rows(path, lines, delimiter, line)
             if "@" not in "".join(cells):
                 widest = max(widest, list(filter(None, cells)), key=len)
     wanted = " and ".join(f'"{column}"' for column in columns)
@@ -73,16 +74,11 @@ def _table(path: Path, text: str, *columns: str) -> tuple[list[str], Iterator[Ro
     raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")
 
 
-def _rows(path: Path, text: str, delimiter: str, *, strict: bool, start: int = 1) -> Iterator[Row]:
-    lines = [line.rstrip(" ") + "\n" for line in text.split("\n")[start - 1 :]]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = start
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = start + reader.line_num
-    except csv.Error:
-        raise SettingsError(f"{path}, line {line}: a quote is out of place, or never closed.") from None
+def _rows(path: Path, lines: list[str], delimiter: str, start: int) -> Iterator[Row]:
+    for line, cells in csv_records(lines[start - 1 :], delimiter, start - 1):
+        if isinstance(cells, str):
+            raise SettingsError(f"{path}, line {line}: a quote is out of place, or never closed.")
+        yield line, cells
 
 
 def _addresses(name: str, cell: str) -> list[str]:

@@ -9,7 +9,6 @@ from waybill.consumers.draft import Draft
 from waybill.consumers.flights import Flights
 from waybill.consumers.lanes import Lanes
 from waybill.consumers.pacer import Pacer
-from waybill.consumers.recovery import Recovery
 from waybill.consumers.sealing import Sealer, Source
 from waybill.consumers.station import Station
 from waybill.domain import holds
@@ -40,15 +39,12 @@ class Dispatch:
         self._sealer = Sealer(station, draft, lanes, flights)
         self._pacer = Pacer(station, draft.shard, draft.time)
         self._drains = Drains(station, draft.shard, draft.time)
-        self._recovery = Recovery(station)
         self._turns: dict[str, Turns] = defaultdict(Turns)
         self._blocks: dict[str, tuple[str, str]] = {}
         self._recorded: dict[str, tuple[str, str]] = {}
 
     async def run(self) -> None:
         self._blocks, self.is_behind = {}, False
-        if self._draft.shard == 0:  # one shard checks for all
-            self._recovery.run()
         ready: dict[str, list[Source]] = defaultdict(list)
         for provider, sources in (await self._unpaused()).items():
             if hold := self._station.board.hold(provider):

@@ -18,6 +18,7 @@ from waybill.consumers.governor import Governor
 from waybill.consumers.inbox import Inbox
 from waybill.consumers.janitor import Janitor
 from waybill.consumers.lanes import Lanes, resume_from
+from waybill.consumers.recovery import Recovery
 from waybill.consumers.relay import relay
 from waybill.consumers.station import Station
 from waybill.consumers.timekeeping import ShardTime
@@ -100,6 +101,7 @@ class Shard:
         self._commands = Commands(station, draft, lanes, self._inbox, reader, saved)
         self._reserves = Reserves(station, number, self.time, saved.usage)
         self._dispatch = Dispatch(station, draft, lanes, post.flights, self._reserves)
+        self._recovery = Recovery(station)
         self._janitor = Janitor(station, draft, lanes, self._admission, saved.filled_at or self.time.now())
         draft.events.append(
             ShardTaken(at=self.time.now(), shard=number, worker=station.worker, idle_since=saved.at)
@@ -144,6 +146,8 @@ class Shard:
         self._settle()
         await self._admit()
         await relay(self._lanes, self.time)
+        if self._post.number == 0:  # one shard checks for all
+            self._recovery.run()
         await self._dispatch.run()
         await self._janitor.run()
         self._announce()

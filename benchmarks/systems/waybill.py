@@ -53,6 +53,9 @@ class Waybill:
             for name in names:
                 settings.write(f'\n[queues.{name}]\nowner = "{name}"\nto = ["{name}@example.com"]\n')
 
+    def audit_field(self, name: str) -> None:
+        self._rig.processes.env["WAYBILL_FORMS__CONTACT__AUDIT_FIELDS"] = name
+
     def start(self) -> None:
         self.up("--workers", "0")
 
@@ -97,8 +100,10 @@ class Waybill:
         return list(json.loads(self.command("sql", query, "--json")))
 
     def get(self, path: str) -> httpx.Response:
-        url = f"http://127.0.0.1:{self._admin_port}{path}"
-        return self._rig.http.get(url, headers={"authorization": f"Bearer {self._token}"}).raise_for_status()
+        return self._ask("GET", path)
+
+    def post(self, path: str, **body: object) -> httpx.Response:
+        return self._ask("POST", path, json=body, timeout=600)
 
     def knows(self, delivery_id: str, state: str) -> bool:
         try:
@@ -133,6 +138,10 @@ class Waybill:
         from waybill import Submission
 
         self.submit_many(Submission(fields, send_at=send_at) for fields, send_at in forms)
+
+    def _ask(self, method: str, path: str, **options: Any) -> httpx.Response:
+        url, token = f"http://127.0.0.1:{self._admin_port}{path}", {"authorization": f"Bearer {self._token}"}
+        return self._rig.http.request(method, url, headers=token, **options).raise_for_status()
 
     def _ready(self) -> bool:
         try:

@@ -1,16 +1,19 @@
 """Workloads on a large audit: asking it, and acting on what it finds."""
 
 import asyncio
+import json
 import random
 import time
+from collections.abc import Mapping
 from contextlib import aclosing
 from itertools import count
 from statistics import median
+from typing import Any
 
 from benchmarks.errors import NoFigure
 from benchmarks.meter import Figures, Meter
 from benchmarks.provider import Behaviour
-from benchmarks.rig import Options, Rig
+from benchmarks.rig import Options, Rig, fresh_rig
 from benchmarks.systems.waybill import Waybill, started_waybill
 from benchmarks.workloads.operating import seconds_for
 from waybill.adapters.kafka import KafkaLog
@@ -63,12 +66,16 @@ class _History:
 
 
 def audit(options: Options) -> Figures:
-    figures = {}
-    with started_waybill(options) as (rig, waybill):
+    figures: Figures = {}
+    with fresh_rig(options) as rig:
+        waybill = Waybill(rig)
+        waybill.audit_field("name")
+        waybill.start()
         waybill.start_workers()
         waybill.submit_file(_REAL)
         rig.wait_for_emails(_REAL)
         waybill.settle()
+        figures |= _export(waybill, "CSV of everything", {})
         history = _History(waybill)
         for events in (options.size(1_000_000), options.size(10_000_000)):
             asyncio.run(history.grow_to(events))
@@ -83,8 +90,30 @@ def audit(options: Options) -> Figures:
             figures[f"{events:,} events: status, ms"] = (
                 seconds_for(lambda: waybill.get("/api/status"), 9) * 1000
             )
+            figures |= {f"{events:,} events: {what}": taken for what, taken in _searches(waybill).items()}
         waits_s = [_until_queryable(rig, waybill, turn) for turn in range(15)]
     return figures | {"form to queryable as sent, median, s": median(waits_s), "  worst, s": max(waits_s)}
+
+
+def _searches(waybill: Waybill) -> Figures:
+    def find(**which: object) -> Any:
+        return waybill.post("/api/find", which=which, limit=50, newest_first=True).text.splitlines()
+
+    newest = json.loads(find()[0])
+    by_field = {"audit_fields": newest["audit_fields"]}
+    return {
+        "find 50, ms": seconds_for(find, 3) * 1000,
+        "find 50 by rule, ms": seconds_for(lambda: find(rule=newest["rule"]), 3) * 1000,
+        "find 50 by field, ms": seconds_for(lambda: find(**by_field), 3) * 1000,
+        "report, s": seconds_for(lambda: waybill.post("/api/report")),
+        **_export(waybill, "CSV by field", by_field),
+    }
+
+
+def _export(waybill: Waybill, name: str, which: Mapping[str, object]) -> Figures:
+    began = time.monotonic()
+    rows = waybill.post("/api/export", which=which).content.count(b"\n") - 1
+    return {f"{name}, s": time.monotonic() - began, f"{name}, rows": rows}
 
 
 def _until_queryable(rig: Rig, waybill: Waybill, turn: int) -> float:

@@ -6,13 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from waybill.domain.cells import DELIMITERS, csv_records
+from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_readings
 from waybill.domain.spelling import fold
 from waybill.domain.submission import Fields, parse_json
 from waybill.errors import SubmissionError, WaybillError
 from waybill.producers.lines import TextFile
 
 _HEAD_LINES = 30
+_STOPPED = "No later line was read."
 _USUAL_COLUMNS = ("name", "email", "message", "subject", "phone")
 
 
@@ -56,7 +57,11 @@ class RowFile:
         declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
         delimiters = declared[1] if declared else DELIMITERS
         head = ["\n", *head[1:]] if declared else head
-        candidates = [_candidate(head, delimiter, known) for delimiter in delimiters]
+        try:
+            readings = trial_readings(head, delimiters)
+        except QuoteError as error:
+            raise self._text.refusal(error.line, str(error)) from None
+        candidates = [_candidate(records, delimiter, known) for delimiter, records in readings.items()]
         header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
         is_data = not _known(header.names, known) and _known(header.names, {*map(fold, categories)})
         if is_data or not _could_be_names(header.names):
@@ -75,10 +80,8 @@ def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
                 yield Row(number, fault=str(error))
 
 
-def _candidate(head: list[str], delimiter: str, known: set[str]) -> _Header:
-    rows = [
-        _Header(delimiter, n, cells) for n, cells in csv_records(head, delimiter) if isinstance(cells, list)
-    ]
+def _candidate(records: list[tuple[int, list[str]]], delimiter: str, known: set[str]) -> _Header:
+    rows = [_Header(delimiter, n, cells) for n, cells in records]
     widest = 0
     for row in rows:
         if _filled(row.names) > widest and _known(row.names, known) and _could_be_names(row.names):
@@ -100,20 +103,30 @@ def _could_be_names(cells: list[str]) -> bool:
 
 
 def _csv_rows(lines: Iterable[str], header: _Header) -> Iterator[Row]:
-    names = header.names
-    needed = max(index for index, name in enumerate(names, 1) if name)
-    complete = all(names)
+    """Files that are joined end to end each bring a header, which may be spelt or ordered otherwise."""
+    names, folded = header.names, {fold(name) for name in header.names if name}
     records = csv_records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
-    for line, cells in records:
-        if isinstance(cells, str):
-            yield Row(line, fault=cells)
-        elif cells == names:  # files joined end to end repeat it
-            continue
-        elif len(cells) < needed or any(cells[needed:]):
-            fault = f"The header has {needed} cells, and this row has {len(cells)}."
-            yield Row(line, fault=f"{fault} Quote any cell that holds a line break or {header.delimiter!r}.")
-        elif complete:
-            yield Row(line, list(zip(names, cells, strict=False)))
-        else:
-            columns = enumerate(zip(names, cells, strict=False), 1)
-            yield Row(line, [(name or f"column {n}", cell) for n, (name, cell) in columns if name or cell])
+    try:
+        for line, cells in records:
+            if not _known(cells[:2], folded) or _known(cells, folded) <= len(folded) // 2:
+                yield _row(line, names, cells, header.delimiter)
+            elif {fold(cell) for cell in cells if cell} == folded:
+                names = cells
+            else:
+                yield Row(
+                    line, fault=f"This is a header with other columns. Submit its file apart. {_STOPPED}"
+                )
+                return
+    except QuoteError as error:
+        yield Row(error.line, fault=f"Here {error} {_STOPPED}")
+
+
+def _row(line: int, names: list[str], cells: list[str], delimiter: str) -> Row:
+    if len(cells) == len(names) and all(names):
+        return Row(line, list(zip(names, cells, strict=True)))
+    needed = max(index for index, name in enumerate(names, 1) if name)
+    if len(cells) < needed or any(cells[needed:]):
+        fault = f"The header has {needed} cells, and this row has {len(cells)}."
+        return Row(line, fault=f"{fault} Quote any cell that holds a line break or {delimiter!r}.")
+    columns = enumerate(zip(names, cells, strict=False), 1)
+    return Row(line, [(name or f"column {n}", cell) for n, (name, cell) in columns if name or cell])

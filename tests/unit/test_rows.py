@@ -77,6 +77,8 @@ def test_an_encoding_that_no_file_can_be_read_in_is_refused(tmp_path, label):
         ('[{"a": 1}]', "JSON Lines"),
         ("Ann,ann@example.com,repair\nBo,bo@example.com,rent\n", "must name the columns"),
         ("Ann,repair,The tap drips\nBo,rent,Paid twice\n", "must name the columns"),
+        ('"name" ,"unit","message"\nAnn,4,tap\nBo,5,door\n', "line 1: a quote"),
+        ('name,"unit" ,message\nAnn,4,tap\n', "line 1: a quote"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
     ],
 )
@@ -86,12 +88,32 @@ def test_a_file_that_cannot_be_read_as_rows_says_why(tmp_path, data, said):
 
 
 def test_bad_rows_are_reported_by_line_and_the_rest_are_kept(tmp_path):
-    rows = read(tmp_path, CLEAN + 'a,b,c,d\na,b\n"a"b,c,d\nx,y,z\na,b,"open\nx,y,z\n')
-    assert [row.line for row in rows if not row.fault] == [2, 4, 8]
-    assert [row.line for row in rows if row.fault] == [5, 6, 7, 9]
-    assert "no later line was read" in rows[-1].fault
+    rows = read(tmp_path, CLEAN + 'a,b,c,d\na,b\nx,y,z\na,b,"open\nx,y,z\n')
+    assert [row.line for row in rows if not row.fault] == [2, 4, 7]
+    assert [row.line for row in rows if row.fault] == [5, 6, 8]
+    assert "No later line was read" in rows[-1].fault
     rows = read(tmp_path, '{"a": 1}\n{"a":\n\n[1]\n{"a": 2}', "rows.jsonl")
     assert [(row.line, bool(row.fault)) for row in rows] == [(1, False), (2, True), (4, True), (5, False)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ('Ann,repair,"The 2" pipe leaks\nThanks, Ann, flat 4"\n', "a quote is out of place"),
+        ("name,category,phone\nAnn,repair,555\n", "a header with other columns"),
+    ],
+)
+def test_what_could_be_misread_ends_the_reading(tmp_path, lines, said):
+    *rows, last = read(tmp_path, CLEAN + lines)
+    assert ([row.fields for row in rows], last.line, said in last.fault) == (ROWS, 5, True)
+
+
+def test_each_of_joined_files_is_read_by_its_own_header(tmp_path):
+    rows = read(tmp_path, CLEAN + "Message,Name,Category\nHello,Cy,rent\n")
+    assert [row.fields for row in rows] == [
+        *ROWS,
+        [("Message", "Hello"), ("Name", "Cy"), ("Category", "rent")],
+    ]
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

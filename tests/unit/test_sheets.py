@@ -83,6 +83,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, sheet):
         (HEADER + "".join(f"B{n},a@example.com\n" for n in range(1001)), "line 1002: .* 1,000 rows"),
         (HEADER + "x" * 500_000, "over 500 kB"),
         (HEADER + "x" * 101 + ",a@example.com", "longer than 100"),
+        ('"Building" ,Maintenance emails\nMaple,a@example.com', "line 1: a quote"),
         (HEADER, "no rows"),
         ("Property,Emails\nMaple,a@example.com", "no header with .* It has: Property, Emails"),
         ("Building,Building,Maintenance emails\n", "two columns"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
+from waybill.cli.printing import progress_bar
 from waybill.errors import SettingsError, SubmissionError, UnavailableError
 
 if TYPE_CHECKING:
@@ -87,16 +88,11 @@ def _show(job: "Import", rows: "RowFile", as_json: bool) -> None:
 def _run(job: "Import", rows: "RowFile") -> None:
     import asyncio
 
-    from rich.console import Console
-    from rich.progress import Progress
-
     from waybill.cli.wiring.publishing import run_import
 
-    console = Console(stderr=True)
     try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-            task = bar.add_task("Submitting", total=rows.lines)
-            asyncio.run(run_import(job, rows, lambda line: bar.update(task, completed=line)))
+        with progress_bar("Submitting") as show:
+            asyncio.run(run_import(job, rows, lambda line: show(line, rows.lines)))
     except (UnavailableError, KeyboardInterrupt) as error:
         raise UnavailableError(
             f"{str(error) or 'Interrupted.'} Rows submitted: {job.tally.submitted:,}. "

@@ -1,13 +1,12 @@
 """A rule's spreadsheet: who gets the forms for each building, say."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from waybill.domain.cells import DELIMITERS, csv_records
+from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_readings
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import MAX_LABEL_LENGTH
-from waybill.domain.spelling import fold, fold_label
+from waybill.domain.spelling import fold, fold_choice
 from waybill.errors import SettingsError
 
 MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kafka record
@@ -27,7 +26,10 @@ def check_sheet_file(path: Path) -> None:
 
 def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[str, list[str]]:
     """Each row's name and addresses. One doubtful row refuses them all, since it could misdirect mail."""
-    header, rows = _table(path, text, by_column, to_column)
+    try:
+        header, rows = _table(path, text, by_column, to_column)
+    except QuoteError as error:
+        raise SettingsError(f"{path}, line {error.line}: {error}") from None
     by, to = header.index(fold(by_column)), header.index(fold(to_column))
     found: dict[str, tuple[int, str, list[str]]] = {}
     try:
@@ -42,7 +44,7 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
             if len(name) > MAX_LABEL_LENGTH:
                 raise ValueError(f'"{by_column}" is longer than {MAX_LABEL_LENGTH} characters')
             addresses = _addresses(name, typed)
-            first, _, earlier = found.setdefault(fold_label(name), (line, name, addresses))
+            first, _, earlier = found.setdefault(fold_choice(name), (line, name, addresses))
             if earlier != addresses:
                 raise ValueError(f"{name!r} is also on line {first}. Put all its addresses in one row")
             if len(found) > MAX_ROWS:
@@ -54,31 +56,22 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
     return {name: addresses for _, name, addresses in found.values()}
 
 
-def _table(path: Path, text: str, *columns: str) -> tuple[list[str], Iterator[Row]]:
+def _table(path: Path, text: str, *columns: str) -> tuple[list[str], list[Row]]:
     """The header is the first row that names the columns. That settles the delimiter, and passes over a title."""
     widest: list[str] = []
     lines = [line + "\n" for line in text.split("\n")]
-    for delimiter in DELIMITERS:
-        for line, cells in csv_records(lines, delimiter):
-            if isinstance(cells, str):
-                continue
+    for delimiter, records in trial_readings(lines, DELIMITERS).items():
+        for line, cells in records:
             header = list(map(fold, cells))
             if all(fold(column) in header for column in columns):
                 if twice := [column for column in columns if header.count(fold(column)) > 1]:
                     raise SettingsError(f'{path}, line {line}: two columns are named "{twice[0]}".')
-                return header, _rows(path, lines, delimiter, line)
+                return header, list(csv_records(lines[line - 1 :], delimiter, line - 1))
             if "@" not in "".join(cells):
                 widest = max(widest, list(filter(None, cells)), key=len)
     wanted = " and ".join(f'"{column}"' for column in columns)
     seen = f" It has: {', '.join(widest[:30])}." if widest else ""
     raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")
-
-
-def _rows(path: Path, lines: list[str], delimiter: str, start: int) -> Iterator[Row]:
-    for line, cells in csv_records(lines[start - 1 :], delimiter, start - 1):
-        if isinstance(cells, str):
-            raise SettingsError(f"{path}, line {line}: a quote is out of place, or never closed.")
-        yield line, cells
 
 
 def _addresses(name: str, cell: str) -> list[str]:

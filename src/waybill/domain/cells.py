@@ -1,34 +1,53 @@
 """The cells of a CSV file, as people save and edit one."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 DELIMITERS = ",;\t|"
 MAX_LINE_LENGTH = 4_000_000
 
 
-def csv_records(
-    lines: Iterable[str], delimiter: str, before: int = 0
-) -> Iterator[tuple[int, list[str] | str]]:
-    """Each record that is not blank, with its line: its cells, or what is wrong with it."""
+class QuoteError(ValueError):
+    """Where the next row starts is now unknown: a guess could take part of a cell for a row."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(
+            'a quote is out of place, or never closed. Inside a quoted cell, write it twice: "".'
+        )
+        self.line = line
+
+
+def csv_records(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each record that is not blank, with the line that it starts on. Raises `QuoteError`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     blanks = " \t\n".replace(delimiter, "")
     lines = (_trimmed(line, blanks) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        read = reader.line_num
+    start = before + 1
+    try:
+        for record in reader:
+            if any(cells := [cell.strip() for cell in record]):
+                yield start, cells
+            start = before + reader.line_num + 1
+    except csv.Error:
+        raise QuoteError(start) from None
+
+
+def trial_readings(lines: Sequence[str], delimiters: str) -> dict[str, list[tuple[int, list[str]]]]:
+    """For finding a header: the records by each delimiter, up to any quote that is out of place by it.
+
+    Raises `QuoteError` if there was one, and no delimiter parts any record.
+    """
+    readings: dict[str, list[tuple[int, list[str]]]] = {delimiter: [] for delimiter in delimiters}
+    faults = []
+    for delimiter, records in readings.items():
         try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error:
-            if reader.line_num > read + 1:  # where the next row starts is now unknown
-                yield before + read + 1, "A quote is never properly closed, so no later line was read."
-                return
-            yield before + read + 1, 'A quote is out of place. Inside a quoted cell, write it twice: "".'
-        else:
-            if any(cells):
-                yield before + read + 1, cells
+            records.extend(csv_records(lines, delimiter))
+        except QuoteError as error:
+            faults.append(error)
+    if faults and not any(cells[1:] for records in readings.values() for _, cells in records):
+        raise faults[0]
+    return readings
 
 
 def _trimmed(line: str, blanks: str) -> str:

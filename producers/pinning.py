@@ -106,9 +106,10 @@ class Pinner:
         if submission.key is not None and (key := _client_key(submission.key)):
             return _pinned(Request(event, content, keyed=True), f"key\0{form}\0{key}".encode())
         # A spam check's token differs each time that the same form is sent, so controls are left out.
-        shown = text if len(content.fields) == len(fields) else text_bytes(content.fields)
+        shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
+        asked_for = submission.send_at.timestamp() if submission.send_at else 0  # even once it has passed
         hashes = ",".join([file.sha256 for file in files])
-        about = f"content\0{form}\0{bool(suspect)}\0{send_at}\0{hashes}\0{content.subject}\0"
+        about = f"content\0{form}\0{bool(suspect)}\0{asked_for}\0{hashes}\0{content.subject}\0"
         return _pinned(Request(event, content), about.encode() + shown)
 
     def forward(

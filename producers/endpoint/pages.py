@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from minijinja import Environment
 
+from waybill.domain.hidden import TOKEN_FIELDS
 from waybill.domain.spelling import fold
 from waybill.producers.endpoint.charsets import Pairs
 from waybill.producers.endpoint.problems import Problem
-from waybill.producers.endpoint.spam import TOKEN_FIELDS
 
 _FOLDER = Path(__file__).parent
 _STYLE = (_FOLDER / "page.css").read_text("utf-8")

@@ -11,12 +11,12 @@ import structlog
 
 from waybill.config.endpoint import SpamCheckSettings
 from waybill.domain.content import Field
+from waybill.domain.hidden import TOKEN_FIELDS
 from waybill.errors import UnavailableError
 
 FAILED = "spam_check_failed"
 UNAVAILABLE = "spam_check_unavailable"
 
-TOKEN_FIELDS = ("cf-turnstile-response", "h-captcha-response", "g-recaptcha-response")
 _MAX_TOKEN_LENGTH = 8_192
 _REMEMBERED = 1_000
 

@@ -48,7 +48,7 @@ def test_what_would_misdirect_a_form_is_found_in_its_page(settings, old, new, fa
 
 
 def test_only_a_form_that_posts_to_intake_has_a_target():
-    actions = ["", "/search", "mailto:a@example.com", "http://[::1]:8080/forms/a", "https://x.example/f/b?c"]
+    actions = ["", "/search", "mailto:a@example.com", "http://[::1]:8080/forms/a/", "https://x.example/f/b?c"]
     forms = forms_in("".join(f'<form action="{action}"></form>' for action in actions))
     assert [form.target for form in forms] == ["", "", "", "a", "b"]
 
@@ -56,3 +56,14 @@ def test_only_a_form_that_posts_to_intake_has_a_target():
 def test_an_example_that_lacks_the_category_field_is_told_its_name(tmp_path):
     settings = load_settings(starter(tmp_path, ('category_field = "category"', 'category_field = "Topic"')))
     assert ['The field "Topic" is absent' in failure for failure in failed_examples(settings)] == [True]
+
+
+def test_a_choice_that_only_an_after_hours_rule_takes_is_unclaimed(tmp_path):
+    config = starter(tmp_path)
+    config.write_text(
+        config.read_text() + '\n[[rules]]\nname = "night"\noffice = "closed"\nqueue = "emergency"\n'
+    )
+    (form,) = forms_in(
+        '<form action="/forms/contact"><select name="category"><option>rent<option>Parking</select>'
+    )
+    assert queues_by_choice(load_settings(config), form) == {"rent": "accounting", "Parking": ""}

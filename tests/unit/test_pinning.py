@@ -203,3 +203,18 @@ def test_a_spam_check_with_no_usable_name_is_refused_before_its_batch_is_encoded
 def test_a_spam_check_is_recorded_by_name(pin, suspect, kept):
     event = codec.decode(pin(FORM, suspect=suspect).value, Request).event
     assert (event.suspect, event.quarantined) == (kept, bool(kept))
+
+
+@pytest.mark.parametrize(("value", "trips"), [(False, False), (None, False), (" ", False), (True, True)])
+def test_an_unticked_honeypot_is_not_filled_in(pin, value, trips):
+    assert pin({**FORM, "_gotcha": value}).request.event.quarantined == trips
+
+
+def test_a_form_sent_again_without_its_hidden_fields_is_a_repeat(pin):
+    form = {**FORM, "_replyto": "ann@example.org"}
+    assert pin({**form, "_charset_": "UTF-8"}).key == pin(form).key
+
+
+def test_a_scheduled_form_sent_again_after_its_time_is_a_repeat(pinner):
+    scheduled = Submission(FORM, send_at=TODAY + timedelta(minutes=1))
+    assert pinner.pin("contact", scheduled, NOW).key == pinner.pin("contact", scheduled, NOW + 90_000).key

@@ -51,6 +51,10 @@ def pinner(tmp_path_factory):
         ({"category": "leasing", "notes": "GAS!"}, "emergency", "rule:gas-or-fire"),
         ({"category": "leasing", "_subject": "Carbon-\nmonoxide"}, "emergency", "rule:gas-or-fire"),
         ({"category": "leasing", "message": "Las Vegas, gasket"}, "leasing", "category:leasing"),
+        ({"category": "leasing", "alarm": "carbon_monoxide"}, "emergency", "rule:gas-or-fire"),
+        ({"category": "leasing", "alarm": "carbon\u2011monoxide"}, "emergency", "rule:gas-or-fire"),
+        ({"category": "leasing", "_next": "https://example.com/gas-works"}, "leasing", "category:leasing"),
+        ({"category": "leasing", "g-recaptcha-response": "03A-gAs_x"}, "leasing", "category:leasing"),
         ({"category": "leasing", "a": "carbon", "b": "monoxide"}, "leasing", "category:leasing"),
     ],
 )
@@ -151,3 +155,12 @@ def test_text_is_normalised_in_short_pieces_that_do_not_part_a_word(monkeypatch)
     assert caseless("Fuite\u0301e " * 999) == "fuitée " * 999
     assert len(caseless("\u0301\u0316" * 9_999)) == 2 * 9_999
     assert max(lengths) < 200
+
+
+def test_numbers_that_are_parted_otherwise_are_different_answers(tmp_path):
+    rule = '[[rules]]\nname = "block"\nwhen.unit.equals = "1-12"\nqueue = "leasing"\n\n[[examples]]'
+    config = starter(tmp_path)
+    config.write_text(config.read_text().replace("[[examples]]", rule, 1))
+    pinner = pinner_of(config)
+    rules = [routed(pinner, {"unit": unit}).rule for unit in ("1-12", "1 – 12.", "11-2", "112")]
+    assert rules == ["rule:block", "rule:block", "review:missing", "review:missing"]

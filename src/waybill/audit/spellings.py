@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from waybill.domain.spelling import fold, fold_choice, fold_label
+from waybill.domain.spelling import fold, fold_choice
 from waybill.schemas.clickhouse import Store, query
 
 Kind = Literal["field", "form", "rule", "template_revision", "spam_check"]
@@ -39,6 +39,6 @@ async def rules_meant(store: Store, typed: str) -> list[str]:
 async def field_meant(store: Store, name: str, value: str) -> Field:
     names = [each for each in await held(store, "field") if fold(each) == fold(name)]
     parameters = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
-    rows, wanted = await store.rows("scan", query("held_field_values"), parameters), fold_label(value)
-    alike = [row for row in rows if fold_label(row["value"]) == wanted]
+    rows, wanted = await store.rows("scan", query("held_field_values"), parameters), fold_choice(value)
+    alike = [row for row in rows if fold_choice(row["value"]) == wanted]
     return [(each, [row["value"] for row in alike if row["name"] == each]) for each in names]

@@ -10,9 +10,6 @@ from waybill.domain.spelling import did_you_mean
 from waybill.domain.submission import flatten, read_form
 from waybill.errors import SubmissionError
 
-_QUARTER_HOUR_MS = 900_000
-_WEEK_MS = 7 * 86_400_000
-
 
 def failed_examples(settings: Settings) -> Iterator[str]:
     """A diversion is a passing measure, so it is left out: an example states where a form belongs."""
@@ -35,7 +32,7 @@ def _fault(settings: Settings, example: ExampleSettings) -> str:
     if example.at:
         times = {"": int(settings.office.instant(example.at).timestamp() * 1_000)}
     else:
-        is_open = {routing.office.is_open(at): at for at in range(0, _WEEK_MS, _QUARTER_HOUR_MS)}
+        is_open = routing.office.sample_times()
         times = {f"with the office {'open' if state else 'closed'}, ": at for state, at in is_open.items()}
     faults = {
         when: _mismatch(settings, form, example, route(routing, answers, at)) for when, at in times.items()

@@ -9,7 +9,7 @@ from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import routing_of
 from waybill.domain.routing import route
-from waybill.domain.spelling import did_you_mean, fold, fold_choice, fold_label
+from waybill.domain.spelling import did_you_mean, fold, fold_choice
 from waybill.domain.submission import flatten, read_form
 
 
@@ -30,7 +30,7 @@ class PageForm:
     def target(self) -> str:
         """The form's name in `action`, or "" if that is not a path of intake's."""
         path = re.split("[?#]", self.attributes.get("action", "").strip())[0]
-        found = re.search(r"/(?:forms|f)/([^/]+)$", path)
+        found = re.search(r"/(?:forms|f)/([^/]+)/?$", path)
         return found[1] if found else ""
 
 
@@ -94,14 +94,15 @@ def forms_in(html: str) -> list[PageForm]:
 
 
 def queues_by_choice(settings: Settings, page: PageForm) -> dict[str, str]:
-    """Where each choice of category leads by itself; "" for one that nothing claims."""
+    """Where each choice of category leads by itself in office hours; "" for one that at some hour nothing claims."""
     routing = routing_of(settings, page.target)
     control = page.controls.get(routing.category_field)
+    times = [at for _, at in sorted(routing.office.sample_times().items(), reverse=True)]
     routes = {
-        choice: route(routing, {routing.category_field: [choice]}, 0)
+        choice: [route(routing, {routing.category_field: [choice]}, at) for at in times]
         for choice in (control.choices if control else ())
     }
-    return {choice: "" if found == routing.unknown else found.queue for choice, found in routes.items()}
+    return {choice: "" if routing.unknown in found else found[0].queue for choice, found in routes.items()}
 
 
 def mismatches(settings: Settings, page: PageForm) -> Iterator[str]:
@@ -151,9 +152,9 @@ def _rule(page: PageForm, rule: RuleSettings) -> Iterator[str]:
     if rule.by:
         yield from _absent(page, rule.by, f"the rule {rule.name}")
         if control := page.controls.get(fold(rule.by)):
-            listed = {*map(fold_label, rule.rows), fold_label(control.prompt or "")}
+            listed = {*map(fold_choice, rule.rows), fold_choice(control.prompt or "")}
             for choice in control.choices:
-                if fold_label(choice) not in listed:
+                if fold_choice(choice) not in listed:
                     yield f'"{choice}" is a choice of "{control.name}", but has no row in {rule.sheet}.'
 
 

@@ -6,7 +6,7 @@ from waybill.config.routing import ConditionSettings, RuleSettings
 from waybill.config.settings import Settings
 from waybill.domain.control import URGENT
 from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
-from waybill.domain.spelling import Keywords, fold, fold_choice, fold_label
+from waybill.domain.spelling import Keywords, fold, fold_choice
 
 
 def routing_of(settings: Settings, form: str) -> Routing:
@@ -74,7 +74,7 @@ def _rule(settings: Settings, rule: RuleSettings) -> Rule:
     return Rule(
         route=route(rule.to),
         by=fold(rule.by or ""),
-        rows={fold_label(name): route(addresses) for name, addresses in rule.rows.items()},
+        rows={fold_choice(name): route(addresses) for name, addresses in rule.rows.items()},
         keywords=Keywords(rule.keywords) if rule.keywords else None,
         conditions=tuple(_condition(field, condition) for field, condition in rule.when.items()),
         office_open=None if rule.office is None else rule.office == "open",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 _DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _DAY_MINUTES = 24 * 60
 _WEEK_MINUTES = 7 * _DAY_MINUTES
+_QUARTER_HOUR_MS = 900_000
 _DAY = f"({'|'.join(_DAYS)})[a-z]*"
 _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _HOURS = rf"\s*{_DAY}(?:\s*[-–]\s*{_DAY})?\s+{_TIME}\s*[-–]\s*{_TIME}\s*"
@@ -40,3 +41,7 @@ class Office(NamedTuple):
         minute = local.weekday() * _DAY_MINUTES + local.hour * 60 + local.minute
         on_shift = any((minute - start) % _WEEK_MINUTES < length for start, length in self.shifts)
         return on_shift and local.date() not in self.closed_dates
+
+    def sample_times(self) -> dict[bool, int]:
+        """A time at which it is open and one at which it is closed, if it ever is."""
+        return {self.is_open(at): at for at in range(0, _WEEK_MINUTES * 60_000, _QUARTER_HOUR_MS)}

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from waybill.domain.hidden import UNSEARCHED
 from waybill.domain.office import Office
-from waybill.domain.spelling import Keywords, caseless, fold_choice, fold_label
+from waybill.domain.spelling import Keywords, caseless, fold_choice
 
 REVIEW = "review"
 MAX_LABEL_LENGTH = 100
@@ -49,7 +50,7 @@ class Rule(Struct, frozen=True, kw_only=True):
         if not self.by:
             return self.route
         given = answers.get(self.by)
-        return self.rows.get(fold_label(given[0])) if given and len(given[0]) <= MAX_LABEL_LENGTH else None
+        return self.rows.get(fold_choice(given[0])) if given and len(given[0]) <= MAX_LABEL_LENGTH else None
 
 
 class Routing(Struct, frozen=True, kw_only=True):
@@ -67,8 +68,9 @@ class Routing(Struct, frozen=True, kw_only=True):
 def route(routing: Routing, answers: Answers, at: int) -> Route:
     """The first rule that applies, or else the category."""
     if routing.rules:
+        searched = [value for name, values in answers.items() if name not in UNSEARCHED for value in values]
         # The NUL keeps a phrase from matching across two fields.
-        text = caseless("\0".join([value for values in answers.values() for value in values]))
+        text = caseless("\0".join(searched))
         for rule in routing.rules:
             if (
                 (rule.keywords is None or rule.keywords.found_in(text))

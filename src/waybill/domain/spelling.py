@@ -11,6 +11,7 @@ _SPACING = re.compile(r"[\s_\-:*\[\]\u200b-\u200f\u2010-\u2015\ufeff]+")
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no space between a word and what follows it.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W_{_UNSPACED}]"
+_JOINER = r"[\s_\-\u2010-\u2015]+"
 _NUMBER = re.compile(r"\d+")
 _REMEMBERED_LENGTH = 100
 # Normalising takes time in the square of a run of combining marks, so it is done a few words at a time.
@@ -36,21 +37,18 @@ _remembered = lru_cache(maxsize=2048)(_fold)
 
 
 def fold_choice(text: str) -> str:
-    """For an answer, in which a sentence's punctuation does not count: `Emergency!` is `emergency`."""
+    """For an answer. A sentence's punctuation does not count: `Emergency!` is `emergency`. Where a number
+    ends does: `1-12` is not `11-2`."""
     folded = fold(text)
-    return folded.rstrip(".,;!?。、؟।").lstrip("¡¿") or folded
-
-
-def fold_label(text: str) -> str:
-    """For the name of a building or a unit. Folding alone would make `1-12` and `11-2` one."""
-    return "\0".join([fold_choice(text), *_NUMBER.findall(caseless(text))])
+    folded = folded.rstrip(".,;!?。、؟।").lstrip("¡¿") or folded
+    return "\0".join([folded, *_NUMBER.findall(caseless(text))]) if _NUMBER.search(folded) else folded
 
 
 class Keywords:
     """Finds any of some words or phrases, whole, in text that is already `caseless`."""
 
     def __init__(self, keywords: Iterable[str]) -> None:
-        phrases = [caseless(keyword).replace("-", " ").split() for keyword in keywords]
+        phrases = [re.sub(_JOINER, " ", caseless(keyword)).split() for keyword in keywords]
         # Looking for a substring first is many times faster than the pattern alone.
         self._searches = [(max(words, key=len), _pattern(words)) for words in phrases if words]
 
@@ -66,7 +64,7 @@ def _pattern(words: list[str]) -> re.Pattern[str]:
     first, *rest = map(re.escape, words)
     before = f"(?<!{_LETTER}{first})" if re.match(_LETTER, words[0][0]) else ""
     after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
-    return re.compile(r"[\s-]+".join([first + before, *rest]) + after)
+    return re.compile(_JOINER.join([first + before, *rest]) + after)
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

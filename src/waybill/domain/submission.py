@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from waybill.domain.content import Content, Field, File
 from waybill.domain.headers import MAX_SUBJECT_LENGTH, display_name, one_line, parse_mailbox
+from waybill.domain.hidden import HIDDEN, HONEYPOT
 from waybill.domain.routing import Answers
 from waybill.domain.spelling import fold
 from waybill.errors import SubmissionError, TooLargeError
@@ -25,15 +26,7 @@ MAX_FILES = 10
 MAX_FILE_BYTES = 25_000_000
 """Of all a form's files together. In base64 that is under the 40 MB that providers take."""
 
-_HONEYPOT = "_gotcha"
-_CONTROLS = frozenset(
-    fold(name)
-    for name in (
-        *(_HONEYPOT, "_subject", "_next", "_cc", "_format", "_language", "_charset_"),
-        *("cf-turnstile-response", "g-recaptcha-response", "h-captcha-response"),
-        *("csrfmiddlewaretoken", "csrf_token"),
-    )
-)
+_UNTICKED = ["false"]  # what a script sends for a checkbox
 _ADDRESS_FIELDS = ("_replyto", "email", "emailaddress", "youremail", "youremailaddress", "replyto")
 _NOT_FIELDS = "A submission's fields must be a dict, or a list of (name, value) pairs."
 _NAME_FIELDS = ("name", "fullname", "yourname")
@@ -196,13 +189,13 @@ def read_form(fields: Sequence[Field], files: tuple[File, ...]) -> Reading:
         name = fold(field.name)
         if value := field.value.strip():
             answers.setdefault(name, []).append(value)
-        if name not in _CONTROLS:
+        if name not in HIDDEN:
             # Forms often give `_replyto` to the box that the visitor types in, so its value must show.
             shown.append(Field("Reply to", field.value) if name == "_replyto" else field)
             filled = filled or bool(value)
     if not filled:
         raise SubmissionError("The form is empty. Fill in at least one field.")
-    honeypot = answers.pop(_HONEYPOT, None) is not None
+    honeypot = answers.pop(HONEYPOT, _UNTICKED) != _UNTICKED
     name, address = _visitor(answers)
     subject = answers.get("_subject") or answers.get("subject")
     content = Content(

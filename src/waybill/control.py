@@ -41,6 +41,7 @@ class Control:
                 async for records in scan(reader, PLACE, self._offset, end):
                     self._apply(records)
             self._offset = max(self._offset, end)
+        self._refuse_newer()
 
     async def follow(self, changed: Callable[[], None] = lambda: None) -> None:
         """Runs until it is cancelled, through any outage."""
@@ -66,6 +67,9 @@ class Control:
                 self._offset = record.offset + 1
                 with suppress(codec.UndecodableError):  # the projector counts these
                     self.board.apply(codec.decode_entry(record.value))
+        self._refuse_newer()
+
+    def _refuse_newer(self) -> None:
         if self.board.format > FORMAT_VERSION:
             raise SettingsError(
                 f"These topics hold format {self.board.format}, and this Waybill reads format "

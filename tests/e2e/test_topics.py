@@ -65,8 +65,10 @@ async def test_the_number_of_shards_is_learned_and_cannot_be_changed(log, kafka_
 async def test_a_log_in_a_newer_format_is_refused_and_left_untouched(log, admin, kafka_settings):
     await log.prepare([topics.CONTROL])
     await Control(log).publish([Format(FORMAT_VERSION + 1)])
-    with pytest.raises(SettingsError, match="Upgrade Waybill"):
-        await Control(log).open()
+    control = Control(log)
+    for _ in range(3):
+        with pytest.raises(SettingsError, match="Upgrade Waybill"):
+            await control.open()
     prefix = kafka_settings.topic_prefix
     assert [name for name in admin.list_topics() if name.startswith(prefix)] == [f"{prefix}control"]
 

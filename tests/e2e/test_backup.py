@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import stat
 from collections import Counter
 from contextlib import aclosing, asynccontextmanager, closing
@@ -105,6 +106,15 @@ def settings(tmp_path):
 def file(settings, tmp_path):
     run_backup(settings, tmp_path / "backup.zip")
     return tmp_path / "backup.zip"
+
+
+def test_a_restored_upload_is_as_old_as_it_was(settings, tmp_path):
+    upload, stored_at = settings.data_dir / "files/ab/abcd", 1_700_000_001
+    os.utime(upload, (stored_at, stored_at))
+    run_backup(settings, tmp_path / "old.zip")
+    upload.unlink()
+    restore(tmp_path / "old.zip", settings.data_dir, "waybill.", lambda _: None, tmp_path / "aside")
+    assert upload.stat().st_mtime == stored_at
 
 
 def rewritten(file, *, add=None, drop="", **manifest):

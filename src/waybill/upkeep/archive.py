@@ -46,6 +46,8 @@ def write_archive(data_dir: Path, file: Path, topic_prefix: str, now: int) -> Ma
         archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
         for path in paths:
             archive.write(path, path.relative_to(data_dir))
+            # An upload expires by this time, which a zip's own field holds without its zone.
+            archive.infolist()[-1].comment = b"%d" % path.stat().st_mtime
     return manifest
 
 
@@ -80,6 +82,8 @@ def extract(file: Path, folder: Path) -> None:
             path.touch(0o600, exist_ok=False)
             with archive.open(member) as source, open(path, "wb") as target:
                 shutil.copyfileobj(source, target)
+            if member.comment.isdigit():
+                os.utime(path, (int(member.comment), int(member.comment)))
     for path in folder.rglob("*"):
         sync(path)
 

@@ -68,6 +68,10 @@ class Commands:
     def awaits_admission(self) -> bool:
         return bool(self._round) and not self._sweeps
 
+    def has_taken_up(self, end: int) -> bool:
+        """Whether every command before that offset is done or under way, so that the sieve knows its targets."""
+        return not self._inbox.commands or self._inbox.commands[0].offset >= end
+
     async def run(self, flights: Flights, admitted_to: int) -> None:
         """First in a step, while every waiting delivery is in a lane's records or in `requests`."""
         now = self._draft.time.now()

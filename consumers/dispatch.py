@@ -55,11 +55,11 @@ class Dispatch:
             await self._serve(provider, sources)
         self._record_blocks()
 
-    def status(self, *, admitted_all: bool) -> ShardStatus:
+    def status(self, *, seen_all: bool) -> ShardStatus:
         """What the other shards, and a waiting `pause`, need to know after this step."""
         board, now = self._station.board, self._time.now()
         flying = {flight.members[0].pinned.queue for flight in self._flights.open}
-        idle = [queue for queue in self._lanes.queues if admitted_all and queue not in self._blocks]
+        idle = [queue for queue in self._lanes.queues if seen_all and queue not in self._blocks]
         return ShardStatus(
             shard=self._draft.shard,
             worker=self._station.worker,

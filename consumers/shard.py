@@ -90,7 +90,7 @@ class Shard:
         self._reader = reader
         self._lineage = saved.lineage
         self._committed: Saved | None = None
-        self._requests_end = 0
+        self._requests_end = self._commands_end = 0
         self._gather_ms = 0
         self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -108,8 +108,8 @@ class Shard:
         )
 
     async def open(self, requests_end: int, commands_end: int) -> None:
-        """Nothing goes before the commands that were waiting are read: one may withdraw it."""
-        self._requests_end = requests_end
+        """Nothing goes before the commands that were waiting are taken up: one may withdraw it."""
+        self._requests_end, self._commands_end = requests_end, commands_end
         await self._lanes.open(self._station.board.queues)
         await self._inbox.read_commands(self._reader, commands_end)
         self._start(self._inbox.follow(self._post.wake.set))
@@ -148,7 +148,8 @@ class Shard:
         await relay(self._lanes, self.time)
         if self._post.number == 0:  # one shard checks for all
             self._recovery.run()
-        await self._dispatch.run()
+        if self._commands.has_taken_up(self._commands_end):
+            await self._dispatch.run()
         await self._janitor.run()
         self._announce()
 
@@ -239,7 +240,8 @@ class Shard:
 
     def _announce(self) -> None:
         admitted_all = self._inbox.is_empty and self._admission.position >= self._requests_end
-        status = self._dispatch.status(admitted_all=admitted_all)
+        seen_all = admitted_all and self._commands.has_taken_up(self._commands_end)
+        status = self._dispatch.status(seen_all=seen_all)
         if status.stopped != self._stopped:
             # An ex-owner must not answer a pause for the shard, so a commit comes before the answer.
             confirmed = {q: since for q, since in status.stopped.items() if self._stopped.get(q) == since}

@@ -1,6 +1,7 @@
 """Limits on how many emails may go, as against requests: a controlled drain, and a daily reserve."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -13,6 +14,13 @@ from waybill.domain.work import MAX_MEMBERS
 _TURN_MS = 400
 
 
+@dataclass
+class _Bucket:
+    emails: float
+    counted_at: int  # elapsed time
+    per_ms: float
+
+
 class Drains:
     """The shards that have not caught up share a drain's rate equally."""
 
@@ -20,7 +28,7 @@ class Drains:
         self._station = station
         self._shard = shard
         self._time = time
-        self._buckets: dict[str, tuple[float, int]] = {}  # emails, and the elapsed time of that count
+        self._buckets: dict[str, _Bucket] = {}
 
     def allowance(self, queue: str) -> int:
         drain = self._station.board.drain(queue)
@@ -30,17 +38,18 @@ class Drains:
         done = self._caught_up_elsewhere(queue, drain.until)
         per_ms = drain.rate / (self._station.log.shards - done) / 1_000
         elapsed = self._station.clock.elapsed()
-        emails, counted_at = self._buckets.get(queue, (0.0, elapsed))
-        emails = min(emails + (elapsed - counted_at) * per_ms, 1 + per_ms * 1_000)
-        self._buckets[queue] = emails, elapsed
+        last = self._buckets.get(queue, _Bucket(0, elapsed, per_ms))
+        # Until a shard caught up, it was spending the share that it has now left to the others.
+        earned = (elapsed - last.counted_at) * min(per_ms, last.per_ms)
+        emails = min(last.emails + earned, 1 + per_ms * 1_000)
+        self._buckets[queue] = _Bucket(emails, elapsed, per_ms)
         if emails < 1:
             self._time.wake_in((1 - emails) / per_ms)
         return max(0, int(emails))
 
     def spend(self, queue: str, count: int) -> None:
-        if queue in self._buckets:
-            emails, counted_at = self._buckets[queue]
-            self._buckets[queue] = emails - count, counted_at
+        if bucket := self._buckets.get(queue):
+            bucket.emails -= count
 
     def drained(self, idle: Iterable[str]) -> dict[str, int]:
         """Given the queues with no work here. The last shard to catch up ends the drain."""

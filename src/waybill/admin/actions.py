@@ -14,6 +14,7 @@ from waybill.admin.forwarding import Forwarder
 from waybill.admin.orders import Order
 from waybill.admin.skipping import Skip, is_forwardable, reason_to_skip
 from waybill.audit import Filters
+from waybill.audit.filters import as_of
 from waybill.audit.wording import iso
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Command
@@ -91,8 +92,8 @@ def _count(ticket: Ticket, delivery_id: str, command: Command, forwarding: bool)
 async def _chosen(desk: Desk, request: Request, counted_at: str) -> Filters:
     """A form that arrives after a dry run was not counted, so the action that confirms it leaves it alone."""
     filters = request.selection.filters
-    if (request.dry_run or request.counted_at) and filters.ids is None and not filters.until.strip():
-        filters = replace(filters, until=counted_at)
+    if (request.dry_run or request.counted_at) and filters.ids is None:
+        filters = as_of(filters, counted_at, desk.clock.now())
     return await checked_filters(desk, replace(request.selection, filters=filters))
 
 

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waybill.audit.spellings import Field
-from waybill.audit.wording import milliseconds
+from waybill.audit.wording import iso, milliseconds
 from waybill.config.values import parse_duration
 from waybill.domain.events import Reason, State
 from waybill.domain.spelling import did_you_mean
@@ -58,6 +59,14 @@ class Clauses(Struct, frozen=True):
 def check(filters: Filters, now: int) -> None:
     """Raises `SettingsError` for a value that can never match."""
     as_sql(filters, now, [], [])
+
+
+def as_of(filters: Filters, moment: str, now: int) -> Filters:
+    """Filters that go on selecting the forms that these did at that moment."""
+    then = _moment("counted_at", moment, now, UTC)
+    period = _period(filters, then)
+    since = iso(period["since"]) if filters.since.strip() else ""
+    return replace(filters, since=since, until=iso(min(period["until"], then)))
 
 
 def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]) -> Clauses:

@@ -10,7 +10,7 @@ import msgspec
 from waybill.consumers import projector_avro as avro
 from waybill.consumers.projector_avro import Listed
 from waybill.domain.control import QueueDefinition, SettingsRevision, TemplateRevision, subject_of
-from waybill.domain.events import Correction, DeliveryRequested, Duplicate, Notice, SetAside
+from waybill.domain.events import CommandApplied, Correction, DeliveryRequested, Duplicate, Notice, SetAside
 from waybill.errors import UnavailableError, WaybillError
 from waybill.ports import Clock, Place, Record
 from waybill.schemas import codec, topics
@@ -66,10 +66,15 @@ class RowWriter:
                 except codec.UndecodableError:
                     notices.append(_undecodable_row(place, record.offset))
         # What explains an event is stored before it, or a query in between would show the wrong owner.
+        # A command's result comes after them, since it is what the command's sender waits for.
+        results = [row for row in notices if row["type"] == CommandApplied.__name__]
         await self._write_json("definition_rows", definitions)
-        await self._write_json("notice_rows", notices)
+        await self._write_json(
+            "notice_rows", [row for row in notices if row["type"] != CommandApplied.__name__]
+        )
         for header in sorted(lists, key=_turn):
             await self._write_sound(codec.layout_of(header), lists[header])
+        await self._write_json("notice_rows", results)
         await self._void_unreadable(notices)
 
     async def write_waiting(self, records: Records) -> None:

@@ -7,6 +7,7 @@ from tests.support.pipeline import Pipeline
 from tests.support.sandbox import SandboxServer
 from tests.support.starter import own_topics
 from waybill.adapters.kafka import KafkaLog
+from waybill.cli.wiring.admin import open_admin
 from waybill.embedded.broker import Broker
 
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
@@ -43,3 +44,12 @@ def sandbox():
 async def pipeline(tmp_path, kafka_settings, log, sandbox):
     async with aclosing(Pipeline(tmp_path / "site", kafka_settings, log, sandbox)) as running:
         yield running
+
+
+@pytest.fixture
+async def desk(pipeline):
+    pipeline.configure(
+        admin={"listen": "127.0.0.1:0"}, alerts={"interval": "300ms"}, queues={"leasing": {"max_attempts": 2}}
+    )
+    async with open_admin(pipeline.acceptance.pinner) as admin:
+        yield admin.desk

@@ -1,24 +1,12 @@
 """What the admin role does with nobody asking."""
 
-import pytest
-
 from tests.support.waiting import eventually
 from waybill.admin.contents import all_content
 from waybill.admin.erasure import erase
 from waybill.admin.status import measure
-from waybill.cli.wiring.admin import open_admin
 from waybill.domain.submission import Submission
 from waybill.errors import WaybillError
 from waybill.sandbox import Fault
-
-
-@pytest.fixture
-async def desk(pipeline):
-    pipeline.configure(
-        admin={"listen": "127.0.0.1:0"}, alerts={"interval": "300ms"}, queues={"leasing": {"max_attempts": 2}}
-    )
-    async with open_admin(pipeline.acceptance.pinner) as admin:
-        yield admin.desk
 
 
 async def test_what_was_in_doubt_when_it_was_erased_loses_its_content_once_it_is_parked(pipeline, desk):

@@ -31,6 +31,7 @@ class Kept(NamedTuple):
     shard: int
     event: DeliveryRequested
     content: Content
+    offset: int | None = None  # in `requests`, if it was found there
 
 
 class Reading(Struct, kw_only=True):
@@ -48,11 +49,12 @@ class Reading(Struct, kw_only=True):
 
 
 class Sender:
-    """A person, by the address that they gave as their own. A form that only mentions it is another's."""
+    """A person, by the address that they gave as their own. In a form with no field that is known to be
+    for that, it is any field that holds the address alone. A form that only mentions it is another's."""
 
     def __init__(self, typed: str) -> None:
-        self.typed = typed.strip().casefold()
-        self.address = parse_mailbox(typed)[1].casefold() or self.typed
+        self.typed = typed.strip().lower()
+        self.address = parse_mailbox(typed)[1].lower() or self.typed
         local, _, domain = self.address.rpartition("@")
         if not local or not domain:
             raise SettingsError(f"{typed[:100]!r} is not an email address.")
@@ -60,8 +62,8 @@ class Sender:
 
     def wrote(self, content: Content) -> bool:
         if content.reply_to:
-            return content.reply_to.casefold() == self.address
-        return any(field.value.strip().casefold() in (self.typed, self.address) for field in content.fields)
+            return content.reply_to.lower() == self.address
+        return any(field.value.strip().lower() in (self.typed, self.address) for field in content.fields)
 
 
 class Requests:
@@ -75,7 +77,7 @@ class Requests:
     async def find(self, row: Row) -> Kept | None:
         """After a move to another cluster, the position may hold another's form, or none."""
         shard, offset = row["shard"], row["offset"]
-        if offset not in self._fetched.get(shard, ()):
+        if (value := self._fetched.get(shard, {}).get(offset)) is None:
             place = Place(topics.REQUESTS, shard)
             start, end = (await self._log.bounds([place]))[place]
             if not start <= offset < end:
@@ -83,12 +85,13 @@ class Requests:
             batch = await read_next(self._reader, place, offset)
             fetched = self._fetched.setdefault(shard, {})
             fetched |= {record.offset: record.value for record in batch.records}
+            value = fetched.get(offset, b"")
             while sum(map(len, fetched.values())) > _KEPT_BYTES:
                 fetched = self._fetched[shard] = dict(list(fetched.items())[len(fetched) // 2 :])
-        with suppress(codec.UndecodableError, KeyError):
-            request = codec.decode(self._fetched[shard][offset], Request)
+        with suppress(codec.UndecodableError):
+            request = codec.decode(value, Request)
             if request.event.delivery_id == row["id"]:
-                return Kept(shard, request.event, request.content)
+                return Kept(shard, request.event, request.content, offset)
         return None
 
     async def aclose(self) -> None:
@@ -170,7 +173,7 @@ async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> As
                 with suppress(codec.UndecodableError):
                     if clue in record.value.lower():
                         request = codec.decode(record.value, Request)
-                        yield Kept(shard, request.event, request.content)
+                        yield Kept(shard, request.event, request.content, record.offset)
 
 
 async def in_lanes(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Kept]:

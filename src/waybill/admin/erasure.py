@@ -3,23 +3,27 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from waybill.admin.contents import Sender, all_content, written_by
+from waybill.admin.contents import Kept, Sender, all_content, written_by
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.orders import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
-from waybill.domain.commands import Action, Objection
+from waybill.domain.commands import Action
+from waybill.domain.content import Content
 from waybill.domain.events import Erased, Reason, State
 from waybill.errors import SettingsError
 from waybill.journal import event_writes
+from waybill.ports import Place
 from waybill.schemas import topics
 from waybill.schemas.clickhouse import Row, query
 
 _PATIENCE_MS = 30_000
+_WRITTEN_WITHIN_MS = 10_000
 _SEGMENT_AGES = 3  # for a file to be closed, passed by the checkpoint and deleted
 _BROKER_DELETES_MS = 600_000  # a cluster as it ships looks for files to delete every five minutes
 _EMBEDDED_DELETES_MS = 10_000
@@ -40,21 +44,23 @@ class Receipt(Struct, kw_only=True):
     beyond_reach: list[str] = []
 
 
+class _Theirs(NamedTuple):
+    """What Kafka holds of one person. A repeat goes under the id of its first."""
+
+    shards: dict[str, int]
+    files: dict[str, set[str]]
+    stored_by: int  # when the last of it was written to `requests`
+
+
 async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: bool = False) -> Receipt:
     sender, note = Sender(email), checked_note(reason)
-    if sender.address in note.casefold() or sender.typed in note.casefold():
+    if sender.address in note.lower() or sender.typed in note.lower():
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     await desk.board()
-    shards: dict[str, int] = {}  # of each of their deliveries
-    files_of: dict[str, set[str]] = {}
-    newest_at = 0
-    async for kept in written_by(desk, sender):
-        shards[kept.event.delivery_id], newest_at = kept.shard, max(newest_at, kept.event.at)
-        files_of[kept.event.delivery_id] = {file.sha256 for file in kept.content.files}
+    began = desk.clock.now()
+    shards, files_of, stored_by = await _find(desk, sender)
     if not shards:
         return Receipt(dry_run=dry_run)
-    files: set[str] = set().union(*files_of.values())
-    files -= await _named_by_others(desk, files, shards)
     before = {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(shards))) if row["erased"]}
     # An earlier erasure may have been cut short, so what it left undone is done now.
     undone = {key: shard for key, shard in shards.items() if key not in before or _is_kept(before[key])}
@@ -62,8 +68,10 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
         applied = not any(map(_awaits_withdrawal, before.values()))
     else:
         applied = not undone or await _withdraw(desk, undone, before, actor, note)
+    files: set[str] = set().union(*files_of.values())
+    files -= await _named_by_others(desk, files, shards)
     for sha256 in () if dry_run else files:
-        await desk.files.delete(sha256)
+        await desk.files.delete(sha256, stored_before=began)
     rows = [row async for row in desk.audit.find(Filters(ids=tuple(shards)))]
     fresh = [key for key in sorted(shards) if key not in before]
     return Receipt(
@@ -73,10 +81,32 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
         erased_before=list(before),
         files=len(files & {sha256 for key in fresh for sha256 in files_of[key]}),
         applied=applied,
-        gone_by=iso(await _gone_by(desk, sorted(shards), newest_at)),
+        gone_by=iso(await _gone_by(desk, sorted(shards), stored_by)),
         delayed_by=_delays(desk, rows, dry_run),
         beyond_reach=_copies(rows),
     )
+
+
+async def _find(desk: Desk, sender: Sender) -> _Theirs:
+    found = [
+        kept._replace(content=Content(files=kept.content.files)) async for kept in written_by(desk, sender)
+    ]
+    firsts = await desk.audit.firsts({kept.event.delivery_id for kept in found})
+    shards, files = {}, {}
+    for kept in found:
+        key = firsts.get(kept.event.delivery_id, kept.event.delivery_id)
+        shards[key], files[key] = kept.shard, {file.sha256 for file in kept.content.files}
+    return _Theirs(shards, files, await _stored_by(desk, found))
+
+
+async def _stored_by(desk: Desk, found: list[Kept]) -> int:
+    """Retention runs from a record's writing, which after a move is long after its form's acceptance."""
+    now = desk.clock.now()
+    likely = min(now, max((kept.event.at for kept in found), default=0) + _WRITTEN_WITHIN_MS)
+    for shard, last in {kept.shard: kept.offset for kept in found if kept.offset is not None}.items():
+        if await desk.log.offset_at(Place(topics.REQUESTS, shard), likely) <= last:
+            return now
+    return likely
 
 
 def _is_kept(row: Row) -> bool:
@@ -92,15 +122,16 @@ async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str])
     """Two people can send the same file, and it is stored once."""
     if not files:
         return set()
-    others = {
+    naming = {
         (kept.event.delivery_id, file.sha256)
         async for kept in all_content(desk)
         for file in kept.content.files
-        if file.sha256 in files and kept.event.delivery_id not in theirs
+        if file.sha256 in files
     }
-    rows = desk.audit.find(Filters(ids=tuple(key for key, _ in others)))
-    erased = {row["id"] async for row in rows if row["erased"]}
-    return {sha256 for key, sha256 in others if key not in erased}
+    firsts = await desk.audit.firsts({key for key, _ in naming})
+    rows = desk.audit.find(Filters(ids=tuple(firsts.values())))
+    erased = {*theirs, *[row["id"] async for row in rows if row["erased"]]}
+    return {sha256 for key, sha256 in naming if firsts.get(key, key) not in erased}
 
 
 async def _withdraw(
@@ -121,30 +152,28 @@ async def _withdraw(
             shard,
         )
     ]
-    if marks:
-        await desk.log.append(marks)
     for delivery_id, shard in shards.items():
         await order.add(delivery_id, shard)
     await order.send()
+    if marks:  # only now, so that no crash leaves a form that is shown as erased and is still sent
+        await desk.log.append(marks)
     return await _shown(desk, order, tuple(shards))
 
 
 async def _shown(desk: Desk, order: Order, ids: tuple[str, ...]) -> bool:
-    """The audit stores a command's result just before the events that it caused, so both are awaited."""
     deadline = desk.clock.elapsed() + _PATIENCE_MS
     while True:
         result = await progress(desk, order.command.command_id, order.parts)
         rows = [row async for row in desk.audit.find(Filters(ids=ids))]
         marked = rows and all(row["erased"] for row in rows)
-        spared = sum(result.refused.get(why, 0) for why in (Objection.IN_FLIGHT, Objection.IN_DOUBT))
-        if result.done and marked and sum(map(_awaits_withdrawal, rows)) <= spared:
+        if result.done and marked:
             return True
         if desk.clock.elapsed() > deadline or (marked and not await desk.workers()):
             return result.done
         await asyncio.sleep(0.2)
 
 
-async def _gone_by(desk: Desk, ids: list[str], newest_at: int) -> int:
+async def _gone_by(desk: Desk, ids: list[str], stored_by: int) -> int:
     """A record goes with its file, and in a delay tier that file waits for the last record in it."""
     settings, waited = desk.settings, 0
     for some in chunks(ids):
@@ -153,7 +182,7 @@ async def _gone_by(desk: Desk, ids: list[str], newest_at: int) -> int:
     tiers_clear_at = desk.clock.now() + max(
         (ms for ms in topics.TIERS_MS.values() if ms <= waited), default=0
     )
-    last_needed = max(tiers_clear_at, newest_at + settings.content_retention)
+    last_needed = max(tiers_clear_at, stored_by + settings.content_retention)
     deletes = _BROKER_DELETES_MS if settings.kafka.bootstrap_servers else _EMBEDDED_DELETES_MS
     return last_needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
 

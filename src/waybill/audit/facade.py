@@ -1,6 +1,6 @@
 """Everything that the admin API, the commands and the console ask of the audit."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
@@ -65,6 +65,9 @@ class Audit:
         """As `find` gives it, for an id that `why` gave."""
         (row,) = [row async for row in self.find(Filters(ids=(delivery_id,)))]
         return row
+
+    async def firsts(self, ids: Iterable[str]) -> dict[str, str]:
+        return await self._search.firsts(ids)
 
     async def count(self, filters: Filters) -> int:
         return await self._search.count(filters, self._clock.now())

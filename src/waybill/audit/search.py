@@ -1,6 +1,6 @@
 """Finding and counting deliveries."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
@@ -86,13 +86,17 @@ class Search:
         fields = [await field_meant(self._store, *field) for field in filters.audit_fields.items()]
         return as_sql(filters, now, rules, fields)
 
+    async def firsts(self, ids: Iterable[str]) -> dict[str, str]:
+        """For each id that the audit has: that of the form which it repeats, or else itself."""
+        found: dict[str, str] = {}
+        for some in chunks(sorted(ids)):
+            rows = await self._store.rows("scan", query("first_references"), {"ids": some})
+            found |= {row["delivery_id"]: row["repeats"] or row["delivery_id"] for row in rows}
+        return found
+
     async def _deliveries_named(self, references: Sequence[str]) -> set[str]:
         typed = {printable(reference) for reference in references}
-        found: set[str] = set()
-        for ids in chunks(sorted(typed | set(map(normalise_reference, typed)))):
-            rows = await self._store.rows("scan", query("first_references"), {"ids": ids})
-            found |= {row["repeats"] or row["delivery_id"] for row in rows}
-        return found
+        return set((await self.firsts(typed | set(map(normalise_reference, typed)))).values())
 
 
 def _growing(size: int) -> Iterator[int]:

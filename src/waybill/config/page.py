@@ -127,7 +127,7 @@ def _markup(page: PageForm) -> Iterator[str]:
         yield 'add enctype="multipart/form-data" to <form>, or a browser sends a file\'s name and not the file.'
     asking = [control.name for name, control in page.controls.items() if "email" in (name + control.kind)]
     if asking and not read_form(flatten(dict.fromkeys(asking, "a@example.org")), ()).content.reply_to:
-        yield f'rename the field "{asking[0]}" to "email", or staff cannot reply to it and `erase` cannot find it.'
+        yield f'rename the field "{asking[0]}" to "email", or staff cannot reply to it.'
 
 
 def _categories(settings: Settings, page: PageForm) -> Iterator[str]:

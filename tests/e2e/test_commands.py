@@ -9,10 +9,11 @@ from waybill.consumers.checkpoints import kept_work
 from waybill.domain.control import Pause
 from waybill.sandbox import Fault
 from waybill.schemas import topics
+from waybill.upkeep.patience import patiently
 
 
 async def pause(pipeline, queue="maintenance"):
-    await pipeline.acceptance.open()
+    await patiently(pipeline.acceptance.open)
     await pipeline.control.publish([Pause(queue=queue, since=1, actor="ops", note="test")])
 
 

@@ -9,6 +9,7 @@ import structlog
 from msgspec.structs import replace
 
 from tests.support.upkeep import run_json, site
+from tests.support.waiting import eventually
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.drill import run_drill
@@ -47,7 +48,11 @@ async def test_each_kind_of_429_is_waited_out_and_no_provider_or_topic_is_touche
     assert sandbox.requests == []
     assert not (config.parent / ".waybill").exists()
     async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
-        assert (await cluster.existing()).keys() == {"events", running}
+
+        async def only_these_are_left():
+            return (await cluster.existing()).keys() == {"events", running}
+
+        await eventually(only_these_are_left)
 
 
 def test_a_worker_that_does_not_wait_and_an_email_accepted_twice_are_breaches(

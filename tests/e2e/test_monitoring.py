@@ -105,7 +105,7 @@ class Monitored:
         text = (SHIPPED / "prometheus.yml").read_text()
         for old, new in (*self._moves, ("127.0.0.1:9115", self.exporter)):
             text = text.replace(old, new)
-        text = re.sub(r"(scrape_interval|scrape_timeout): \w+", r"\1: 2s", text)
+        text = re.sub(r"(scrape_interval|scrape_timeout): \w+", r"\1: 4s", text)
         (self._folder / "prometheus.yml").write_text(text + "global: {evaluation_interval: 500ms}\n")
         (self._folder / "blackbox.yml").write_text("modules: {http_2xx: {prober: http}}\n")
         (self._folder / "waybill-token").write_text(self.token)
@@ -145,11 +145,12 @@ def test_a_real_failure_fires_its_rule_and_every_query_of_the_dashboard_has_data
     filled = [query.replace("$instance", monitored.admin).replace("$queue", ".+") for query in queries]
 
     def without_data():
-        return [query for query in filled if not monitored.query(query)]
+        filled[:] = [query for query in filled if not monitored.query(query)]
+        return filled
 
     with suppress(AssertionError):  # the next line names the queries
         wait_until(lambda: not without_data(), interval=0.3)
-    assert without_data() == []
+    assert filled == []
 
     headers = {"Authorization": f"Bearer {monitored.token.strip()}"}
     exposition = monitored.client.get(f"http://{monitored.admin}/metrics", headers=headers).text

@@ -63,7 +63,8 @@ async def test_a_backlog_goes_in_full_batches(pipeline, sandbox):
 async def test_a_passing_fault_defers_and_the_email_goes_once(
     pipeline, sandbox, fault, reason, in_doubt, replayed
 ):
-    pipeline.configure(providers={"main": {"timeout": "2s"}})
+    if fault.kind == "hang":
+        pipeline.configure(providers={"main": {"timeout": "5s"}})
     sandbox.script(fault)
     await pipeline.start_worker()
     delivery_id = await pipeline.submit()

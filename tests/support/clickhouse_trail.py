@@ -8,7 +8,7 @@ from itertools import count
 from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
 from waybill.audit import Audit
-from waybill.consumers.projector import Projector
+from waybill.consumers.projector import Projector, log_places
 from waybill.control import Control
 from waybill.domain import events as e
 from waybill.domain.content import Content, Field, Request
@@ -17,6 +17,7 @@ from waybill.domain.ids import new_id
 from waybill.journal import record_events
 from waybill.ports import Write
 from waybill.schemas import codec, topics
+from waybill.upkeep.patience import patiently
 
 T0 = 1_767_603_600_000  # 2026-01-05T09:00:00Z
 HOUR = 3_600_000
@@ -132,7 +133,7 @@ class Projection:
 
     async def caught_up(self):
         async def nothing_left():
-            return not (await self.audit.lag()).records
+            return not (await patiently(self.audit.lag)).records
 
         await eventually(nothing_left)
 
@@ -143,7 +144,8 @@ class Projection:
 
 @asynccontextmanager
 async def projecting(log, store):
-    await Control(log).open(DEFINITIONS)
+    await patiently(lambda: Control(log).open(DEFINITIONS))
+    await patiently(lambda: log.bounds(log_places(log.shards)))
     projection = Projection(log, store)
     projection.projector = Projector(log, store, SystemClock(), turn_ms=30)
     running = asyncio.create_task(projection.projector.run())

@@ -21,6 +21,7 @@ from waybill.producers.pinning import Pinner
 from waybill.schemas import codec, topics
 from waybill.starter import write_starter
 from waybill.templates import load_templates
+from waybill.upkeep.patience import patiently
 
 FINAL = ("Sent", "Failed", "Discarded", "MarkedSent", "Quarantined")
 
@@ -66,16 +67,18 @@ class Pipeline:
 
     async def submit(self, message=None, category="repair", **options):
         fields = {"category": category, "message": message or f"form {next(self._numbers)}"}
+        await patiently(self.acceptance.open)
         return (await self.acceptance.accept("contact", Submission(fields, **options))).id
 
     async def submit_many(self, total, category="repair"):
         forms = [{"category": category, "message": f"form {next(self._numbers)}"} for _ in range(total)]
         pinned = [self.acceptance.pin("contact", Submission(form)) for form in forms]
+        await patiently(self.acceptance.open)
         await self.acceptance.append(pinned)
         return [each.receipt.id for each in pinned]
 
     async def start_worker(self):
-        await self.acceptance.open()
+        await patiently(self.acceptance.open)
         self._following = self._following or asyncio.create_task(self._follow())
         resources = AsyncExitStack()
         running = RunningWorker(self.settings, f"worker-{next(self._numbers)}", resources)
@@ -163,7 +166,7 @@ class Pipeline:
         positions = {Place(topics.EVENTS, shard): 0 for shard in range(self.log.shards)}
         async with aclosing(self.log.reader(follow=True)) as reader:
             while True:
-                for place, batch in (await reader.read(positions)).items():
+                for place, batch in (await patiently(lambda: reader.read(positions))).items():
                     positions[place] = batch.next_offset
                     for record in batch.records:
                         self.events += (events := codec.decode_events(record.value))

@@ -18,4 +18,8 @@ async def patiently(call: Callable[[], Awaitable[T]], seconds: float = 30) -> T:
         wait=wait_fixed(0.5),
         reraise=True,
     )
-    return await retrying(call)
+
+    async def awaited() -> T:  # tenacity would not await what a lambda returns
+        return await call()
+
+    return await retrying(awaited)

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kafka.admin import ConfigResource, ConfigResourceType
-from kafka.errors import KafkaError, RetriableError, TopicAlreadyExistsError, for_code
+from kafka.errors import (
+    InvalidReplicationFactorError,
+    KafkaError,
+    RetriableError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from waybill.adapters.kafka.connection import Connection
 from waybill.errors import SettingsError
@@ -101,6 +107,10 @@ def _create(admin: Any, missing: dict[str, Any]) -> None:
         error = for_code(result["error_code"])
         if issubclass(error, RetriableError):
             raise error
+        if (
+            error is InvalidReplicationFactorError
+        ):  # a broker is down or stalled: we ask for no more than there were
+            raise KafkaError
         if result["error_code"] and error is not TopicAlreadyExistsError:
             raise SettingsError(
                 f"Kafka refused to make the topic {result['name']}: {result['error_message']} "

@@ -104,7 +104,7 @@ async def _on_scratch_topics(
     async with AsyncExitStack() as resources:
         cluster = await resources.enter_async_context(aclosing(KafkaCluster(real, data_dir)))
         await cluster.existing()
-        resources.push_async_callback(_remove_scratch_topics, cluster, own)
+        resources.push_async_callback(patiently, lambda: _remove_scratch_topics(cluster, own))
         log = await resources.enter_async_context(aclosing(KafkaLog(kafka, data_dir)))
         acceptance, account = Acceptance(pinner, log, SystemClock()), Account()
         await patiently(acceptance.open)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 
 from waybill.consumers.allowances import Drains, Reserves
 from waybill.consumers.draft import Draft
@@ -104,15 +105,28 @@ class Dispatch:
         if any(flight.seal.provider == hold.provider for flight in self._flights.open):
             return
         now = self._time.now()
-        source = min(sources, key=lambda source: (self._reluctance(source, hold), source.queue.priority))
-        # Shards go one after another, so that the first can call off the rest.
-        stagger = self._draft.shard % _STAGGERED_SHARDS * _PROBE_STAGGER_MS
+        source = await self._best_probe(sources, hold)
+        # Shards go one after another, so that the first can call off the rest. They take turns to be first.
+        place = (self._draft.shard - hold.probes) % self._station.log.shards
+        stagger = place % _STAGGERED_SHARDS * _PROBE_STAGGER_MS
         wait = holds.probe_time(hold, now) + stagger + self._reluctance(source, hold) - now
         if wait > 0:
             self._time.wake_in(wait)
         elif self._allowance(source):
             self._station.announce(holds.probing(hold, now))
             await self._seal(source, 1, now)
+
+    async def _best_probe(self, sources: list[Source], hold: Hold) -> Source:
+        """The least tried, since one email may be all that is being refused. But the last of a quota is
+        for the most urgent."""
+        ranked = []
+        for source in sources:
+            for lane in source.lanes:
+                if head := await lane.head():
+                    tries = 0 if hold.reason in holds.QUOTA_REASONS else head.members[0].attempt
+                    rank = self._reluctance(source, hold), tries, source.queue.priority
+                    ranked.append((rank, source._replace(lanes=(lane,))))
+        return min(ranked, key=itemgetter(0))[1] if ranked else sources[0]
 
     def _reluctance(self, source: Source, hold: Hold) -> int:
         """How much longer to wait for better work to probe with, in milliseconds."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from waybill.consumers.culprits import Culprits
 from waybill.consumers.flights import Flight
 from waybill.consumers.station import Station
 from waybill.domain import holds, pacing
@@ -18,6 +19,7 @@ _QUIET_MS = 5_000
 @dataclass
 class _Watch:
     streak: holds.Streak = field(default_factory=holds.Streak)
+    culprits: Culprits = field(default_factory=Culprits)
     pace: Pace | None = None
     since: int = 0  # elapsed time
     least_remaining: int | None = None
@@ -28,24 +30,36 @@ class Governor:
         self._station = station
         self._watches: dict[str, _Watch] = defaultdict(_Watch)
 
-    def observe(self, flight: Flight, reply: Reply) -> None:
+    def observe(self, flight: Flight, reply: Reply) -> Reply:
+        """Gives the reply as it is to be acted on."""
         provider, outcome = flight.seal.provider, reply.outcome
         if provider not in self._station.setup.providers:
-            return
+            return reply
         if isinstance(outcome, Refusal) and outcome.ours:
-            return
+            return reply
+        outcome = self._blamed(flight, outcome)
+        reply = replace(reply, outcome=outcome)
         now = self._station.clock.now()
         pace = self._next_pace(flight, reply, now)
         if pace and pace != self._station.board.paces.get(provider):
             self._station.announce(pace)
         if not outcome.replayed or isinstance(outcome, Processed):  # a replayed refusal is old news
             self._update_hold(flight, outcome, now)
+        return reply
 
     def probe_now(self) -> None:
         """New settings may have mended what a hold is for."""
         for provider in self._station.setup.providers:
             if hold := self._station.board.hold(provider):
                 self._station.announce(replace(hold, probe_at=self._station.clock.now(), probes=0))
+
+    def _blamed(self, flight: Flight, outcome: Processed | Refusal) -> Processed | Refusal:
+        culprits = self._watches[flight.seal.provider].culprits
+        if isinstance(outcome, Processed):
+            culprits.accepted += 1
+        elif holds.may_be_about_the_email(outcome) and culprits.is_among(flight.members):
+            return replace(outcome, reason=Reason.REJECTED)
+        return outcome
 
     def _next_pace(self, flight: Flight, reply: Reply, now: int) -> Pace | None:
         provider, outcome = flight.seal.provider, reply.outcome
@@ -54,7 +68,7 @@ class Governor:
         if isinstance(outcome, Processed):
             pace = pacing.with_limit(known, provider, reply.limit or 0, share, now)
             return self._recover(pace, reply.remaining, share, now)
-        if not reply.limit and outcome.status != 429:
+        if not reply.limit and outcome.status != 429 and outcome.reason is not Reason.RATE_LIMITED:
             return None
         pace = pacing.with_limit(known, provider, reply.limit or (known.limit if known else 0), share, now)
         if _can_shrink(flight, outcome):
@@ -84,14 +98,18 @@ class Governor:
         watch, held, last = self._watches[provider], board.hold(provider), board.holds.get(provider)
         if last and not _after(flight, last.lifted_at or last.since, now):
             return
-        if isinstance(outcome, Refusal) and outcome.reason in holds.OUTAGE_REASONS:
+        if (
+            isinstance(outcome, Refusal)
+            and outcome.reason in holds.OUTAGE_REASONS
+            and not outcome.one_mailbox
+        ):
             watch.streak.add(outcome, flight.members[0].pinned.delivery_id)
             if held or watch.streak.is_outage:
                 self._hold(provider, outcome, now)
             return
         watch.streak = holds.Streak()
-        if isinstance(outcome, Processed):
-            if held:
+        if isinstance(outcome, Processed) or outcome.one_mailbox:
+            if held and (isinstance(outcome, Processed) or held.reason in holds.OUTAGE_REASONS):
                 self._station.announce(replace(held, lifted_at=now), HoldLifted(at=now, provider=provider))
         elif outcome.reason in holds.ACCOUNT_REASONS and not _can_shrink(flight, outcome):
             self._hold(provider, outcome, now)

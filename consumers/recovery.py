@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from waybill.consumers.station import Setup, Station
+from waybill.consumers.station import Station
 from waybill.domain import holds
 from waybill.domain.control import Hold
 from waybill.domain.events import HoldLifted
@@ -28,18 +28,21 @@ class Recovery:
 
     def __init__(self, station: Station) -> None:
         self._station = station
-        self._setup: Setup | None = None
+        self._acted_on: dict[str, int] = {}  # the `since` of each hold that was in force then
         self._watches: dict[str, _Watch] = {}
 
+    def operator_acted(self) -> None:
+        """A restart or a reload is how an operator says that a fault is mended."""
+        self._acted_on = {name: hold.since for name, hold in self._station.board.holds.items()}
+        self._watches = {}
+
     def run(self) -> None:
-        setup = self._station.setup
-        is_new, self._setup = setup is not self._setup, setup
-        for name, provider in setup.providers.items():
+        for name, provider in self._station.setup.providers.items():
             hold, watch = self._station.board.hold(name), self._watches.pop(name, None)
             if hold:
-                if is_new or watch is None or watch.since != hold.since:
-                    # A restart or a reload is how an operator says that the fault is mended.
-                    watch = _Watch(hold.since, self._station.clock.elapsed(), may_be_mended=is_new)
+                if watch is None or watch.since != hold.since:
+                    acted = self._acted_on.get(name) == hold.since
+                    watch = _Watch(hold.since, self._station.clock.elapsed(), may_be_mended=acted)
                 self._watches[name] = watch
                 self._follow(hold, watch, provider)
 

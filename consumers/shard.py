@@ -47,6 +47,7 @@ class Post(NamedTuple):
     station: Station
     membership: Membership
     governor: Governor
+    recovery: Recovery
     time: ShardTime
     flights: Flights
     wake: asyncio.Event
@@ -101,7 +102,6 @@ class Shard:
         self._commands = Commands(station, draft, lanes, self._inbox, reader, saved)
         self._reserves = Reserves(station, number, self.time, saved.usage)
         self._dispatch = Dispatch(station, draft, lanes, post.flights, self._reserves)
-        self._recovery = Recovery(station)
         self._janitor = Janitor(station, draft, lanes, self._admission, saved.filled_at or self.time.now())
         draft.events.append(
             ShardTaken(at=self.time.now(), shard=number, worker=station.worker, idle_since=saved.at)
@@ -147,7 +147,7 @@ class Shard:
         await self._admit()
         await relay(self._lanes, self.time)
         if self._post.number == 0:  # one shard checks for all
-            self._recovery.run()
+            self._post.recovery.run()
         if self._commands.has_taken_up(self._commands_end):
             await self._dispatch.run()
         await self._janitor.run()
@@ -217,8 +217,7 @@ class Shard:
 
     def _settle(self) -> None:
         for flight, reply in self._flights.take_landed():
-            self._post.governor.observe(flight, reply)
-            self._decide(flight, reply)
+            self._decide(flight, self._post.governor.observe(flight, reply))
 
     def _decide(self, flight: Flight, reply: Reply) -> None:
         station, seal, now = self._station, flight.seal, self.time.now()

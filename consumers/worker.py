@@ -8,6 +8,7 @@ import structlog
 from waybill.consumers import shard as shards
 from waybill.consumers.flights import Flights
 from waybill.consumers.governor import Governor
+from waybill.consumers.recovery import Recovery
 from waybill.consumers.station import Setup, Station
 from waybill.consumers.timekeeping import ShardTime
 from waybill.control import PLACE as CONTROL
@@ -25,13 +26,8 @@ logger = structlog.get_logger()
 class _Tenure:
     """One shard, for as long as the group says that it is ours."""
 
-    def __init__(
-        self, number: int, station: Station, membership: Membership, governor: Governor, time: ShardTime
-    ) -> None:
-        wake = asyncio.Event()
-        self.post = shards.Post(
-            number, station, membership, governor, time, Flights(station, wake.set), wake, asyncio.Event()
-        )
+    def __init__(self, post: shards.Post) -> None:
+        self.post = post
         self.trouble = "it is being taken"
         self.shard: shards.Shard | None = None
         self.task = asyncio.create_task(self._run())
@@ -77,6 +73,7 @@ class Worker:
     def __init__(self, station: Station) -> None:
         self._station = station
         self._governor = Governor(station)
+        self._recovery = Recovery(station)
         self._tenures: dict[int, _Tenure] = {}
         self._times: dict[int, ShardTime] = {}
         self._membership: Membership | None = None
@@ -88,6 +85,7 @@ class Worker:
         """Returns after `stop`, once every shard is handed over."""
         if not await self._open():
             return
+        self._recovery.operator_acted()
         watchers = [
             *map(asyncio.create_task, (self._station.control.follow(self._wake), self._watch_kafka()))
         ]
@@ -112,6 +110,7 @@ class Worker:
         await self._station.control.open(setup.queues.values())
         self._station.setup = setup
         self._governor.probe_now()
+        self._recovery.operator_acted()
         self._wake()
 
     def problems(self) -> list[str]:
@@ -158,10 +157,22 @@ class Worker:
         self._tenures = {number: t for number, t in self._tenures.items() if ending.get(number) is not t}
         self._station.shard_count = max(len(numbers), 1)
         for number in sorted(numbers - self._tenures.keys() if not self._stopping.is_set() else ()):
-            time = self._times.setdefault(number, ShardTime(self._station.clock))
-            tenure = _Tenure(number, self._station, self._membership, self._governor, time)
-            self._tenures[number] = tenure
+            self._tenures[number] = tenure = _Tenure(self._post(number, self._membership))
             tenure.task.add_done_callback(self._ended)
+
+    def _post(self, number: int, membership: Membership) -> shards.Post:
+        station, wake = self._station, asyncio.Event()
+        return shards.Post(
+            number=number,
+            station=station,
+            membership=membership,
+            governor=self._governor,
+            recovery=self._recovery,
+            time=self._times.setdefault(number, ShardTime(station.clock)),
+            flights=Flights(station, wake.set),
+            wake=wake,
+            leaving=asyncio.Event(),
+        )
 
     def _wake(self) -> None:
         for tenure in self._tenures.values():

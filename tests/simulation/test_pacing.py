@@ -130,3 +130,12 @@ async def test_a_controlled_drain_keeps_to_its_rate_across_workers_and_then_ends
     for count, email in enumerate(world.main.account.ledger.emails, start=1):
         assert count <= 5 * (email.at - started) + 1
     await world.until(lambda: not world.history.board.drain("leasing"), within=2)
+
+
+@simulated
+async def test_an_smtp_server_that_names_a_rate_limit_slows_the_pace():
+    world = World(kinds=["smtp"], shards=1)
+    world.main.account.configure(rate=2)
+    await world.start_workers()
+    await world.finished(await world.submit(150), within=240)
+    assert len(world.main.exchanges) < 200

@@ -62,6 +62,12 @@ async def test_a_fault_that_a_check_cannot_see_is_held_until_the_operator_acts(a
     world = await held_with_nothing_waiting(lambda service: service.account.configure(verified_domains=[]))
     await asyncio.sleep(200)
     assert checks(world) and is_held(world)
+    world.broker.down = True  # taking a shard again is no act of the operator's
+    world.broker.group.miss_heartbeats()
+    await asyncio.sleep(20)
+    world.broker.down = False
+    await asyncio.sleep(150)
+    assert is_held(world)
     world.main.account.configure(verified_domains=None)
     for node in list(world.nodes):
         node.reload() if act == "reload" else node.stop()

@@ -37,6 +37,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     in_doubt: bool = False  # this try may have been accepted
     remembered: bool = False  # the provider will repeat this refusal under the same key
     replayed: bool = False  # this is such a repeat
+    one_mailbox: bool = False  # the server works, and has put off only these recipients
     ours: bool = False  # the fault is on Waybill's side, and says nothing about the provider
 
     @property

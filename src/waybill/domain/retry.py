@@ -5,7 +5,6 @@ from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal
 
 _FLOOR_MS = 100
@@ -43,8 +42,6 @@ class RetryPolicy(NamedTuple):
 
 def next_delay(refusal: Refusal, attempt: int, policy: RetryPolicy, now: int, jitter: float) -> Delay:
     """The provider's word wins, up to the operator's cap. Jitter only adds to it."""
-    if refusal.reason is Reason.IN_PROGRESS:
-        return Delay(policy.backoff(min(attempt, 3), jitter), DelaySource.BACKOFF)
     if not refusal.retry_after or refusal.status not in _HONOURED_ON:
         return Delay(policy.backoff(attempt, jitter), DelaySource.BACKOFF)
     asked = retry_after_ms(refusal, now)

@@ -18,6 +18,7 @@ class Stage(Enum):
 
 
 _LOGIN_CODES = (530, 534, 535, 538)
+_SERVER_TROUBLE = ("4.3.", "4.4.")  # the enhanced codes for its own system and its network
 _enhanced_code = re.compile(r"[245]\.[0-9]{1,3}\.[0-9]{1,3}(?![0-9.])").match
 
 # Servers put off their ruling on the sender until RCPT or later, and then give it the code of a bad
@@ -39,8 +40,14 @@ def classify(stage: Stage, code: int, text: str) -> Refusal:
         in_doubt = stage is Stage.FINAL_DOT
         reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
         return Refusal(reason=reason, error_name="unreadable_reply", in_doubt=in_doubt)
-    enhanced = _enhanced_code(text)
-    return Refusal(reason=_reason(stage, code, text), status=code, error_name=enhanced[0] if enhanced else "")
+    enhanced, reason = _enhanced_code(text), _reason(stage, code, text)
+    put_off = stage is Stage.RECIPIENT and reason is Reason.PROVIDER_ERROR
+    return Refusal(
+        reason=reason,
+        status=code,
+        error_name=enhanced[0] if enhanced else "",
+        one_mailbox=put_off and not text.startswith(_SERVER_TROUBLE),
+    )
 
 
 def _reason(stage: Stage, code: int, text: str) -> Reason:

@@ -1,0 +1,78 @@
+"""Refusals that concern one email, one mailbox or one slow request must not cost the others."""
+
+import asyncio
+
+import pytest
+
+from tests.simulation import providers
+from tests.simulation.history import kind
+from tests.simulation.loop import simulated
+from tests.simulation.world import World
+from waybill.adapters.providers.api import ApiProvider
+from waybill.adapters.providers.smtp_replies import Stage, classify
+from waybill.domain.events import Reason
+from waybill.domain.replies import Refusal, Reply
+from waybill.sandbox import Fault
+
+FIREWALL = Refusal(reason=Reason.ACCOUNT_FAULT, status=403)
+NO_RELAY = classify(Stage.RECIPIENT, 554, "5.7.1 Relay access denied")
+
+
+def refuse(monkeypatch, needles, refusal):
+    """Any request that holds one of them, by either kind of provider."""
+    for provider in (ApiProvider, providers._Keyless):
+
+        async def send(self, key, body, *rest, usual=provider.send):
+            if not any(needle.encode() in body for needle in needles):
+                return await usual(self, key, body, *rest)
+            await asyncio.sleep(0.03)
+            return Reply(refusal)
+
+        monkeypatch.setattr(provider, "send", send)
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+@pytest.mark.parametrize(("provider", "refusal"), [("smtp", NO_RELAY), ("resend", FIREWALL)])
+@simulated
+async def test_an_email_that_looks_like_a_fault_of_the_account_fails_alone(
+    monkeypatch, provider, refusal, shard
+):
+    world, bad = World(kinds=[provider]), []
+    refuse(monkeypatch, bad, refusal)
+    await world.pause("review")
+    good = await world.submit(20, "review", shard=shard)
+    bad += await world.submit(1, "review", shard=shard)
+    good += await world.submit(20, "review", shard=shard)
+    await world.start_workers()
+    await world.resume("review")
+    for _ in range(20):
+        good += await world.submit(2)
+        await asyncio.sleep(5)
+    *sent, failed = await world.finished([*good, *bad], within=10)
+    assert {kind(track.last) for track in sent} == {"Sent"}
+    assert (failed.last.reason, failed.last.status) == ("rejected", refusal.status)
+    assert not world.history.board.hold("main")
+
+
+@pytest.mark.parametrize(("text", "holds"), [("4.2.2 Mailbox full", False), ("4.3.0 Lookup failure", True)])
+@simulated
+async def test_a_full_mailbox_holds_no_other_queue(monkeypatch, text, holds):
+    world = World(kinds=["smtp"])
+    refuse(monkeypatch, ["review@"], classify(Stage.RECIPIENT, 452, text))
+    await world.start_workers()
+    await world.finished(await world.submit())
+    await world.submit(10, "review")
+    await asyncio.sleep(5)
+    assert bool(world.history.of_kind("Held")) == holds
+    if not holds:
+        await world.finished(await world.submit(10), within=2)
+
+
+@pytest.mark.parametrize("provider", ["iresendly", "resend"])
+@simulated
+async def test_a_request_that_takes_the_provider_minutes_is_not_parked(provider):
+    world = World(kinds=[provider], shards=1)
+    await world.start_workers()
+    world.main.account.script(Fault("delay", seconds=150))
+    tracks = await world.finished(await world.submit(50), within=1_200)
+    assert ({kind(track.last) for track in tracks}, world.main.account.ledger.total_emails) == ({"Sent"}, 50)

@@ -1,6 +1,6 @@
 from waybill.admin.alerts import Alerts
 from waybill.admin.metrics import exposition
-from waybill.admin.status import HoldStatus, ProviderStatus, QueueStatus, Status
+from waybill.admin.status import Alert, HoldStatus, ProviderStatus, QueueStatus, Status
 
 MINUTE = 60_000
 
@@ -14,7 +14,7 @@ def status(hold=None, system=None, **figures):
         at="",
         queues=[QueueStatus(queue="leasing", owner="team", paused=False, **unset, **queue)],
         providers=[ProviderStatus(provider="main", hold=held, **pace)],
-        **{"shards": 2, "unowned_shards": 0, **(system or {})},
+        **{"shards": 2, "unowned_shards": 0, "projection_lag_seconds": 0, **(system or {})},
     )
 
 
@@ -63,6 +63,22 @@ def test_an_alert_does_not_clear_just_because_its_source_is_down():
         "provider_hold",
     ]
     assert firing(alerts, 2 * MINUTE) == []
+
+
+def test_an_audit_that_is_filling_again_neither_clears_nor_raises_what_it_counts():
+    alerts, behind = Alerts([]), {"projection_lag_seconds": 86_400}
+    assert firing(alerts, 0, dead_letters=1) == ["dead_letters"]
+    assert firing(alerts, 1, system=behind, unknown_outcomes=1) == ["dead_letters"]
+    assert firing(alerts, MINUTE, system=behind) == ["audit_down", "dead_letters"]
+    assert "audit_down" in firing(alerts, 2 * MINUTE, system={"projection_lag_seconds": None})
+    assert firing(alerts, 3 * MINUTE) == []
+
+
+def test_a_growing_backlog_stays_firing_through_a_restart():
+    alerts = Alerts([Alert(alert="backlog_growth", subject="leasing", message="", since="before")])
+    counts = [100, 200, 300, 400, 500, 600, 500]
+    told = [firing(alerts, n * MINUTE, open=count, oldest_age_seconds=100) for n, count in enumerate(counts)]
+    assert told == [["backlog_growth"]] * 6 + [[]]
 
 
 def test_every_alert_is_a_gauge_whether_or_not_it_fires_and_an_unknown_figure_is_absent():

@@ -13,6 +13,7 @@ PROVIDER_ALERTS = ("provider_hold",)
 SYSTEM_ALERTS = ("no_worker", "kafka_down", "audit_down", "undefined_queue")
 
 _NEEDING_AUDIT = {*QUEUE_ALERTS, "undefined_queue"}
+_ONLY_FROM_AUDIT = _NEEDING_AUDIT - {"queue_age"}
 _NEEDING_KAFKA = {"provider_hold", "no_worker"}
 _GRACE_MS = {"no_worker": 30_000, "kafka_down": 30_000, "audit_down": 30_000}  # a restart is no alarm
 _GROWTH_MS = 300_000
@@ -33,10 +34,10 @@ class Alerts:
         """An alert whose source is down stays as it was: not knowing is no reason to clear it."""
         self._sample(status, now)
         breached = {(alert.alert, alert.subject): alert for alert in self._breaches(status)}
+        if status.audit_is_behind:
+            breached = {key: alert for key, alert in breached.items() if alert.alert not in _ONLY_FROM_AUDIT}
         self._first_seen = {key: self._first_seen.get(key, now) for key in breached}
-        blind = _NEEDING_AUDIT if status.audit_fault else set()
-        blind = blind | (_NEEDING_KAFKA if status.kafka_fault else set())
-        blind |= {"no_worker"} if status.unowned_shards is None else set()
+        blind = self._blind(status)
         firing = {key: alert for key, alert in self._firing.items() if alert.alert in blind}
         for key, alert in breached.items():
             if before := self._firing.get(key):
@@ -46,8 +47,17 @@ class Alerts:
         self._firing = firing
         return [firing[key] for key in sorted(firing)]
 
+    def _blind(self, status: Status) -> set[str]:
+        return {
+            *(_NEEDING_AUDIT if status.audit_fault or status.audit_is_behind else ()),
+            *(_NEEDING_KAFKA if status.kafka_fault else ()),
+            *(["no_worker"] if status.unowned_shards is None else ()),
+            *(["audit_down"] if status.projection_lag_seconds is None else ()),
+            *(["backlog_growth"] if len(self._samples) <= _GROWTH_SAMPLES else ()),
+        }
+
     def _sample(self, status: Status, now: int) -> None:
-        if status.audit_fault:
+        if status.audit_fault or status.audit_is_behind:
             self._samples.clear()
         elif not self._samples or abs(now - self._samples[-1][0]) >= _GROWTH_MS / _GROWTH_SAMPLES:
             self._samples.append((now, {queue.queue: queue.open or 0 for queue in status.queues}))
@@ -92,7 +102,8 @@ def _system_breaches(status: Status) -> Iterator[tuple[str, str]]:
         yield "no_worker", f"No worker is sending for {status.unowned_shards} of {status.shards} shards."
     if status.audit_fault:
         yield "audit_down", f"Delivery goes on, but the audit does not answer. {status.audit_fault}"
-    elif (lag := status.projection_lag_seconds or 0) > _STALE_S:
+    elif status.audit_is_behind:
+        lag = status.projection_lag_seconds or 0
         yield "audit_down", f"Delivery goes on, but the audit is {length(lag * 1_000)} behind."
     if status.undefined_queue:
         yield "undefined_queue", f"Parked because their queue does not exist: {status.undefined_queue:,}."

@@ -5,6 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waybill.admin.backlog import oldest_waiting
 from waybill.admin.desk import Desk
@@ -16,6 +17,7 @@ from waybill.errors import UnavailableError, WaybillError
 
 _PATIENCE_S = 10
 _STALLED_S = 10
+_BEHIND_S = 60
 
 
 class PauseStatus(Struct, kw_only=True):
@@ -95,11 +97,16 @@ class Status(Struct, kw_only=True):
     window_seconds: float = float(WINDOW_S)
     alerts: list[Alert] = []
 
+    @property
+    def audit_is_behind(self) -> bool:
+        """Its figures are then of some time in the past: of months ago, while a lost store fills again."""
+        return (self.projection_lag_seconds or 0) > _BEHIND_S
+
 
 async def measure(desk: Desk) -> Status:
     status = Status(at=iso(desk.clock.now()))
     figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status))
-    oldest: dict[str, int] = {}
+    oldest: dict[str, int] | None = None
     # A stalled projection knows nothing of newer forms, and must not hide their age.
     if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
         with suppress(UnavailableError):
@@ -109,7 +116,9 @@ async def measure(desk: Desk) -> Status:
         (board.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
     ):
         known = figures.queues.get(name, QueueFigures()) if figures else None
-        line = _queue(desk, queue, known, oldest.get(name, 0))
+        if known and oldest is not None and status.audit_is_behind:
+            known = replace(known, oldest_age_seconds=0.0)
+        line = _queue(desk, queue, known, (oldest or {}).get(name, 0))
         if name in settings.queues or line.oldest_age_seconds or _has_work(line):
             status.queues.append(line)
     if figures:
@@ -180,8 +189,9 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
         for name in set(QueueFigures.__struct_fields__) - {"oldest_age_seconds"}:
             setattr(line, name, getattr(figures, name))
         line.oldest_age_seconds = max(line.oldest_age_seconds, figures.oldest_age_seconds)
-        gaining = drain.rate if drain else figures.sent_per_second - figures.arrivals_per_second
-        if not figures.oldest_age_seconds:
+        sending = drain.rate if drain and figures.sent_per_second else figures.sent_per_second
+        gaining = sending - figures.arrivals_per_second
+        if not line.oldest_age_seconds:
             line.catch_up_seconds = 0.0
         elif gaining > 0 and not pause:
             line.catch_up_seconds = round(figures.open / gaining, 1)

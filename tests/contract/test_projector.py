@@ -180,3 +180,26 @@ async def test_no_query_sees_a_delivery_as_sent_by_the_queue_that_it_was_moved_f
     monkeypatch.setattr(world.store, "insert", watched)
     await world.project(Trail().corrected(1, "review").attempted(5).sent(9))
     assert {queue for state, queue in seen if state == "sent"} == {"review"}
+
+
+async def test_no_query_sees_a_command_as_done_before_what_it_did(world, monkeypatch):
+    insert, seen = world.store.insert, []
+
+    async def watched(*arguments):
+        await insert(*arguments)
+        if await world.audit.command_results("c1"):
+            seen.append(await world.store.rows("write", "SELECT queue FROM deliveries"))
+
+    monkeypatch.setattr(world.store, "insert", watched)
+    done = e.CommandApplied(at=T0 + 2, shard=0, command_id="c1", part=0, applied=1, refused={})
+    await world.project(Trail().corrected(1, "review"), done)
+    assert seen[0] == [{"queue": "review"}]
+
+
+async def test_the_report_and_why_give_one_cause_while_no_worker_runs(world):
+    admitted, unadmitted = Trail(queue="leasing"), Trail(T0 + 1, queue="maintenance")
+    await world.log.append([unadmitted.request()])
+    await world.project(admitted, e.Paused(at=T0 - 1, queue="maintenance", actor="ops", note="", until=0))
+    stories = [await world.audit.why(trail.id) for trail in (admitted, unadmitted)]
+    assert [story["waits"][-1]["cause"] for story in stories] == ["no_worker", "paused"]
+    assert [line.causes for line in await world.audit.report(Filters())] == [{"no_worker": 1}, {"paused": 1}]

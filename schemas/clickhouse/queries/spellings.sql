@@ -1,7 +1,7 @@
 -- What the audit holds, so that a filter can be compared with it as people type.
 
 -- name: held_words
-SELECT DISTINCT $word AS word FROM event_rows WHERE type IN {types:Array(String)}
+SELECT DISTINCT $word AS word FROM event_rows WHERE type IN {types:Array(String)} AND standing != 'void'
 
 -- name: held_field_values
 -- It passes over only what cannot be the value meant, so that a field with many values gives few rows.

@@ -2,12 +2,11 @@
 
 from enum import StrEnum
 
+from waybill.audit.filters import UNDELIVERED
 from waybill.domain.commands import Action, Command
 from waybill.domain.events import Reason, State
 from waybill.domain.routing import REVIEW
 from waybill.schemas.clickhouse import Row
-
-_UNDELIVERED = ("bounced", "suppressed", "failed")
 
 
 class Skip(StrEnum):
@@ -47,7 +46,7 @@ def reason_to_skip(row: Row, command: Command) -> Skip | None:
 
 def is_forwardable(row: Row, command: Command) -> bool:
     """Other sent mail has reached its owner, and a broad filter must not send it all again."""
-    needs_an_owner = row["queue"] == REVIEW != command.queue or row["feedback"] in _UNDELIVERED
+    needs_an_owner = row["queue"] == REVIEW != command.queue or row["feedback"] in UNDELIVERED
     return command.action == Action.REASSIGN and row["state"] == State.SENT and needs_an_owner
 
 

@@ -84,7 +84,7 @@ class Audit:
         return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
 
     async def report(self, filters: Filters, period: str = "month") -> list[ReportLine]:
-        return await report(self._store, self._search, filters, period, self._clock.now())
+        return await report(self._store, self._log, self._search, filters, period, self._clock.now())
 
     async def figures(self) -> Figures:
         unsettled, generation, now = await self._tally.unsettled(), self._tally.generation, self._clock.now()

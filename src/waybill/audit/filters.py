@@ -16,9 +16,11 @@ from waybill.domain.events import Reason, State
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
 
-FEEDBACK = ("delivered", "delayed", "bounced", "complained", "suppressed", "failed")
+UNDELIVERED = ("bounced", "suppressed", "failed")
+FEEDBACK = ("delivered", "delayed", "complained", *UNDELIVERED, "undelivered")
 
-_EQUAL = ("queue", "state", "reason", "form", "feedback", "template_revision")
+_EQUAL = ("queue", "state", "reason", "form", "template_revision")
+_HAS_FEEDBACK = "feedback IN {feedback:Array(String)}"
 _PINNED = ("queue", "template_revision")
 _ONLY_WAITS = (Reason.PAUSED, Reason.DRAINING, Reason.QUEUED, Reason.NO_WORKER)
 STATE_REASONS = [reason for reason in Reason if reason not in _ONLY_WAITS]
@@ -71,7 +73,9 @@ def as_of(filters: Filters, moment: str, now: int) -> Filters:
 
 def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]) -> Clauses:
     """`rules` and `fields` are the audit's own spellings of the filters' `rule` and `audit_fields`."""
-    values = {name: value for name in _EQUAL if (value := getattr(filters, name).strip().lower())}
+    values = {
+        name: value for name in (*_EQUAL, "feedback") if (value := getattr(filters, name).strip().lower())
+    }
     if not all(name.strip() and value.strip() for name, value in filters.audit_fields.items()):
         raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
     if values.get("reason") in _ONLY_WAITS:
@@ -85,6 +89,9 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         _check("reason", values, STATE_REASONS)
     parameters: dict[str, Any] = {**values, **_period(filters, now)}
     conditions = _equal(values, _EQUAL)
+    if word := values.get("feedback"):
+        parameters["feedback"] = [*UNDELIVERED] if word == "undelivered" else [word]
+        conditions.append(_HAS_FEEDBACK)
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
     spelt = []
@@ -107,7 +114,7 @@ def _lead(values: Mapping[str, str], on_request: list[str]) -> str:
     if values.get("state") in _LEADS:
         return " AND ".join([_LEADS[values["state"]], *_equal(values, ["queue"])])
     if "feedback" in values:
-        return "type = 'Feedback' AND feedback = {feedback:String}"
+        return f"type = 'Feedback' AND {_HAS_FEEDBACK}"
     lead = " AND ".join(on_request)
     if pinned := _equal(values, _PINNED):
         return " AND ".join([f"({lead} OR type IN ('Replayed', 'Reassigned'))", *pinned])

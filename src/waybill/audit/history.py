@@ -1,7 +1,9 @@
 """Reads deliveries' events back from the store, with the notices that bear on them."""
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -9,9 +11,12 @@ import msgspec
 from waybill.audit.conditions import Conditions
 from waybill.domain.control import QueueDefinition
 from waybill.domain.events import DeliveryRequested, Event, Notice, State
+from waybill.errors import UnavailableError
+from waybill.ports import Log
 from waybill.schemas import codec
 from waybill.schemas.clickhouse import Lane, Row, Store, query, series
 
+_KAFKA_PATIENCE_S = 1.0
 _TYPES = {cls.__name__: cls for cls in codec.EVENT_TYPES}
 
 
@@ -65,8 +70,10 @@ def _place_in_history(row: Row) -> tuple[object, ...]:
 
 
 async def read_conditions(
-    store: Store, lane: Lane, histories: Collection[History], now: int, unserved: Mapping[int, int]
+    store: Store, log: Log, lane: Lane, histories: Collection[History], now: int
 ) -> Conditions:
+    """For deliveries that are alike in `is_open` and in `admitted`."""
+    unserved = await _unserved(store, log, lane, [history for history in histories if history.is_open])
     rows = await store.rows(lane, query("queue_definitions"))
     definitions = (msgspec.json.decode(row["document"], type=QueueDefinition) for row in rows)
     providers = {definition.name: definition.provider for definition in definitions}
@@ -86,3 +93,22 @@ async def read_conditions(
     rows = await store.rows(lane, query("notices_during"), parameters)
     notices: list[Notice] = [msgspec.json.decode(row["document"], type=_TYPES[row["type"]]) for row in rows]
     return Conditions(notices, providers, unserved)
+
+
+async def _unserved(store: Store, log: Log, lane: Lane, waiting: list[History]) -> dict[int, int]:
+    """An absence of workers is recorded when it ends. One that goes on is known only to Kafka."""
+    if not waiting:
+        return {}
+    served: Collection[int] = {history.shard for history in waiting if history.admitted}
+    with suppress(UnavailableError, TimeoutError):
+        async with asyncio.timeout(_KAFKA_PATIENCE_S):
+            served = await log.owners()
+    unserved = {history.shard: 0 for history in waiting if history.shard not in served}
+    for shard in unserved:
+        if start := max(
+            (each.latest["at"] for each in waiting if each.shard == shard and each.admitted), default=0
+        ):
+            parameters = {"shard": shard, "series": series.takeovers(shard), "start": start}
+            [last] = await store.rows(lane, query("last_served"), parameters)
+            unserved[shard] = max(last["at"], start)
+    return unserved

@@ -12,6 +12,7 @@ from waybill.audit.spans import chunks
 from waybill.audit.waits import waits
 from waybill.domain.events import State
 from waybill.errors import SettingsError
+from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
 PERIODS = ("day", "week", "month", "year")
@@ -29,14 +30,16 @@ class ReportLine(Struct, kw_only=True):
     causes: dict[str, int] = {}  # the misses, commonest first
 
 
-async def report(store: Store, search: Search, filters: Filters, period: str, now: int) -> list[ReportLine]:
+async def report(
+    store: Store, log: Log, search: Search, filters: Filters, period: str, now: int
+) -> list[ReportLine]:
     if period not in PERIODS:
         raise SettingsError(f"{period!r} is not a period. Use one of {', '.join(PERIODS)}.")
     asked = {"period": period, "zone": zone_of(filters).key, "now": now}
     lines: dict[tuple[str, str], ReportLine] = defaultdict(ReportLine)
     async for conditions, parameters in search.slices(filters, now):
         rows = await store.rows("scan", query("objectives", conditions=conditions), parameters | asked)
-        causes = await _causes(store, [missed for row in rows for missed in row["missed"]], now)
+        causes = await _causes(store, log, [missed for row in rows for missed in row["missed"]], now)
         for row in rows:
             _add(lines[row["queue"], row["period"]], row, causes)
     return [lines[key] for key in sorted(lines)]
@@ -53,14 +56,17 @@ def _add(line: ReportLine, row: Row, causes: dict[str, str]) -> None:
     line.causes = dict((Counter(line.causes) + found).most_common())
 
 
-async def _causes(store: Store, missed: list[str], now: int) -> dict[str, str]:
+async def _causes(store: Store, log: Log, missed: list[str], now: int) -> dict[str, str]:
     """By id. Every queue's are read together, since their rows lie together."""
     causes: dict[str, str] = {}
     for ids in chunks(sorted(missed)):
         histories, _ = await read_histories(store, "scan", ids)
-        if histories:
-            conditions = await read_conditions(store, "scan", histories, now, {})
-            causes |= {each.requested.delivery_id: _main_cause(each, conditions, now) for each in histories}
+        groups = defaultdict(list)
+        for history in histories:
+            groups[history.is_open, history.admitted].append(history)
+        for alike in groups.values():
+            conditions = await read_conditions(store, log, "scan", alike, now)
+            causes |= {each.requested.delivery_id: _main_cause(each, conditions, now) for each in alike}
     return causes
 
 
@@ -68,8 +74,6 @@ def _main_cause(history: History, conditions: Conditions, now: int) -> str:
     """Why it failed, or else what it waited for longest."""
     if history.latest["state"] == State.FAILED:
         return str(history.latest["reason"])
-    if not history.admitted:
-        conditions = Conditions(unserved={history.shard: 0})
     waited: Counter[str] = Counter()
     for wait in waits(history.events, conditions, history.shard, now):
         if wait.cause != "scheduled":

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import accumulate, pairwise
 
 import msgspec
@@ -25,7 +24,7 @@ from waybill.domain.events import (
 from waybill.domain.ids import normalise_reference
 from waybill.errors import UnavailableError, WaybillError
 from waybill.ports import Log
-from waybill.schemas.clickhouse import Row, Store, query, series
+from waybill.schemas.clickhouse import Row, Store
 
 MAX_REFERENCE = 256
 _KAFKA_PATIENCE_S = 1.0
@@ -38,8 +37,7 @@ class NotFoundError(WaybillError):
 
 async def why(store: Store, log: Log, reference: str, now: int) -> Row:
     history = await _look_up(store, reference) or await _not_found(store, log, reference, now)
-    unserved = await _unserved(store, log, history) if history.is_open else {}
-    conditions = await read_conditions(store, "lookup", [history], now, unserved)
+    conditions = await read_conditions(store, log, "lookup", [history], now)
     return _story(history, waits(history.events, conditions, history.shard, now))
 
 
@@ -68,22 +66,6 @@ async def _not_found(store: Store, log: Log, reference: str, now: int) -> Histor
     if history := await _look_up(store, reference):
         return history
     raise NotFoundError(f"{missing} {lag.in_words()}")
-
-
-async def _unserved(store: Store, log: Log, history: History) -> dict[int, int]:
-    """An absence of workers is recorded when it ends. One that goes on is known only to Kafka."""
-    served = history.admitted
-    with suppress(UnavailableError, TimeoutError):
-        async with asyncio.timeout(_KAFKA_PATIENCE_S):
-            served = history.shard in await log.owners()
-    if served:
-        return {}
-    if not history.admitted:
-        return {history.shard: 0}
-    start = history.latest["at"]
-    parameters = {"shard": history.shard, "series": series.takeovers(history.shard), "start": start}
-    [last] = await store.rows("lookup", query("last_served"), parameters)
-    return {history.shard: max(last["at"], start)}
 
 
 def _story(history: History, waited: list[Wait]) -> Row:

@@ -27,7 +27,7 @@ _REASONS = {
     "draining": "the queue was catching up at a set rate after a pause",
     "scheduled": "it was scheduled for later",
     "queued": "it was waiting its turn",
-    "no_worker": "no worker was running",
+    "no_worker": "no worker was running, or none could reach Kafka",
 }
 
 

@@ -20,7 +20,11 @@ _TEXT_FILTERS = {
     "state_reason": ("--cause", "REASON", "The reason for that state, such as rejected or outcome_unknown."),
     "rule": ("--rule", "RULE", "Routed by this rule, such as category:repair."),
     "form": ("--form", "NAME", "From this form."),
-    "feedback": ("--feedback", "WORD", "The provider's later word, such as bounced."),
+    "feedback": (
+        "--feedback",
+        "WORD",
+        "The provider's later word. undelivered is bounced, suppressed or failed.",
+    ),
     "template_revision": ("--revision", "ID", "Pinned to this template revision."),
     "email": ("--email", "ADDRESS", "From this visitor, while their content is kept."),
     "since": ("--since", "WHEN", "Accepted since 2027-01, a date, a time, or 24h ago, at the office."),

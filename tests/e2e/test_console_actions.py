@@ -5,6 +5,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.support.console import assert_accessible, open_console, press, proof_of
+from waybill import Submission
 from waybill.sandbox import Fault
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -106,11 +107,15 @@ async def test_all_that_match_are_discarded_but_not_one_that_came_after_the_coun
 
 
 async def test_a_count_that_has_grown_must_be_confirmed_again(console):
+    acceptance = console.pipeline.acceptance
+    slow = acceptance.pin("contact", Submission({"message": "pills", "_gotcha": "x", "building": "Ash"}))
     await spam(console, 1, "Ash")
     page = await console.signed_in("/quarantine?field.building=Ash&until=2999-01-01")
     await page.get_by_label("Apply to").select_option("all")
     await press(page, "Replay")
-    await spam(console, 1, "Ash")
+    await spam(console, 1, "Ash")  # accepted since, and so left out
+    await acceptance.append([slow])
+    await console.story(slow.receipt.id, state="quarantined")
     await confirm(page, "Replay", "Replay 1 delivery?", "Replay 2 deliveries?")
     await expect(page.get_by_role("alert")).to_contain_text("nothing was done")
     await confirm(page, "Replay", "Replay 2 deliveries?", "Replayed: 2 deliveries")

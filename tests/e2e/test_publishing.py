@@ -34,7 +34,7 @@ from waybill.control import Control
 from waybill.domain.content import Request
 from waybill.journal import scan
 from waybill.ports import Place
-from waybill.producers import acceptance
+from waybill.producers import acceptance, batches
 from waybill.schemas import codec, topics
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -137,7 +137,7 @@ async def test_only_the_service_redefines_a_queue(config, log, monkeypatch):
 
 @pytest.fixture(params=["sync", "async"])
 async def submit_many(request, config, monkeypatch):
-    monkeypatch.setattr(acceptance, "_BATCH_COUNT", 7)
+    monkeypatch.setattr(batches, "_BATCH_COUNT", 7)
     if request.param == "async":
         async with AsyncPublisher.from_config(config) as publisher:
             yield lambda items: publisher.submit_many("contact", items)

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_readings
+from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_records
 from waybill.domain.spelling import fold
-from waybill.domain.submission import Fields, parse_json
+from waybill.domain.submission import MAX_NAME_LENGTH, Fields, parse_json
 from waybill.errors import SubmissionError, WaybillError
 from waybill.producers.lines import TextFile
 
@@ -43,13 +43,13 @@ class RowFile:
         if re.match(r"\[\s*(\{|\]|$)|\{$", first):
             raise WaybillError(f"{path} is one JSON value. Write JSON Lines: an object on each line.")
         is_json = first.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-        known = {fold(category_field), *_USUAL_COLUMNS}
-        self.header = None if is_json else self._find_header(known, categories)
+        self._known = {fold(category_field), *_USUAL_COLUMNS}
+        self.header = None if is_json else self._find_header(self._known, categories)
 
     def __iter__(self) -> Iterator[Row]:
         if self.header is None:
             return _json_rows(self._text)
-        return _csv_rows(self._text, self.header)
+        return _csv_rows(self._text, self.header, self._known)
 
     def _find_header(self, known: set[str], categories: Collection[str]) -> _Header:
         """The first row with a known name and no row as wide above it, or else the first row."""
@@ -57,12 +57,13 @@ class RowFile:
         declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
         delimiters = declared[1] if declared else DELIMITERS
         head = ["\n", *head[1:]] if declared else head
-        try:
-            readings = trial_readings(head, delimiters)
-        except QuoteError as error:
-            raise self._text.refusal(error.line, str(error)) from None
-        candidates = [_candidate(records, delimiter, known) for delimiter, records in readings.items()]
+        trials = {delimiter: trial_records(head, delimiter) for delimiter in delimiters}
+        candidates = [_candidate(records, delimiter, known) for delimiter, (records, _) in trials.items()]
         header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
+        if not _known(header.names, known):  # then the real one may have been passed over for its quotes
+            tried = [header.delimiter] if _filled(header.names) > 1 else delimiters
+            if above := [fault for each in tried for fault in trials[each][1] if fault.line <= header.line]:
+                raise self._text.refusal(above[0].line, str(above[0]))
         is_data = not _known(header.names, known) and _known(header.names, {*map(fold, categories)})
         if is_data or not _could_be_names(header.names):
             raise self._text.refusal(
@@ -95,28 +96,31 @@ def _filled(cells: list[str]) -> int:
 
 
 def _known(cells: list[str], known: set[str]) -> int:
-    return sum(fold(cell) in known for cell in cells)
+    return sum(len(cell) <= MAX_NAME_LENGTH and fold(cell) in known for cell in cells)
 
 
 def _could_be_names(cells: list[str]) -> bool:
-    return any(cells) and not any(re.search(r"\w@\w", cell) for cell in cells)
+    return any(cells) and not any("@" in cell and re.search(r"\w@\w", cell) for cell in cells)
 
 
-def _csv_rows(lines: Iterable[str], header: _Header) -> Iterator[Row]:
+def _csv_rows(lines: Iterable[str], header: _Header, known: set[str]) -> Iterator[Row]:
     """Files that are joined end to end each bring a header, which may be spelt or ordered otherwise."""
     names, folded = header.names, {fold(name) for name in header.names if name}
     records = csv_records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
     try:
         for line, cells in records:
-            if not _known(cells[:2], folded) or _known(cells, folded) <= len(folded) // 2:
-                yield _row(line, names, cells, header.delimiter)
-            elif {fold(cell) for cell in cells if cell} == folded:
+            repeated = _known(cells, folded) if _could_be_names(cells) else 0
+            if cells == names or (
+                repeated == _filled(cells) and {fold(cell) for cell in cells if cell} == folded
+            ):
                 names = cells
-            else:
+            elif repeated > len(folded) // 2 and _filled(cells) >= len(folded) and _known(cells, known) > 1:
                 yield Row(
                     line, fault=f"This is a header with other columns. Submit its file apart. {_STOPPED}"
                 )
                 return
+            else:
+                yield _row(line, names, cells, header.delimiter)
     except QuoteError as error:
         yield Row(error.line, fault=f"Here {error} {_STOPPED}")
 

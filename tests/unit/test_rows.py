@@ -42,9 +42,11 @@ def read(folder, data, name="rows.csv", encoding="utf-8"):
         f"Requests, January\n,,\n\n{CLEAN},,\n\n",
         CLEAN.replace("message\n", "message,,\n").replace("rent,", "rent,,,"),
         CLEAN.replace("Bo", "\ufeffname,category,message\nBo"),
+        'Export, "March" forms\n' + CLEAN,
+        ",," + CLEAN.replace("\nJ", "\n,,J").replace("\nBo", "\n,,name,category,message\n,,Bo"),
         "\n\n".join(json.dumps(dict(row)) for row in ROWS),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_file_as_spreadsheets_save_it_gives_the_same_rows(tmp_path, data):
     assert [row.fields for row in read(tmp_path, data)] == ROWS
@@ -106,6 +108,18 @@ def test_bad_rows_are_reported_by_line_and_the_rest_are_kept(tmp_path):
 def test_what_could_be_misread_ends_the_reading(tmp_path, lines, said):
     *rows, last = read(tmp_path, CLEAN + lines)
     assert ([row.fields for row in rows], last.line, said in last.fault) == (ROWS, 5, True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "name,email,message\nName,a@example.org,Message\nName,,Message\n",
+        "repair,rent,message\nrepair,rent,both\n,rent,one\n",
+        'notes\n"' + "line\n" * 40 + '"\nlast\n',
+    ],
+)
+def test_a_row_that_only_looks_like_a_header_or_a_slip_is_a_form(tmp_path, data):
+    assert [row.fault for row in read(tmp_path, data)] == ["", ""]
 
 
 def test_each_of_joined_files_is_read_by_its_own_header(tmp_path):

@@ -59,6 +59,7 @@ def test_a_row_gives_the_recipients_only_when_its_rule_applies(tmp_path, fields,
         "Maple Court;a@example.com, b@example.com\r\n;\r\nCôte House;mailto:c@example.com",
         'Maintenance emails\tBuilding\n"a@example.com\nb@example.com"\tMaple Court\n'
         "Lee, Cy <c@example.com>\tCôte House\n".encode("utf-16"),
+        '"Oak" estates\n' + HEADER + "Maple Court,a@example.com; b@example.com\nCôte House,c@example.com",
         (HEADER + 'Maple Court,"A <a@example.com>, B <b@example.com>"\nCôte House,c@example.com\n') * 2,
     ],
 )

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_readings
+from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_records
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import MAX_LABEL_LENGTH
 from waybill.domain.spelling import fold, fold_choice
@@ -13,6 +13,8 @@ MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kaf
 MAX_ROWS = 1_000
 MAX_RECIPIENTS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+_HEAD_LINES = 100
 
 Row = tuple[int, list[str]]
 
@@ -59,8 +61,11 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
 def _table(path: Path, text: str, *columns: str) -> tuple[list[str], list[Row]]:
     """The header is the first row that names the columns. That settles the delimiter, and passes over a title."""
     widest: list[str] = []
+    faults: list[QuoteError] = []
     lines = [line + "\n" for line in text.split("\n")]
-    for delimiter, records in trial_readings(lines, DELIMITERS).items():
+    for delimiter in DELIMITERS:
+        records, found = trial_records(lines[:_HEAD_LINES], delimiter)
+        faults += found
         for line, cells in records:
             header = list(map(fold, cells))
             if all(fold(column) in header for column in columns):
@@ -69,6 +74,8 @@ def _table(path: Path, text: str, *columns: str) -> tuple[list[str], list[Row]]:
                 return header, list(csv_records(lines[line - 1 :], delimiter, line - 1))
             if "@" not in "".join(cells):
                 widest = max(widest, list(filter(None, cells)), key=len)
+    if faults and len(widest) < 2:
+        raise faults[0]
     wanted = " and ".join(f'"{column}"' for column in columns)
     seen = f" It has: {', '.join(widest[:30])}." if widest else ""
     raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")

@@ -33,21 +33,21 @@ def csv_records(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterat
         raise QuoteError(start) from None
 
 
-def trial_readings(lines: Sequence[str], delimiters: str) -> dict[str, list[tuple[int, list[str]]]]:
-    """For finding a header: the records by each delimiter, up to any quote that is out of place by it.
-
-    Raises `QuoteError` if there was one, and no delimiter parts any record.
-    """
-    readings: dict[str, list[tuple[int, list[str]]]] = {delimiter: [] for delimiter in delimiters}
-    faults = []
-    for delimiter, records in readings.items():
+def trial_records(
+    head: Sequence[str], delimiter: str
+) -> tuple[list[tuple[int, list[str]]], list[QuoteError]]:
+    """For finding a header in a file's first lines. It goes on past a quote that is out of place, which may
+    be in a title, or be so only by this delimiter."""
+    records: list[tuple[int, list[str]]] = []
+    faults: list[QuoteError] = []
+    while True:
+        read = faults[-1].line if faults else 0
         try:
-            records.extend(csv_records(lines, delimiter))
+            records.extend(csv_records(head[read:], delimiter, read))
         except QuoteError as error:
             faults.append(error)
-    if faults and not any(cells[1:] for records in readings.values() for _, cells in records):
-        raise faults[0]
-    return readings
+        else:
+            return records, faults
 
 
 def _trimmed(line: str, blanks: str) -> str:

@@ -203,3 +203,12 @@ async def test_the_report_and_why_give_one_cause_while_no_worker_runs(world):
     stories = [await world.audit.why(trail.id) for trail in (admitted, unadmitted)]
     assert [story["waits"][-1]["cause"] for story in stories] == ["no_worker", "paused"]
     assert [line.causes for line in await world.audit.report(Filters())] == [{"no_worker": 1}, {"paused": 1}]
+
+
+async def test_undelivered_is_every_word_that_the_bounces_alert_counts(world):
+    words = ("bounced", "suppressed", "failed", "delivered")
+    trails = [Trail(T0 + n).attempted(5).sent(9).feedback(20, word) for n, word in enumerate(words)]
+    await world.project(*trails)
+    assert {row["feedback"] async for row in world.audit.find(Filters(feedback="undelivered"))} == {
+        *words[:3]
+    }

@@ -70,7 +70,8 @@ def test_an_audit_that_is_filling_again_neither_clears_nor_raises_what_it_counts
     assert firing(alerts, 0, dead_letters=1) == ["dead_letters"]
     assert firing(alerts, 1, system=behind, unknown_outcomes=1) == ["dead_letters"]
     assert firing(alerts, MINUTE, system=behind) == ["audit_down", "dead_letters"]
-    assert "audit_down" in firing(alerts, 2 * MINUTE, system={"projection_lag_seconds": None})
+    unknown = {"projection_lag_seconds": None}
+    assert firing(alerts, 2 * MINUTE, system=unknown, unknown_outcomes=1) == ["audit_down", "dead_letters"]
     assert firing(alerts, 3 * MINUTE) == []
 
 

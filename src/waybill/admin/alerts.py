@@ -28,13 +28,16 @@ class Alerts:
     def __init__(self, firing: list[Alert]) -> None:
         self._firing = {(alert.alert, alert.subject): alert for alert in firing}
         self._first_seen: dict[Key, int] = {}
+        self._audit_was_behind = False  # when that was last known
         self._samples: deque[tuple[int, dict[str, int]]] = deque(maxlen=_GROWTH_SAMPLES + 1)
 
     def evaluate(self, status: Status, now: int) -> list[Alert]:
         """An alert whose source is down stays as it was: not knowing is no reason to clear it."""
+        if status.projection_lag_seconds is not None:
+            self._audit_was_behind = status.audit_is_behind
         self._sample(status, now)
         breached = {(alert.alert, alert.subject): alert for alert in self._breaches(status)}
-        if status.audit_is_behind:
+        if self._audit_was_behind:
             breached = {key: alert for key, alert in breached.items() if alert.alert not in _ONLY_FROM_AUDIT}
         self._first_seen = {key: self._first_seen.get(key, now) for key in breached}
         blind = self._blind(status)
@@ -49,7 +52,7 @@ class Alerts:
 
     def _blind(self, status: Status) -> set[str]:
         return {
-            *(_NEEDING_AUDIT if status.audit_fault or status.audit_is_behind else ()),
+            *(_NEEDING_AUDIT if status.audit_fault or self._audit_was_behind else ()),
             *(_NEEDING_KAFKA if status.kafka_fault else ()),
             *(["no_worker"] if status.unowned_shards is None else ()),
             *(["audit_down"] if status.projection_lag_seconds is None else ()),
@@ -57,7 +60,7 @@ class Alerts:
         }
 
     def _sample(self, status: Status, now: int) -> None:
-        if status.audit_fault or status.audit_is_behind:
+        if status.audit_fault or self._audit_was_behind:
             self._samples.clear()
         elif not self._samples or abs(now - self._samples[-1][0]) >= _GROWTH_MS / _GROWTH_SAMPLES:
             self._samples.append((now, {queue.queue: queue.open or 0 for queue in status.queues}))

@@ -63,7 +63,7 @@ async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, des
         return found
 
     monkeypatch.setattr(erasure, "_named_by_others", overtaken)
-    await erase(desk, ANN, "ops", "asked")
+    assert (await erase(desk, ANN, "ops", "asked")).files == 0
     assert await desk.files.read(file.sha256)
 
 

@@ -112,15 +112,18 @@ class FileStore:
                     if _SHA256.fullmatch(stored.sha256):
                         yield stored
 
-    async def delete(self, sha256: str, *, stored_before: int | None = None) -> None:
-        """`stored_before` spares a file that a new form has brought again since it was listed."""
+    async def delete(self, sha256: str, *, stored_before: int | None = None) -> bool:
+        """Whether it is gone. `stored_before` spares a file that a new form has brought again since then."""
 
-        def delete() -> None:
-            if stored_before is None or self._shelf.stored_at(_checked(sha256)) < stored_before:
-                self._shelf.delete(_checked(sha256))
+        def delete() -> bool:
+            if stored_before is not None and self._shelf.stored_at(_checked(sha256)) >= stored_before:
+                return False
+            self._shelf.delete(_checked(sha256))
+            return True
 
         with _unavailable(), suppress(FileNotFoundError):
-            await asyncio.to_thread(delete)
+            return await asyncio.to_thread(delete)
+        return True
 
 
 class _Folder:

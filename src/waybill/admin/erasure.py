@@ -70,8 +70,8 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
         applied = not undone or await _withdraw(desk, undone, before, actor, note)
     files: set[str] = set().union(*files_of.values())
     files -= await _named_by_others(desk, files, shards)
-    for sha256 in () if dry_run else files:
-        await desk.files.delete(sha256, stored_before=began)
+    if not dry_run:
+        files = {sha256 for sha256 in files if await desk.files.delete(sha256, stored_before=began)}
     rows = [row async for row in desk.audit.find(Filters(ids=tuple(shards)))]
     fresh = [key for key in sorted(shards) if key not in before]
     return Receipt(

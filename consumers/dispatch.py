@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
-from operator import itemgetter
 
 from waybill.consumers.allowances import Drains, Reserves
 from waybill.consumers.draft import Draft
@@ -117,16 +116,15 @@ class Dispatch:
             await self._seal(source, 1, now)
 
     async def _best_probe(self, sources: list[Source], hold: Hold) -> Source:
-        """The least tried, since one email may be all that is being refused. But the last of a quota is
-        for the most urgent."""
-        ranked = []
-        for source in sources:
-            for lane in source.lanes:
-                if head := await lane.head():
-                    tries = 0 if hold.reason in holds.QUOTA_REASONS else head.members[0].attempt
-                    rank = self._reluctance(source, hold), tries, source.queue.priority
-                    ranked.append((rank, source._replace(lanes=(lane,))))
-        return min(ranked, key=itemgetter(0))[1] if ranked else sources[0]
+        """The last of a quota is for the most urgent. Otherwise one email, or one queue's address, may be
+        all that is refused, so it is the least tried of any queue."""
+        least = min(self._reluctance(source, hold) for source in sources)
+        willing = [source for source in sources if self._reluctance(source, hold) == least]
+        if hold.reason in holds.QUOTA_REASONS:
+            return min(willing, key=lambda source: source.queue.priority)
+        source = self._station.random.choice(willing)
+        tries = {lane: head.members[0].attempt for lane in source.lanes if (head := await lane.head())}
+        return source._replace(lanes=(min(tries, key=tries.__getitem__),)) if tries else source
 
     def _reluctance(self, source: Source, hold: Hold) -> int:
         """How much longer to wait for better work to probe with, in milliseconds."""

@@ -57,7 +57,7 @@ class Governor:
         culprits = self._watches[flight.seal.provider].culprits
         if isinstance(outcome, Processed):
             culprits.accepted += 1
-        elif holds.may_be_about_the_email(outcome) and culprits.is_among(flight.members):
+        elif outcome.may_be_the_email and not outcome.replayed and culprits.is_among(flight.members):
             return replace(outcome, reason=Reason.REJECTED)
         return outcome
 

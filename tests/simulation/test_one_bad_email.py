@@ -8,13 +8,14 @@ from tests.simulation import providers
 from tests.simulation.history import kind
 from tests.simulation.loop import simulated
 from tests.simulation.world import World
+from waybill.adapters.providers import api_replies, resend
 from waybill.adapters.providers.api import ApiProvider
+from waybill.adapters.providers.http import HttpReply
 from waybill.adapters.providers.smtp_replies import Stage, classify
-from waybill.domain.events import Reason
-from waybill.domain.replies import Refusal, Reply
+from waybill.domain.replies import Reply
 from waybill.sandbox import Fault
 
-FIREWALL = Refusal(reason=Reason.ACCOUNT_FAULT, status=403)
+FIREWALL = api_replies.classify(resend.DIALECT, HttpReply(403, {}, b"<html>Blocked</html>"), 1).outcome
 NO_RELAY = classify(Stage.RECIPIENT, 554, "5.7.1 Relay access denied")
 
 
@@ -54,7 +55,9 @@ async def test_an_email_that_looks_like_a_fault_of_the_account_fails_alone(
     assert not world.history.board.hold("main")
 
 
-@pytest.mark.parametrize(("text", "holds"), [("4.2.2 Mailbox full", False), ("4.3.0 Lookup failure", True)])
+@pytest.mark.parametrize(
+    ("text", "holds"), [("4.2.2 Mailbox full", False), ("Temporary local problem", True)]
+)
 @simulated
 async def test_a_full_mailbox_holds_no_other_queue(monkeypatch, text, holds):
     world = World(kinds=["smtp"])
@@ -76,3 +79,42 @@ async def test_a_request_that_takes_the_provider_minutes_is_not_parked(provider)
     world.main.account.script(Fault("delay", seconds=150))
     tracks = await world.finished(await world.submit(50), within=1_200)
     assert ({kind(track.last) for track in tracks}, world.main.account.ledger.total_emails) == ({"Sent"}, 50)
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+@simulated
+async def test_a_queue_whose_address_is_refused_does_not_starve_a_lesser_one(monkeypatch, shard):
+    world, good = World(kinds=["smtp"]), []
+    refuse(monkeypatch, ["review@"], NO_RELAY)
+    await world.start_workers()
+    for _ in range(15):
+        await world.submit(1, "review", shard=0)
+        await asyncio.sleep(1)
+        good += await world.submit(shard=shard)
+        await asyncio.sleep(19)
+    assert {kind(track.last) for track in await world.finished(good, within=600)} == {"Sent"}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "spells", "end"),
+    [
+        (NO_RELAY, 2, "Sent"),
+        (NO_RELAY, 3, "Failed"),
+        (classify(Stage.OPENING, 554, "Client blocked"), 5, "Sent"),
+    ],
+)
+@simulated
+async def test_only_a_third_refusal_that_an_email_can_draw_is_laid_to_it(monkeypatch, refusal, spells, end):
+    world, bad = World(kinds=["smtp"], shards=1), []
+    refuse(monkeypatch, bad, refusal)
+    (unlucky,) = await world.submit()
+    bad.append(unlucky)
+    await world.start_workers()
+    for spell in range(1, spells + 1):
+        await world.until(
+            lambda spell=spell: len(world.history.tracks[unlucky].attempts) >= spell, every=0.01
+        )
+        await asyncio.sleep(0.2)
+        await world.finished(await world.submit() if spell < spells else [])
+    bad.clear()
+    assert [kind(track.last) for track in await world.finished([unlucky])] == [end]

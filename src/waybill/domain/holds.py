@@ -13,7 +13,6 @@ ACCOUNT_REASONS = QUOTA_REASONS | {Reason.ACCOUNT_FAULT}
 DOUBTFUL_REASONS = frozenset({Reason.PROVIDER_ERROR, Reason.NO_REPLY})
 OUTAGE_REASONS = DOUBTFUL_REASONS | {Reason.UNREACHABLE}
 
-_LOGIN_STATUSES = (401, 407, 530, 534, 535, 538)
 _FIRST_PROBE_MS = 2_000
 _RAREST_PROBE_MS = 120_000
 _RAREST_OUTAGE_PROBE_MS = 30_000
@@ -38,12 +37,6 @@ class Streak:
     def is_outage(self) -> bool:
         """One email that the provider chokes on must not stop the rest, so several have to fail."""
         return self._unreachable >= 3 or (self._failures >= 5 and len(self._deliveries) >= 3)
-
-
-def may_be_about_the_email(refusal: Refusal) -> bool:
-    """Of the refusals that are taken for a fault of the account. A refused key or login never is."""
-    is_login = refusal.status in _LOGIN_STATUSES
-    return refusal.reason is Reason.ACCOUNT_FAULT and not is_login and not refusal.replayed
 
 
 def hold_after(refusal: Refusal, provider: str, held: Hold | None, now: int) -> Hold:

@@ -38,6 +38,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     remembered: bool = False  # the provider will repeat this refusal under the same key
     replayed: bool = False  # this is such a repeat
     one_mailbox: bool = False  # the server works, and has put off only these recipients
+    may_be_the_email: bool = False  # it is taken for a fault of the account, but one email can draw it
     ours: bool = False  # the fault is on Waybill's side, and says nothing about the provider
 
     @property

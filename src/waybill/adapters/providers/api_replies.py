@@ -92,7 +92,9 @@ def _failure(dialect: Dialect, reply: HttpReply) -> Refusal:
         problem = _read_problem(reply.body)
     except _UNREADABLE:
         problem = _Problem()
-    return _refusal(dialect, reply, _reason(dialect, reply.status, problem), token(problem.name or ""))
+    refusal = _refusal(dialect, reply, _reason(dialect, reply.status, problem), token(problem.name or ""))
+    is_firewall = reply.status == 403 and not (problem.name or problem.message)
+    return replace(refusal, may_be_the_email=is_firewall)
 
 
 def _reason(dialect: Dialect, status: int, problem: _Problem) -> Reason:

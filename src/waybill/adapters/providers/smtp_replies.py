@@ -18,18 +18,20 @@ class Stage(Enum):
 
 
 _LOGIN_CODES = (530, 534, 535, 538)
-_SERVER_TROUBLE = ("4.3.", "4.4.")  # the enhanced codes for its own system and its network
 _enhanced_code = re.compile(r"[245]\.[0-9]{1,3}\.[0-9]{1,3}(?![0-9.])").match
+
+_NO_RELAY = r"relay(ing)? (access )?(is )?(denied|not (permitted|allowed))|(unable|not permitted) to relay"
 
 # Servers put off their ruling on the sender until RCPT or later, and then give it the code of a bad
 # recipient or of spam. Only the words tell them apart.
 _blames_the_account = re.compile(
     r"^[45]\.1\.[78] |^5\.7\.60 "
-    r"|relay(ing)? (access )?(is )?(denied|not (permitted|allowed))|(unable|not permitted) to relay"
+    rf"|{_NO_RELAY}"
     r"|sender (address rejected|verify failed)|(client host|helo command) rejected"
     r"|(domain|address) is not verified|authentication (is )?required",
     re.IGNORECASE,
 ).search
+_blames_the_mailbox = re.compile(r"^4\.2\.|^4\.1\.1 |mailbox|gr[ae]y-?list", re.IGNORECASE).search
 _blames_the_quota = re.compile(r"daily [a-z ]{0,30}(quota|limit)", re.IGNORECASE).search
 _blames_the_rate = re.compile(r"rate (limit|exceeded)|too many (requests|messages)", re.IGNORECASE).search
 
@@ -41,12 +43,15 @@ def classify(stage: Stage, code: int, text: str) -> Refusal:
         reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
         return Refusal(reason=reason, error_name="unreadable_reply", in_doubt=in_doubt)
     enhanced, reason = _enhanced_code(text), _reason(stage, code, text)
-    put_off = stage is Stage.RECIPIENT and reason is Reason.PROVIDER_ERROR
+    to_recipient = stage is Stage.RECIPIENT
     return Refusal(
         reason=reason,
         status=code,
         error_name=enhanced[0] if enhanced else "",
-        one_mailbox=put_off and not text.startswith(_SERVER_TROUBLE),
+        one_mailbox=to_recipient and reason is Reason.PROVIDER_ERROR and bool(_blames_the_mailbox(text)),
+        may_be_the_email=to_recipient
+        and reason is Reason.ACCOUNT_FAULT
+        and bool(re.search(_NO_RELAY, text, re.IGNORECASE)),
     )
 
 

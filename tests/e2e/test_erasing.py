@@ -53,7 +53,7 @@ async def test_a_repeat_is_part_of_its_first_and_keeps_no_file_alive(pipeline, d
 
 async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, desk, monkeypatch):
     await pipeline.start_worker()
-    await post(pipeline, ANN, file := await stored(desk))
+    hers = await post(pipeline, ANN, file := await stored(desk))
     await sent(desk, 1)
     search = erasure._named_by_others
 
@@ -63,7 +63,8 @@ async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, des
         return found
 
     monkeypatch.setattr(erasure, "_named_by_others", overtaken)
-    assert (await erase(desk, ANN, "ops", "asked")).files == 0
+    receipt = await erase(desk, ANN, "ops", "asked")
+    assert (receipt.deliveries, receipt.files) == ([hers], 0)
     assert await desk.files.read(file.sha256)
 
 

@@ -98,18 +98,15 @@ class Governor:
         watch, held, last = self._watches[provider], board.hold(provider), board.holds.get(provider)
         if last and not _after(flight, last.lifted_at or last.since, now):
             return
-        if (
-            isinstance(outcome, Refusal)
-            and outcome.reason in holds.OUTAGE_REASONS
-            and not outcome.one_mailbox
-        ):
+        one_mailbox = isinstance(outcome, Refusal) and outcome.one_mailbox
+        if isinstance(outcome, Refusal) and outcome.reason in holds.OUTAGE_REASONS and not one_mailbox:
             watch.streak.add(outcome, flight.members[0].pinned.delivery_id)
             if held or watch.streak.is_outage:
                 self._hold(provider, outcome, now)
             return
         watch.streak = holds.Streak()
-        if isinstance(outcome, Processed) or outcome.one_mailbox:
-            if held and (isinstance(outcome, Processed) or held.reason in holds.OUTAGE_REASONS):
+        if isinstance(outcome, Processed) or (one_mailbox and held and held.reason in holds.OUTAGE_REASONS):
+            if held:
                 self._station.announce(replace(held, lifted_at=now), HoldLifted(at=now, provider=provider))
         elif outcome.reason in holds.ACCOUNT_REASONS and not _can_shrink(flight, outcome):
             self._hold(provider, outcome, now)

@@ -16,7 +16,7 @@ from waybill.ports import Log
 from waybill.schemas import codec
 from waybill.schemas.clickhouse import Lane, Row, Store, query, series
 
-_KAFKA_PATIENCE_S = 1.0
+KAFKA_PATIENCE_S = 1.0
 _TYPES = {cls.__name__: cls for cls in codec.EVENT_TYPES}
 
 
@@ -101,7 +101,7 @@ async def _unserved(store: Store, log: Log, lane: Lane, waiting: list[History]) 
         return {}
     served: Collection[int] = {history.shard for history in waiting if history.admitted}
     with suppress(UnavailableError, TimeoutError):
-        async with asyncio.timeout(_KAFKA_PATIENCE_S):
+        async with asyncio.timeout(KAFKA_PATIENCE_S):
             served = await log.owners()
     unserved = {history.shard: 0 for history in waiting if history.shard not in served}
     for shard in unserved:

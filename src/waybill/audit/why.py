@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from waybill.audit.history import History, read_conditions, read_histories
+from waybill.audit.history import KAFKA_PATIENCE_S, History, read_conditions, read_histories
 from waybill.audit.lag import measure_lag
 from waybill.audit.waits import Wait, waits
 from waybill.audit.wording import iso, iso_or_none
@@ -27,7 +27,6 @@ from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store
 
 MAX_REFERENCE = 256
-_KAFKA_PATIENCE_S = 1.0
 _TIMES = ("at", "send_at", "next_attempt_at")
 
 
@@ -57,7 +56,7 @@ async def _look_up(store: Store, reference: str) -> History | None:
 async def _not_found(store: Store, log: Log, reference: str, now: int) -> History:
     missing = f"The audit has no delivery with the reference {printable(reference).strip()!r}."
     try:
-        async with asyncio.timeout(3 * _KAFKA_PATIENCE_S):
+        async with asyncio.timeout(3 * KAFKA_PATIENCE_S):
             lag = await measure_lag(store, log, now)
     except (UnavailableError, TimeoutError):
         advice = "Kafka did not answer, so it is not known how far behind the audit is."

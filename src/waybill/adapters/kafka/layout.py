@@ -107,10 +107,8 @@ def _create(admin: Any, missing: dict[str, Any]) -> None:
         error = for_code(result["error_code"])
         if issubclass(error, RetriableError):
             raise error
-        if (
-            error is InvalidReplicationFactorError
-        ):  # a broker is down or stalled: we ask for no more than there were
-            raise KafkaError
+        if error is InvalidReplicationFactorError:
+            raise KafkaError  # a broker is down or stalled, since we ask for no more than there were
         if result["error_code"] and error is not TopicAlreadyExistsError:
             raise SettingsError(
                 f"Kafka refused to make the topic {result['name']}: {result['error_message']} "

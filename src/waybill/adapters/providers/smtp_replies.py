@@ -31,6 +31,7 @@ _blames_the_account = re.compile(
     r"|(domain|address) is not verified|authentication (is )?required",
     re.IGNORECASE,
 ).search
+_refuses_to_relay = re.compile(_NO_RELAY, re.IGNORECASE).search
 _blames_the_mailbox = re.compile(r"^4\.2\.|^4\.1\.1 |mailbox|gr[ae]y-?list", re.IGNORECASE).search
 _blames_the_quota = re.compile(r"daily [a-z ]{0,30}(quota|limit)", re.IGNORECASE).search
 _blames_the_rate = re.compile(r"rate (limit|exceeded)|too many (requests|messages)", re.IGNORECASE).search
@@ -49,9 +50,7 @@ def classify(stage: Stage, code: int, text: str) -> Refusal:
         status=code,
         error_name=enhanced[0] if enhanced else "",
         one_mailbox=to_recipient and reason is Reason.PROVIDER_ERROR and bool(_blames_the_mailbox(text)),
-        may_be_the_email=to_recipient
-        and reason is Reason.ACCOUNT_FAULT
-        and bool(re.search(_NO_RELAY, text, re.IGNORECASE)),
+        may_be_the_email=to_recipient and reason is Reason.ACCOUNT_FAULT and bool(_refuses_to_relay(text)),
     )
 
 

@@ -98,17 +98,15 @@ class Governor:
         watch, held, last = self._watches[provider], board.hold(provider), board.holds.get(provider)
         if last and not _after(flight, last.lifted_at or last.since, now):
             return
-        one_mailbox = isinstance(outcome, Refusal) and outcome.one_mailbox
-        if isinstance(outcome, Refusal) and outcome.reason in holds.OUTAGE_REASONS and not one_mailbox:
+        if isinstance(outcome, Refusal) and holds.hints_at_outage(outcome):
             watch.streak.add(outcome, flight.members[0].pinned.delivery_id)
             if held or watch.streak.is_outage:
                 self._hold(provider, outcome, now)
             return
         watch.streak = holds.Streak()
-        if isinstance(outcome, Processed) or (one_mailbox and held and held.reason in holds.OUTAGE_REASONS):
-            if held:
-                self._station.announce(replace(held, lifted_at=now), HoldLifted(at=now, provider=provider))
-        elif outcome.reason in holds.ACCOUNT_REASONS and not _can_shrink(flight, outcome):
+        if held and holds.is_lifted_by(held, outcome):
+            self._station.announce(replace(held, lifted_at=now), HoldLifted(at=now, provider=provider))
+        elif isinstance(outcome, Refusal) and _is_account_wide(flight, outcome):
             self._hold(provider, outcome, now)
 
     def _hold(self, provider: str, refusal: Refusal, now: int) -> None:
@@ -130,6 +128,10 @@ class Governor:
 def _after(flight: Flight, at: int, now: int) -> bool:
     """A request that left before a change says nothing about it. One in the future is a clock step."""
     return flight.seal.attempted_at >= at or at > now + 1_000
+
+
+def _is_account_wide(flight: Flight, refusal: Refusal) -> bool:
+    return refusal.reason in holds.ACCOUNT_REASONS and not _can_shrink(flight, refusal)
 
 
 def _can_shrink(flight: Flight, refusal: Refusal) -> bool:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from waybill.domain.control import Hold
 from waybill.domain.events import Reason
-from waybill.domain.replies import Refusal
+from waybill.domain.replies import Processed, Refusal
 from waybill.domain.retry import retry_after_ms
 
 DAY_MS = 86_400_000
@@ -37,6 +37,15 @@ class Streak:
     def is_outage(self) -> bool:
         """One email that the provider chokes on must not stop the rest, so several have to fail."""
         return self._unreachable >= 3 or (self._failures >= 5 and len(self._deliveries) >= 3)
+
+
+def hints_at_outage(refusal: Refusal) -> bool:
+    return refusal.reason in OUTAGE_REASONS and not refusal.one_mailbox
+
+
+def is_lifted_by(hold: Hold, outcome: Processed | Refusal) -> bool:
+    """A server that puts off one mailbox is up, but has shown nothing about the account."""
+    return isinstance(outcome, Processed) or (outcome.one_mailbox and hold.reason in OUTAGE_REASONS)
 
 
 def hold_after(refusal: Refusal, provider: str, held: Hold | None, now: int) -> Hold:

@@ -13,11 +13,17 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WEB_ONLY = ("replacement", "x-user-defined")
 
 
+def encoding_named(label: str) -> webencodings.Encoding | None:
+    """By the labels that browsers use, in which `iso-8859-1` means `windows-1252`."""
+    named = webencodings.lookup(label)
+    return None if named is None or named.name in _WEB_ONLY else named
+
+
 class TextFile:
     def __init__(self, path: Path, label: str) -> None:
         """A byte order mark overrules the label."""
-        named = webencodings.lookup(label)
-        if named is None or named.name in _WEB_ONLY:
+        named = encoding_named(label)
+        if named is None:
             raise SettingsError(f"--encoding {label} is unknown. Try utf-8, windows-1252 or macintosh.")
         self._path = path
         self._codec = webencodings.decode(_start(path), named)[1].codec_info.name

@@ -8,6 +8,7 @@ import webencodings
 
 from waybill.domain.headers import one_line
 from waybill.producers.endpoint.problems import Problem
+from waybill.producers.lines import encoding_named
 
 UTF8 = webencodings.UTF8.codec_info
 _REFERENCE = re.compile(r"&#([0-9]{3,7});")
@@ -16,10 +17,9 @@ Pairs = list[tuple[str, str]]
 
 
 def codec_named(label: bytes) -> CodecInfo:
-    """By the labels that browsers use, in which `iso-8859-1` means `windows-1252`."""
     name = label.decode("latin-1")
-    encoding = webencodings.lookup(name)
-    if encoding is None or encoding.name in ("replacement", "x-user-defined"):
+    encoding = encoding_named(name)
+    if encoding is None:
         raise Problem(415, f'The charset "{one_line(name, 40)}" is not known. Send the form as UTF-8.')
     return encoding.codec_info
 

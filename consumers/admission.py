@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from waybill.consumers.draft import Draft
 from waybill.consumers.lanes import Lanes
 from waybill.consumers.station import Station
+from waybill.domain.checkpoint import Sightings
 from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.events import Deferred, Duplicate, Quarantined, Reason, State
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
 from waybill.domain.submission import check_files
-from waybill.domain.work import Delivery, Parcel, Sightings
+from waybill.domain.work import Delivery, Parcel
 from waybill.errors import TooLargeError
 from waybill.journal import scan
 from waybill.ports import Batch, Place, Record, Sighting

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.domain.work import Checkpoint, Parcel, Position
+from waybill.domain.checkpoint import Checkpoint, Position
+from waybill.domain.work import Parcel
 from waybill.errors import SettingsError, UnavailableError
 from waybill.journal import read_next, scan, scan_together
 from waybill.ports import Bounds, Log, Place, Reader, Record

@@ -13,10 +13,11 @@ from waybill.consumers.flights import Flights
 from waybill.consumers.inbox import Inbox
 from waybill.consumers.lanes import Lane, Lanes
 from waybill.consumers.station import Station
+from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import Action, Command, Objection
 from waybill.domain.corrections import rule
 from waybill.domain.events import CommandApplied
-from waybill.domain.work import Checkpoint, Delivery, Parcel
+from waybill.domain.work import Delivery, Parcel
 from waybill.journal import read_next
 from waybill.ports import Place, Reader
 from waybill.schemas import topics

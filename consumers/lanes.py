@@ -1,4 +1,4 @@
-"""Where a shard's deliveries wait: its partitions of the queue, due, doubt, delay and parked topics."""
+"""Where a shard's deliveries wait: its partitions of the queue, due, doubt, suspect, delay and parked topics."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from waybill.consumers.draft import Draft
+from waybill.domain.checkpoint import Position
 from waybill.domain.outcomes import Decision
-from waybill.domain.work import MAX_MEMBERS, MAX_PARCEL_BYTES, Delivery, Parcel, Position
+from waybill.domain.work import MAX_MEMBERS, MAX_PARCEL_BYTES, Delivery, Parcel
 from waybill.journal import read_next
 from waybill.ports import Bounds, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
@@ -183,6 +184,8 @@ def _topic_for(delivery: Delivery, in_doubt: bool, now: int) -> str:
         return next((topic for topic, ms in _LONGEST_FIRST if ms <= wait), _LONGEST_FIRST[-1][0])
     if in_doubt:
         return topics.doubt(delivery.pinned.queue)
+    if delivery.pinned.suspect:
+        return topics.suspect(delivery.pinned.queue)
     return (
         topics.due(delivery.pinned.queue) if delivery.next_attempt_at else topics.queue(delivery.pinned.queue)
     )

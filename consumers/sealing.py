@@ -13,7 +13,7 @@ from waybill.consumers.lanes import Lane, Lanes
 from waybill.consumers.station import Setup, Station
 from waybill.domain import envelopes
 from waybill.domain.content import Email
-from waybill.domain.control import QueueDefinition
+from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Reason
 from waybill.domain.outcomes import halved, park
 from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Parcel, Seal
@@ -45,7 +45,7 @@ class Sealer:
         self._flights = flights
 
     async def sources(self, queue: QueueDefinition) -> list[Source]:
-        """What is in doubt goes first, since its key is ageing. Then retries, then new work."""
+        """What is in doubt goes first, since its key is ageing. Then retries, new work, and suspects."""
         found, setup = [], self._station.setup
         doubt = self._lanes.by_topic[topics.doubt(queue.name)]
         if seal := await self._next_in_doubt(doubt, queue, setup):
@@ -56,6 +56,10 @@ class Sealer:
         )
         if await due.head() or await new.head():
             found.append(Source(queue, setup.provider_of(queue), (due, new), setup))
+        suspect = self._lanes.by_topic[topics.suspect(queue.name)]
+        if await suspect.head():
+            ranked = replace(queue, priority=max(queue.priority, URGENT + 1))
+            found.append(Source(ranked, setup.provider_of(queue), (suspect,), setup))
         return found
 
     async def has_more(self, source: Source) -> bool:

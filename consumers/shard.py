@@ -22,10 +22,11 @@ from waybill.consumers.recovery import Recovery
 from waybill.consumers.relay import relay
 from waybill.consumers.station import Station
 from waybill.consumers.timekeeping import ShardTime
+from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.events import ShardTaken
 from waybill.domain.outcomes import Situation, decide
 from waybill.domain.replies import Reply
-from waybill.domain.work import Checkpoint, Parcel, Position
+from waybill.domain.work import Parcel
 from waybill.ports import Membership, Place, Reader, Record, Transactor, Write
 from waybill.schemas import codec, topics
 

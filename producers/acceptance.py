@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from waybill.control import Control
-from waybill.domain.control import Entry
+from waybill.domain.control import Board, Entry
 from waybill.domain.submission import Receipt, Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Pinned, Pinner
@@ -29,6 +29,11 @@ class Acceptance:
         self._opening: asyncio.Task[None] | None = None
         self._arrivals: list[tuple[str, Submission, asyncio.Future[Receipt]]] = []
         self._turns: set[asyncio.Task[None]] = set()
+
+    @property
+    def board(self) -> Board:
+        """As of `open`, or any later read of `control`."""
+        return self._control.board
 
     def reloaded(self, pinner: Pinner) -> "Acceptance":
         """One for new settings, on the same connections. This one goes on working."""
@@ -60,7 +65,8 @@ class Acceptance:
         if not self.ready:
             await self.open()
         shards = self._log.shards
-        await self._log.append([pinned.write(shards) for pinned in batch])
+        writes = [pinned.write(shards) for pinned in batch]
+        await self._log.append(writes + [pinned.signal(shards) for pinned in batch if pinned.urgent])
 
     async def _accept_arrivals(self) -> None:
         """All that came in one turn of the loop. Pinning them in a row, and then encoding them in a row,
@@ -87,7 +93,9 @@ class Acceptance:
         if self._guest:
             await self._control.open()
             definitions |= self._control.board.queues
-        wanted: list[Entry] = [*definitions.values(), *self.pinner.templates.values(), self.pinner.revision]
+        pinner = self.pinner
+        wanted: list[Entry] = [*definitions.values(), *pinner.templates.values(), pinner.revision]
+        wanted.append(pinner.new_signing_key())
         if not (self._guest and all(map(self._control.board.has, wanted))):
             await self._control.open(wanted)
         self.ready = True

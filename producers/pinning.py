@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from waybill.config.load import settings_revision
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to, routing_of
-from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request
-from waybill.domain.control import TemplateRevision
+from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request, Urgent
+from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import DeliveryRequested
 from waybill.domain.ids import RANDOM_BYTES, new_id
 from waybill.domain.routing import Answers, Route, Routing, route
@@ -40,6 +40,8 @@ class Pinned(NamedTuple):
     request: Request
     key: bytes  # the same for a repeat
     size: int  # a little over that of its record
+    urgent: bool = False  # an emergency, to be sent now
+    shard_key: bytes = b""  # the same for one visitor's forms, so that one worker sees them in order
 
     @property
     def value(self) -> bytes:
@@ -50,7 +52,14 @@ class Pinned(NamedTuple):
         return Receipt(self.request.event.delivery_id, self.request.event.queue)
 
     def write(self, shards: int) -> Write:
-        return Write(topics.REQUESTS, topics.shard_of(self.key, shards), self.value, self.key)
+        return Write(topics.REQUESTS, self._shard(shards), self.value, self.key)
+
+    def signal(self, shards: int) -> Write:
+        event = self.request.event
+        return Write(topics.URGENT, self._shard(shards), codec.encode(Urgent(event.delivery_id, event.at)))
+
+    def _shard(self, shards: int) -> int:
+        return topics.shard_of(self.shard_key or self.key, shards)
 
 
 class _Form(NamedTuple):
@@ -78,6 +87,9 @@ class Pinner:
         self._queues = {
             name: (queue.owner, templates[queue.template].revision) for name, queue in settings.queues.items()
         }
+
+    def new_signing_key(self) -> SigningKey:
+        return SigningKey(self._random(4).hex(), self._random(32))
 
     def check_form(self, form: str) -> None:
         if form not in self._forms:
@@ -147,6 +159,7 @@ class Pinner:
             suspect=suspect,
             quarantined=bool(suspect) and not chosen.urgent,
             audit_fields=audited,
+            timezone=self.settings.office.timezone,
         )
 
 

@@ -16,18 +16,19 @@ import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from waybill.domain.checkpoint import Checkpoint, Sightings
 from waybill.domain.commands import Command
-from waybill.domain.content import Request
+from waybill.domain.content import Request, Urgent
 from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, Notice
-from waybill.domain.work import Checkpoint, Delivery, Parcel, Progress, Run, Sightings, StoredParcel
+from waybill.domain.work import Delivery, Parcel, Progress, Run, StoredParcel
 from waybill.schemas.stencil import Stencil
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
 EVENT_TYPES: tuple[type, ...] = get_args(Event)
 ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
-RECORD_TYPES: tuple[type, ...] = (Request, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
+RECORD_TYPES: tuple[type, ...] = (Request, Urgent, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
 
 _EVENTS_PER_RECORD = 500
 _EVENT_RECORD_BYTES = 1024 * 1024

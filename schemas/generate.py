@@ -58,7 +58,7 @@ def _record(shape: shapes.StructType, named: set[type]) -> Any:
 def _field(field: shapes.Field, named: set[type]) -> dict[str, Any]:
     described = {"name": field.name, "type": _avro(field.type, named)}
     if field.default is not msgspec.NODEFAULT:
-        described["default"] = field.default
+        described["default"] = field.default.decode() if isinstance(field.default, bytes) else field.default
     elif field.default_factory is not msgspec.NODEFAULT:
         described["default"] = field.default_factory()
     return described

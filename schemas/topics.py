@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from zlib import crc32
 
 REQUESTS = "requests"
+URGENT = "urgent"
 REPEATS = "repeats"
 OUTBOX = "outbox"
 PARKED = "parked"
@@ -39,13 +40,17 @@ def doubt(name: str) -> str:
     return f"doubt.{name}"
 
 
+def suspect(name: str) -> str:
+    return f"suspect.{name}"
+
+
 def lanes(queues: Iterable[str]) -> list[str]:
     """Every topic in which a delivery can wait."""
-    return [PARKED, *TIERS_MS, *(topic for name in queues for topic in (doubt(name), due(name), queue(name)))]
+    return [PARKED, *TIERS_MS, *(lane(name) for name in queues for lane in (doubt, due, queue, suspect))]
 
 
 def everything(queues: Iterable[str]) -> list[str]:
-    return [CONTROL, REQUESTS, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
+    return [CONTROL, REQUESTS, URGENT, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
 
 
 def shard_of(key: bytes, shards: int) -> int:

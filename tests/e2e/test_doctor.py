@@ -21,8 +21,8 @@ from waybill.adapters.files import FileStore
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.doctor import check_delivery, check_senders
 from waybill.config.load import load_settings
+from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.control import Format
-from waybill.domain.work import Checkpoint
 from waybill.errors import SettingsError
 from waybill.ports import Write
 from waybill.sandbox import Fault

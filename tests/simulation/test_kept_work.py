@@ -12,7 +12,8 @@ from tests.simulation.loop import Process
 from tests.support.starter import pinner_of, starter
 from waybill import Submission
 from waybill.consumers.checkpoints import kept_work
-from waybill.domain.work import Checkpoint, Delivery, Parcel, Position
+from waybill.domain.checkpoint import Checkpoint, Position
+from waybill.domain.work import Delivery, Parcel
 from waybill.ports import Place, Write
 from waybill.schemas import codec, topics
 

@@ -128,6 +128,7 @@ def avro_values(schema):
     return {
         "string": st.text(max_size=3) | st.just("é" * 70),
         "long": st.integers(-(2**63), 2**63 - 1),
+        "bytes": st.binary(max_size=3),
         "boolean": st.booleans(),
         "double": st.floats(allow_nan=False),
     }[schema]

@@ -5,9 +5,9 @@ from contextlib import aclosing, suppress
 from waybill.admin.desk import Desk
 from waybill.consumers.checkpoints import last_checkpoint, unread_part
 from waybill.consumers.lanes import resume_from
+from waybill.domain.checkpoint import Position
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested
-from waybill.domain.work import Position
 from waybill.journal import scan
 from waybill.ports import Place, Record
 from waybill.schemas import codec, topics

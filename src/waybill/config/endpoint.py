@@ -42,6 +42,8 @@ class SpamCheckSettings(Section):
 class IntakeSettings(Section):
     listen: Listen = "127.0.0.1:8080"
     """Where forms are posted."""
+    public_url: str = ""
+    """Where visitors reach this listener, and so where links in mail point. In a trial, the default is `listen`."""
     rate_limit: int = Field(default=60, ge=0)
     """Submissions a minute from one address; 0 is off."""
     trusted_proxies: Several[Annotated[str, AfterValidator(_network)]] = []

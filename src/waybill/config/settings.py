@@ -12,7 +12,7 @@ from waybill.config.kafka import KafkaSettings
 from waybill.config.providers import ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
 from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
-from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section
+from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section, local_address
 from waybill.domain.control import URGENT, QueueDefinition
 
 
@@ -51,6 +51,17 @@ class Settings(Section):
     @property
     def default_provider(self) -> str:
         return "main" if "main" in self.providers else next(iter(self.providers))
+
+    @property
+    def is_live(self) -> bool:
+        """Whether mail can reach real people: some provider is more than an HTTP API on loopback."""
+        return any(each.kind == "smtp" or not each.on_loopback for each in self.providers.values())
+
+    @property
+    def public_url(self) -> str:
+        """Where links in mail point. A live site that has not set one mails no links."""
+        trial = "" if self.is_live else f"http://{local_address(self.intake.listen)}"
+        return self.intake.public_url or trial
 
     def definitions(self) -> dict[str, QueueDefinition]:
         return {name: self._definition(name, queue) for name, queue in self.queues.items()}

@@ -36,12 +36,22 @@ class Request(Struct, frozen=True, gc=False):
     """One submission, as any producer writes it to `requests`.
 
     Records with the same Kafka key are repeats: for 24 hours if `keyed` says that the key came from
-    the client, and for ten minutes if it came from the content.
+    the client, and for ten minutes if it came from the content. With a `visitor`, a form is a repeat
+    only of the last that they sent.
     """
 
     event: DeliveryRequested
     content: Content
     keyed: bool = False
+    visitor: bytes = b""  # a digest of who filled it in
+    lost: bool = False  # it stands in for an acknowledged form that a damaged log no longer holds
+
+
+class Urgent(Struct, frozen=True):
+    """Says that `requests` holds an emergency, so that a worker with a backlog can fetch it first."""
+
+    delivery_id: str
+    at: int
 
 
 class Email(Struct, frozen=True, kw_only=True, gc=False):

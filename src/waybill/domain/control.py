@@ -5,7 +5,7 @@ from typing import assert_never
 
 from msgspec import Struct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 URGENT = 0
 """The priority of emergencies."""
 
@@ -119,12 +119,20 @@ class ShardStatus(Struct, frozen=True, kw_only=True):
     drained: dict[str, int] = {}  # queue to the `until` of the pause whose drain has no work left here
     usage: tuple[Usage, ...] = ()
     redirect_to: str = ""
+    trim_fault: str = ""  # why finished and expired content is not being deleted
 
 
 class Restored(Struct, frozen=True):
     """The log was put back from a backup: work that was open in it may have been sent since."""
 
     at: int
+
+
+class SigningKey(Struct, frozen=True):
+    """Signs links. Two roles that start together may each add one, and both stay valid."""
+
+    name: str
+    secret: bytes
 
 
 Entry = (
@@ -138,6 +146,7 @@ Entry = (
     | Pace
     | ShardStatus
     | Restored
+    | SigningKey
 )
 
 
@@ -148,7 +157,7 @@ def subject_of(entry: Entry) -> str:
             return ""
         case TemplateRevision() | SettingsRevision():
             return entry.revision
-        case QueueDefinition():
+        case QueueDefinition() | SigningKey():
             return entry.name
         case Pause() | CaughtUp():
             return entry.queue
@@ -174,6 +183,7 @@ class Board:
         self.paces: dict[str, Pace] = {}
         self.shards: dict[int, ShardStatus] = {}
         self.restored_at = 0
+        self.signing_keys: dict[str, SigningKey] = {}
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -197,6 +207,8 @@ class Board:
                 self.shards[entry.shard] = entry
             case Restored():
                 self.restored_at = entry.at
+            case SigningKey():
+                self.signing_keys[entry.name] = entry
             case _:
                 assert_never(entry)
 
@@ -211,6 +223,8 @@ class Board:
                 return entry.revision in self.settings_revisions
             case QueueDefinition():
                 return self.queues.get(entry.name) == entry
+            case SigningKey():
+                return bool(self.signing_keys)  # any one will do
             case _:
                 return False
 

@@ -74,6 +74,8 @@ def _repinned(pinned: DeliveryRequested, command: Command) -> DeliveryRequested:
 
 def _correct(before: Delivery, pinned: DeliveryRequested, command: Command, now: int) -> Ruling:
     """The delivery key stays. A revived delivery starts its limits afresh; a waiting one keeps its time."""
+    if before.parked == State.QUARANTINED:
+        pinned = replace(pinned, suspect="", quarantined=False)  # a person has vouched for it
     after = replace(before.amended(pinned, before.content), seq=before.seq + 1)
     if before.parked:
         after = replace(

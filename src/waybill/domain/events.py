@@ -34,12 +34,19 @@ class Reason(StrEnum):
     UNKNOWN_QUEUE = "unknown_queue"
     UNKNOWN_TEMPLATE = "unknown_template"
     TEMPLATE_ERROR = "template_error"
+    LOST = "lost"
 
     PAUSED = "paused"
     DRAINING = "draining"
     SCHEDULED = "scheduled"
     QUEUED = "queued"
     NO_WORKER = "no_worker"
+
+
+OVER_RATE_LIMIT = "over_rate_limit"
+"""The `suspect` of an emergency that came from an address past its rate limit, and tripped nothing else."""
+SPAM_CHECK_UNAVAILABLE = "spam_check_unavailable"
+"""The `suspect` of a form that the spam check could not judge. An emergency is never suspect for that."""
 
 
 class DeliveryRequested(Struct, frozen=True, kw_only=True, gc=False):
@@ -61,6 +68,10 @@ class DeliveryRequested(Struct, frozen=True, kw_only=True, gc=False):
     audit_fields: dict[str, str] = {}
     forwarded_from: str = ""
     offset: int = -1  # where its content is in the shard's `requests`; the worker fills it in
+    reference: str = ""  # short, and the same for its repeats: what the visitor is shown
+    hazard: str = ""  # the kind that a rule with `hazards` found
+    possible_hazard: str = ""  # the kind that scored too low for such a rule, and too high to ignore
+    timezone: str = ""  # the office's
 
 
 class Step(Struct, frozen=True, kw_only=True, gc=False):
@@ -132,6 +143,19 @@ class FailedOver(Step, frozen=True, kw_only=True):
     provider: str
     previous_provider: str
     reason: str
+
+
+class BroughtForward(Step, frozen=True, kw_only=True):
+    """The provider's hold was lifted, so the delivery is now due at the earlier `next_attempt_at`."""
+
+    provider: str
+    next_attempt_at: int
+
+
+class Reissued(Step, frozen=True, kw_only=True):
+    """An emergency was still in doubt when its key expired. It goes once more, marked as a possible repeat."""
+
+    provider: str
 
 
 class Intervention(Step, frozen=True, kw_only=True):
@@ -303,9 +327,27 @@ class ContentExpired(Notice, frozen=True, kw_only=True):
     offset: int
 
 
+class LogDamaged(Notice, frozen=True, kw_only=True):
+    """These topics no longer held what a shard had read or written. Of the open deliveries that this
+    touched, some were `recovered`, and the `lost` ones are dead letters."""
+
+    shard: int
+    topics: tuple[str, ...]
+    recovered: int
+    lost: int
+
+
+class SpamCheckFailed(Notice, frozen=True, kw_only=True):
+    """The spam check gave no verdict. Each intake writes at most one of these a minute."""
+
+    cause: str
+
+
 Event = (
     DeliveryRequested
     | Quarantined
+    | BroughtForward
+    | Reissued
     | FailedOver
     | Attempted
     | Deferred
@@ -330,4 +372,6 @@ Event = (
     | SetAside
     | FilesExpired
     | ContentExpired
+    | LogDamaged
+    | SpamCheckFailed
 )

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from waybill.consumers.checkpoints import kept_work, last_checkpoint, require_no_history
 from waybill.consumers.lanes import resume_from
 from waybill.control import PLACE, Control
+from waybill.domain.checkpoint import Checkpoint, Position, Sightings
 from waybill.domain.control import Pace, ShardStatus
-from waybill.domain.work import Checkpoint, Position, Sightings
 from waybill.errors import UnavailableError, WaybillError
 from waybill.journal import scan
 from waybill.ports import Bounds, Log, Place, Reader, Write

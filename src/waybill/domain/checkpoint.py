@@ -1,0 +1,37 @@
+"""What a shard stores about its own progress."""
+
+from msgspec import Struct
+
+from waybill.domain.control import Usage
+
+
+class Position(Struct, frozen=True):
+    """The next member to take from a topic."""
+
+    offset: int
+    index: int = 0
+
+
+class Checkpoint(Struct, frozen=True, kw_only=True):
+    """The last record of each of a shard's transactions: all that a new owner needs."""
+
+    at: int
+    lineage: str  # names this history of the shard, so that a local index of another is not trusted
+    positions: dict[str, Position] = {}
+    envelopes: tuple[int, ...] = ()  # offsets in `outbox`; a negative one counts back from this record
+    rewound_ms: int = 0  # how far the wall clock has ever stepped back
+    usage: tuple[Usage, ...] = ()
+    rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
+    filled_at: int = 0  # when the janitor last wrote its fillers
+    repark_at: tuple[
+        int, ...
+    ] = ()  # when to rewrite `parked`, so that what was taken out of it leaves the disk
+
+
+class Sightings(Struct, frozen=True):
+    """First submissions, in columns: the record of `repeats`, from which the local index is built."""
+
+    keys: list[bytes]
+    delivery_ids: list[str]
+    digests: list[bytes]
+    times: list[int]

@@ -1,11 +1,47 @@
-"""Writing local files safely."""
+"""Local files: writing them safely, and how much room is left for them."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+_RESERVE_BYTES = 500_000_000
+_LOW_BYTES = 2_000_000_000
+
+
+class Space(NamedTuple):
+    """Of one disk, in bytes. On a small disk the limits are a share of it."""
+
+    free: int
+    total: int
+
+    @property
+    def reserve(self) -> int:
+        """What is kept for the log and the text of forms. Uploads and junk may not use it."""
+        return min(_RESERVE_BYTES, self.total // 5)
+
+    @property
+    def spare(self) -> int:
+        """What is free beyond the reserve. Negative once the reserve is in use."""
+        return self.free - self.reserve
+
+    @property
+    def is_low(self) -> bool:
+        """Time to tell someone, well before anything is refused."""
+        return self.free < min(_LOW_BYTES, 2 * self.total // 5)
+
+
+def space_at(path: Path) -> Space:
+    """The path need not exist yet."""
+    usage = shutil.disk_usage(nearest_existing(path))
+    return Space(usage.free, usage.total)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
 
 
 @contextmanager

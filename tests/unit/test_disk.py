@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from waybill.disk import replacing, write_private
+from waybill.disk import Space, replacing, write_private
 
 
 def test_a_file_is_synced_before_it_takes_the_old_ones_place_and_its_folder_after(tmp_path, monkeypatch):
@@ -21,3 +21,11 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(ValueError, match="closed file"), replacing(path) as file:
         file.close()
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("total", [100_000_000, 5_000_000_000, 10**12])
+def test_a_disk_of_any_size_is_called_low_before_its_reserve_is_touched(total):
+    reserve = Space(total, total).reserve
+    assert Space(reserve * 3 // 2, total).is_low
+    assert Space(reserve * 3 // 2, total).spare > 0 > Space(reserve - 1, total).spare
+    assert not Space(total // 2, total).is_low

@@ -29,7 +29,8 @@ def routed(pinner, fields, when="2027-01-05T10:00", form="contact"):
 @pytest.fixture(scope="module")
 def pinner(tmp_path_factory):
     edit = ("closed_dates = []", "closed_dates = [2027-01-18]")
-    return pinner_of(starter(tmp_path_factory.mktemp("routing"), edit))
+    rule = '[[rules]]\nname = "words"\nkeywords = ["gas", "carbon monoxide"]\nqueue = "emergency"\n[[rules]]'
+    return pinner_of(starter(tmp_path_factory.mktemp("routing"), edit, ("[[rules]]", rule)))
 
 
 @pytest.mark.parametrize(
@@ -48,11 +49,11 @@ def pinner(tmp_path_factory):
         ({"category": "parking"}, "review", "review:unknown"),
         ({"category": " ", "message": "Hi"}, "review", "review:missing"),
         ({"message": "Hi"}, "review", "review:missing"),
-        ({"category": "leasing", "notes": "GAS!"}, "emergency", "rule:gas-or-fire"),
-        ({"category": "leasing", "_subject": "Carbon-\nmonoxide"}, "emergency", "rule:gas-or-fire"),
+        ({"category": "leasing", "notes": "GAS!"}, "emergency", "rule:words"),
+        ({"category": "leasing", "_subject": "Carbon-\nmonoxide"}, "emergency", "rule:words"),
         ({"category": "leasing", "message": "Las Vegas, gasket"}, "leasing", "category:leasing"),
-        ({"category": "leasing", "alarm": "carbon_monoxide"}, "emergency", "rule:gas-or-fire"),
-        ({"category": "leasing", "alarm": "carbon\u2011monoxide"}, "emergency", "rule:gas-or-fire"),
+        ({"category": "leasing", "alarm": "carbon_monoxide"}, "emergency", "rule:words"),
+        ({"category": "leasing", "alarm": "carbon\u2011monoxide"}, "emergency", "rule:words"),
         ({"category": "leasing", "_next": "https://example.com/gas-works"}, "leasing", "category:leasing"),
         ({"category": "leasing", "g-recaptcha-response": "03A-gAs_x"}, "leasing", "category:leasing"),
         ({"category": "leasing", "a": "carbon", "b": "monoxide"}, "leasing", "category:leasing"),
@@ -80,7 +81,7 @@ def test_a_gas_smell_filed_under_leasing_at_night_reaches_on_call(pinner):
     ],
 )
 def test_office_hours_follow_the_property_s_clock_and_closed_dates(pinner, when, is_open):
-    event = routed(pinner, {"category": "repair", "message": "No heat"}, when)
+    event = routed(pinner, {"category": "repair", "message": "Locked out"}, when)
     assert event.recipients == ("maintenance@example.com" if is_open else "on-call@example.com",)
 
 
@@ -109,13 +110,13 @@ def test_a_rule_needs_all_its_conditions_and_the_first_rule_wins(tmp_path):
         to = "north@example.com"
     """
     pinner = pinner_of(starter(tmp_path, add=add))
-    fields = {"Building": "north  tower", "category": "Repair", "message": "The lift is stuck"}
+    fields = {"Building": "north  tower", "category": "Repair", "message": "The lift is dirty"}
     assert routed(pinner, fields).recipients == ("north@example.com",)
     assert routed(pinner, {**fields, "Building": 7}).rule == "rule:north"
     assert routed(pinner, {**fields, "Building": "South"}).rule == "category:repair"
     assert routed(pinner, {**fields, "message": "Door", "more": "lift"}).rule == "category:repair"
     assert routed(pinner, fields, form="other").rule == "category:repair"
-    assert routed(pinner, {**fields, "message": "The lift is on fire"}).rule == "rule:gas-or-fire"
+    assert routed(pinner, {**fields, "message": "The lift is on fire"}).rule == "rule:hazard"
 
 
 def test_a_diversion_shows_in_the_rule_and_does_not_quarantine_an_emergency(tmp_path):
@@ -127,7 +128,7 @@ def test_a_diversion_shows_in_the_rule_and_does_not_quarantine_an_emergency(tmp_
 
 
 def test_an_example_without_a_time_must_hold_by_day_and_by_night(tmp_path):
-    add = '[[examples]]\nfields = { category = "repair", message = "no heat" }\nqueue = "maintenance"'
+    add = '[[examples]]\nfields = { category = "repair", message = "locked out" }\nqueue = "maintenance"'
     assert list(failed_examples(load_settings(starter(tmp_path, add=add)))) == [
         "examples[5]: with the office closed, it goes to emergency by rule:after-hours, not to maintenance."
     ]

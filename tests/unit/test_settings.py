@@ -47,7 +47,7 @@ def test_the_environment_overrides_any_setting(tmp_path, monkeypatch):
         "QUEUES__LEASING__TO": "a@example.com, b@bücher.example",
         "QUEUES__REVIEW__CATEGORIES": '["a, b", "c"]',
         "PROVIDERS__SPARE_ONE__API_KEY": "12345",
-        "RULES__GAS_OR_FIRE__TO": "pager@example.com",
+        "RULES__AFTER_HOURS__TO": "pager@example.com",
         "KAFKA__TLS": "true",
         "KAFKA__PARTITIONS": "8",
         "CONTENT_RETENTION": "2d",
@@ -60,7 +60,7 @@ def test_the_environment_overrides_any_setting(tmp_path, monkeypatch):
     assert settings.queues["leasing"].to == ["a@example.com", "b@xn--bcher-kva.example"]
     assert settings.queues["review"].categories == ["a, b", "c"]
     assert settings.providers["spare-one"].api_key.get_secret_value() == "12345"
-    assert settings.rules[0].to == ["pager@example.com"]
+    assert settings.rules[1].to == ["pager@example.com"]
     assert (settings.kafka.tls, settings.kafka.partitions) == (True, 8)
     assert settings.content_retention == 2 * 86_400_000
 
@@ -95,7 +95,7 @@ def test_a_wrong_variable_is_named_and_its_value_is_not(tmp_path, monkeypatch, v
         ),
         ("# api_key:", f'apikey = "{SECRET}" #', "Did you mean api_key?"),
         ("# api_key:", f'api_key = ["{SECRET}"] #', "providers.main.api_key"),
-        ("# api_key:", f"api_key = {SECRET} #", "line 22"),
+        ("# api_key:", f"api_key = {SECRET} #", "line 29"),
         ("[retry]", '[retry]\ndata_dir = "x"', "top of the file"),
         ("[queues.review]", "[queues.general]", "queues.review: this queue is required"),
         ("[queues.leasing]", "[queues.Leasing]", "queues.Leasing: 'Leasing' is not a usable name"),
@@ -113,8 +113,8 @@ def test_a_wrong_variable_is_named_and_its_value_is_not(tmp_path, monkeypatch, v
         ('timezone = "America/New_York"', "", "uses office hours"),
         ("09:00-17:00", "9:00-5:00", "morning or the afternoon"),
         ('queue = "emergency"', 'queue = "emergncy"', "rules[1].queue"),
-        ('name = "after-hours"', 'name = "gas-or-fire"', "an earlier rule"),
-        ('keywords = ["gas"', '# ["gas"', "would take every form"),
+        ('name = "after-hours"', 'name = "hazard"', "an earlier rule"),
+        ("hazards = true", "", "would take every form"),
     ],
 )
 def test_a_wrong_setting_names_its_file_and_key(tmp_path, old, new, said):

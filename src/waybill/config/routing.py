@@ -81,6 +81,10 @@ class RuleSettings(Section):
     """Recipients in place of the queue's."""
     keywords: Several[Words] = []
     """Any of these words or phrases, whole, in any field."""
+    unless: Several[Words] = []
+    """None of these words or phrases is in what the visitor wrote."""
+    hazards: bool = False
+    """The built-in detector finds a hazard, such as gas, fire or a flood, in what the visitor wrote."""
     when: dict[str, ConditionSettings] = {}
     """A condition for each field named."""
     office: Literal["open", "closed"] | None = None
@@ -115,14 +119,16 @@ class RuleSettings(Section):
             raise ValueError("sheet, by and to_column go together; give all three")
         if self.sheet and self.keywords:  # every row would search the whole form again
             raise ValueError("with a sheet, name the field to search, as in when.message.keywords")
+        if self.sheet and self.unless:
+            raise ValueError("a rule with a sheet cannot have unless; put a rule for those words before it")
         if self.sheet and self.to:
             raise ValueError("give to or sheet, not both; a later rule can take the values that have no row")
         return self
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not (self.keywords or self.when or self.office or self.forms or self.sheet):
-            raise ValueError("it would take every form; give it keywords, when, office or forms")
+        if not (self.keywords or self.hazards or self.when or self.office or self.forms or self.sheet):
+            raise ValueError("it would take every form; give it keywords, hazards, when, office or forms")
         return self
 
 

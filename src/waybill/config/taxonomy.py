@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from waybill.config.routing import ConditionSettings, RuleSettings
 from waybill.config.settings import Settings
 from waybill.domain.control import URGENT
+from waybill.domain.hazards.detector import Detector
 from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
 from waybill.domain.spelling import Keywords, fold, fold_choice
 
@@ -23,6 +24,7 @@ def routing_of(settings: Settings, form: str) -> Routing:
         missing=route_to(settings, REVIEW, "review:missing"),
         unknown=route_to(settings, REVIEW, "review:unknown"),
         contradictory=route_to(settings, REVIEW, "review:contradictory"),
+        detector=Detector() if any(rule.hazards for rule in rules) else None,
     )
 
 
@@ -76,6 +78,8 @@ def _rule(settings: Settings, rule: RuleSettings) -> Rule:
         by=fold(rule.by or ""),
         rows={fold_choice(name): route(addresses) for name, addresses in rule.rows.items()},
         keywords=Keywords(rule.keywords) if rule.keywords else None,
+        unless=Keywords(rule.unless) if rule.unless else None,
+        hazards=rule.hazards,
         conditions=tuple(_condition(field, condition) for field, condition in rule.when.items()),
         office_open=None if rule.office is None else rule.office == "open",
     )

@@ -1,9 +1,12 @@
 """Which queue owns a form, and by which rule."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from waybill.domain.hazards.detector import Detector, Verdict
+from waybill.domain.hazards.fields import written
 from waybill.domain.hidden import UNSEARCHED
 from waybill.domain.office import Office
 from waybill.domain.spelling import Keywords, caseless, fold_choice
@@ -20,6 +23,8 @@ class Route(Struct, frozen=True, kw_only=True):
     queue: str
     recipients: tuple[str, ...]
     urgent: bool
+    hazard: str = ""  # the kind that a rule with `hazards` found
+    possible_hazard: str = ""  # the kind that scored too low for such a rule, and too high to ignore
 
 
 class Condition(Struct, frozen=True, kw_only=True):
@@ -41,6 +46,8 @@ class Rule(Struct, frozen=True, kw_only=True):
 
     route: Route
     keywords: Keywords | None = None  # in any field
+    unless: Keywords | None = None  # in what the visitor wrote
+    hazards: bool = False
     conditions: tuple[Condition, ...] = ()
     office_open: bool | None = None
     by: str = ""  # with a sheet: the field whose first value must name one of its `rows`
@@ -63,23 +70,55 @@ class Routing(Struct, frozen=True, kw_only=True):
     missing: Route
     unknown: Route
     contradictory: Route
+    detector: Detector | None = None  # if a rule has `hazards`
 
 
 def route(routing: Routing, answers: Answers, at: int) -> Route:
     """The first rule that applies, or else the category."""
-    if routing.rules:
-        searched = [value for name, values in answers.items() if name not in UNSEARCHED for value in values]
-        # The NUL keeps a phrase from matching across two fields.
-        text = caseless("\0".join(searched))
-        for rule in routing.rules:
-            if (
-                (rule.keywords is None or rule.keywords.found_in(text))
-                and all(condition.holds(answers) for condition in rule.conditions)
-                and (rule.office_open is None or rule.office_open == routing.office.is_open(at))
-                and (found := rule.route_for(answers))
-            ):
-                return found
-    return _by_category(routing, answers.get(routing.category_field, ()))
+    verdict = routing.detector.judge(account(routing, answers)) if routing.detector else Verdict()
+    return route_given(verdict, routing, answers, at)
+
+
+def account(routing: Routing, answers: Answers) -> str:
+    """What the visitor wrote. A category that a queue claims is the site's word, and any other is theirs."""
+    field = routing.category_field
+    claimed = all(fold_choice(value) in routing.categories for value in answers.get(field, ()))
+    return written(answers, field if claimed else "")
+
+
+def route_given(verdict: Verdict, routing: Routing, answers: Answers, at: int) -> Route:
+    doubted = None
+    for rule, found in _applicable(routing, answers, at, hazard=bool(verdict.kind)):
+        if not rule.hazards:
+            break
+        if verdict.sure:
+            return replace(found, hazard=verdict.kind)
+        doubted = found
+    else:
+        found = _by_category(routing, answers.get(routing.category_field, ()))
+    # A form that goes where a hazard would have gone needs no second look.
+    if doubted and doubted.queue != found.queue and not found.urgent:
+        return replace(found, possible_hazard=verdict.kind)
+    return found
+
+
+def _applicable(routing: Routing, answers: Answers, at: int, *, hazard: bool) -> Iterator[tuple[Rule, Route]]:
+    text = ""
+    for rule in routing.rules:
+        if (
+            (hazard or not rule.hazards)
+            and (rule.keywords is None or rule.keywords.found_in(text := text or _searched(answers)))
+            and (rule.unless is None or not rule.unless.found_in(caseless(account(routing, answers))))
+            and all(condition.holds(answers) for condition in rule.conditions)
+            and (rule.office_open is None or rule.office_open == routing.office.is_open(at))
+            and (found := rule.route_for(answers))
+        ):
+            yield rule, found
+
+
+def _searched(answers: Answers) -> str:
+    values = [value for name, values in answers.items() if name not in UNSEARCHED for value in values]
+    return caseless("\0".join(values))  # the NUL keeps a phrase from matching across two fields
 
 
 def sheet_recipients(sheets: Routing, answers: Answers, at: int) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from waybill.consumers.station import Station
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import Action, Command, Objection
 from waybill.domain.corrections import rule
-from waybill.domain.events import CommandApplied
+from waybill.domain.events import CommandApplied, Discarded
 from waybill.domain.work import Delivery, Parcel
 from waybill.journal import read_next
 from waybill.ports import Place, Reader
@@ -48,6 +48,8 @@ class Commands:
     ) -> None:
         self.position = inbox.commands_read_to
         self.repark_at = saved.repark_at
+        self.withdrawn: list[tuple[str, int]] = []
+        """Each delivery that was erased or discarded, and when that was asked. The shard drains it."""
         self._station = station
         self._draft = draft
         self._lanes = lanes
@@ -118,6 +120,8 @@ class Commands:
             if codes[index] == _OPEN:
                 self._targets[target].append((len(self._round), index))
         self._round.append((command, codes))
+        if command.action == Action.ERASE:
+            self.withdrawn += [(target, command.at) for target in command.targets]
 
     async def _sweep(self) -> None:
         moved = 0
@@ -206,6 +210,8 @@ class Commands:
             else:
                 codes[index], (delivery, event) = _APPLIED, ruling
                 self._draft.events += [event] if event else []
+                if isinstance(event, Discarded):
+                    self.withdrawn.append((event.delivery_id, command.at))
         return delivery
 
     def _has_lane(self, delivery: Delivery | None) -> bool:

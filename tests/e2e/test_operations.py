@@ -208,7 +208,7 @@ def test_a_rebuild_gives_the_same_answers_and_sends_nothing(site):
         (["discard", "nonesuch", "--reason", "x"], 1, "no delivery with the reference"),
         (["pause", "leesing", "--reason", "x"], 1, "Did you mean leasing?"),
         (["find", "--queue", "maintainance"], 1, "Did you mean maintenance?"),
-        (["find", "--rule", "gas-or-fire"], 1, "Did you mean rule:gas-or-fire?"),
+        (["find", "--rule", "hazard"], 1, "Did you mean rule:hazard?"),
         (["find", "--form", "contacts"], 1, "Did you mean contact?"),
         (["find", "--revision", "nonesuch"], 1, "no template revision named"),
         (["find", "--state", "quarantined", "--cause", "honypot"], 1, "Did you mean honeypot?"),

@@ -158,43 +158,6 @@ SELECT
 FROM event_rows AS e FINAL
 WHERE e.standing != 'void';
 
-CREATE OR REPLACE VIEW deliveries AS
-WITH
-    e.type = 'DeliveryRequested' AS _first,
-    e.type IN ('DeliveryRequested', 'Replayed', 'Reassigned') AS _pins,
-    e.state != '' AS _steps
-SELECT
-    e.delivery_id AS delivery_id,
-    argMaxIf(e.state, e.seq, _steps) AS state,
-    argMaxIf(e.reason, e.seq, _steps) AS reason,
-    argMaxIf(e.queue, e.seq, _pins) AS queue,
-    argMaxIf(e.owner, e.seq, _pins) AS owner,
-    argMaxIf(e.recipients, e.seq, _pins) AS recipients,
-    argMaxIf(e.template_revision, e.seq, _pins) AS template_revision,
-    anyIf(e.form, _first) AS form,
-    anyIf(e.rule, _first) AS rule,
-    anyIf(e.settings_revision, _first) AS settings_revision,
-    anyIf(e.delivery_key, _first) AS delivery_key,
-    anyIf(e.audit_fields, _first) AS audit_fields,
-    anyIf(e.forwarded_from, _first) AS forwarded_from,
-    fromUnixTimestamp64Milli(maxIf(e.at, _first), 'UTC') AS accepted_at,
-    fromUnixTimestamp64Milli(nullIf(max(e.send_at), 0), 'UTC') AS send_at,
-    fromUnixTimestamp64Milli(nullIf(argMaxIf(e.due, e.seq, _steps), 0), 'UTC') AS next_attempt_at,
-    fromUnixTimestamp64Milli(nullIf(maxIf(e.at, e.state = 'sent'), 0), 'UTC') AS sent_at,
-    fromUnixTimestamp64Milli(argMaxIf(e.at, e.seq, _steps), 'UTC') AS updated_at,
-    countIf(e.type = 'Attempted') AS attempt_count,
-    argMaxIf(e.provider, e.seq, e.type = 'Attempted') AS provider,
-    anyIf(e.provider_message_id, e.type = 'Sent') AS provider_message_id,
-    argMaxIf(e.feedback, e.feedback_weight, e.feedback_weight > 0) AS feedback,
-    countIf(e.type = 'Duplicate') AS duplicate_count,
-    toBool(countIf(e.type = 'Erased') > 0) AS erased,
-    maxIf(e.shard, _first) AS shard,
-    maxIf(e.offset, _first) AS offset
-FROM event_rows AS e FINAL
-WHERE e.standing != 'void'
-GROUP BY e.delivery_id
-HAVING countIf(_first) > 0;
-
 CREATE OR REPLACE VIEW notices AS
 SELECT
     n.type AS type,

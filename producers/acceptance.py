@@ -27,7 +27,7 @@ class Acceptance:
         self._control = control or Control(log)
         self._guest = guest
         self._opening: asyncio.Task[None] | None = None
-        self._arrivals: list[tuple[str, Submission, asyncio.Future[Receipt]]] = []
+        self._arrivals: list[tuple[str, Submission, asyncio.Future[Pinned]]] = []
         self._turns: set[asyncio.Task[None]] = set()
 
     @property
@@ -53,11 +53,15 @@ class Acceptance:
 
     async def accept(self, form: str, submission: Submission) -> Receipt:
         """Returns once the submission is durable. After `UnavailableError`, it is safe to try again."""
+        return (await self.accepted(form, submission)).receipt
+
+    async def accepted(self, form: str, submission: Submission) -> Pinned:
+        """As `accept`, for a caller that needs more than the receipt."""
         loop = asyncio.get_running_loop()
         if not self._arrivals:
             self._turns.add(turn := loop.create_task(self._accept_arrivals()))
             turn.add_done_callback(self._turns.discard)
-        answer: asyncio.Future[Receipt] = loop.create_future()
+        answer: asyncio.Future[Pinned] = loop.create_future()
         self._arrivals.append((form, submission, answer))
         return await answer
 
@@ -66,16 +70,16 @@ class Acceptance:
             await self.open()
         shards = self._log.shards
         writes = [pinned.write(shards) for pinned in batch]
-        await self._log.append(writes + [pinned.signal(shards) for pinned in batch if pinned.urgent])
+        await self._log.append(writes + [pinned.signal(shards) for pinned in batch if pinned.goes_first])
 
     async def _accept_arrivals(self) -> None:
         """All that came in one turn of the loop. Pinning them in a row, and then encoding them in a row,
         takes a third less time than doing both within each request."""
         arrivals, self._arrivals = self._arrivals, []
-        batch: dict[asyncio.Future[Receipt], Pinned] = {}
+        batch: dict[asyncio.Future[Pinned], Pinned] = {}
         for form, submission, answer in arrivals:
             try:
-                batch[answer] = self.pin(form, submission)
+                batch[answer] = self.pinner.pin(form, submission, self._clock.now(), by_hand=True)
             except Exception as error:
                 _fail([answer], error)
         try:
@@ -86,7 +90,7 @@ class Acceptance:
             _fail(batch, error)
         for answer, pinned in batch.items():
             if not answer.done():
-                answer.set_result(pinned.receipt)
+                answer.set_result(pinned)
 
     async def _open(self) -> None:
         definitions = self.pinner.settings.definitions()
@@ -101,7 +105,7 @@ class Acceptance:
         self.ready = True
 
 
-def _fail(answers: Iterable[asyncio.Future[Receipt]], error: Exception) -> None:
+def _fail(answers: Iterable[asyncio.Future[Pinned]], error: Exception) -> None:
     for answer in answers:
         if not answer.done():
             answer.set_exception(error)

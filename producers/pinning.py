@@ -14,7 +14,7 @@ from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to, routing_of
 from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request, Urgent
 from waybill.domain.control import SigningKey, TemplateRevision
-from waybill.domain.events import DeliveryRequested
+from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, DeliveryRequested
 from waybill.domain.ids import RANDOM_BYTES, new_id
 from waybill.domain.routing import Answers, Route, Routing, route
 from waybill.domain.spelling import did_you_mean, fold
@@ -51,6 +51,10 @@ class Pinned(NamedTuple):
     def receipt(self) -> Receipt:
         return Receipt(self.request.event.delivery_id, self.request.event.queue)
 
+    @property
+    def goes_first(self) -> bool:
+        return self.urgent and not self.request.event.suspect
+
     def write(self, shards: int) -> Write:
         return Write(topics.REQUESTS, self._shard(shards), self.value, self.key)
 
@@ -80,6 +84,7 @@ class Pinner:
         self.templates = templates
         self.revision = settings_revision(settings)
         self._random = random
+        self._timezone = settings.office.timezone
         self._forms = {
             name: _Form(routing_of(settings, name), {fold(field): field for field in form.audit_fields})
             for name, form in settings.forms.items()
@@ -95,10 +100,19 @@ class Pinner:
         if form not in self._forms:
             raise UnknownFormError(f"There is no form named {form[:64]!r}. {did_you_mean(form, self._forms)}")
 
-    def pin(self, form: str, submission: Submission, now: int, *, imported_as: str | None = None) -> Pinned:
+    def pin(
+        self,
+        form: str,
+        submission: Submission,
+        now: int,
+        *,
+        imported_as: str | None = None,
+        by_hand: bool = False,
+    ) -> Pinned:
         """Raises `SubmissionError`. Its files must be in the store already.
 
-        A file's row has no key but its fields, which count as one under the label `imported_as`.
+        A file's row has no key but its fields, which count as one under the label `imported_as`. A form
+        that was sent `by_hand` is not part of a batch that its producer may send again whole.
         """
         self.check_form(form)
         routing, audit_fields = self._forms[form]
@@ -106,41 +120,56 @@ class Pinner:
         text = text_bytes(fields)
         files = _stored(submission) if submission.files else ()
         content, answers, honeypot = read_form(fields, files)
-        suspect = "honeypot" if honeypot else _spam_check(submission.suspect)
         send_at = send_time(submission.send_at, now) if submission.send_at else 0
         chosen = route(routing, answers, send_at or now)
-        audited = _audited(audit_fields, answers) if audit_fields else {}
-        event = self._event(form, chosen, now, suspect, audited, send_at)
+        suspect = _suspicion(submission, honeypot, chosen)
+        visitor = b""
         if imported_as is not None:
             # Not the text as it came: a row is the same after its columns are moved, respelt or padded.
             row = json.encode(("row", form, imported_as, honeypot, answers), order="sorted")
-            return _pinned(Request(event, content, keyed=True), row)
-        if submission.key is not None and (key := _client_key(submission.key)):
-            return _pinned(Request(event, content, keyed=True), f"key\0{form}\0{key}".encode())
-        # A spam check's token differs each time that the same form is sent, so controls are left out.
-        shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
-        asked_for = submission.send_at.timestamp() if submission.send_at else 0  # even once it has passed
-        hashes = ",".join([file.sha256 for file in files])
-        about = f"content\0{form}\0{bool(suspect)}\0{asked_for}\0{hashes}\0{content.subject}\0"
-        return _pinned(Request(event, content), about.encode() + shown)
+            keyed, key = True, _digest(row)
+        elif submission.key is not None and (client_key := _client_key(submission.key)):
+            keyed, key = True, _digest(f"key\0{form}\0{client_key}".encode())
+        else:
+            # A spam check's token differs each time that the same form is sent, so controls are left out.
+            shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
+            keyed, key = False, _content_key(form, submission, content, suspect, shown)
+            visitor = _visitor(form, content)
+        audited = _audited(audit_fields, answers) if audit_fields else {}
+        event = self._event(form, chosen, now, suspect, audited, send_at, _short_reference(key))
+        request = Request(event, content, keyed, visitor if by_hand else b"")
+        return Pinned(request, key, _size(request), chosen.urgent and not send_at, visitor)
 
     def forward(
-        self, original: DeliveryRequested, content: Content, queue: str, now: int, to: tuple[str, ...] = ()
+        self,
+        original: DeliveryRequested,
+        content: Content,
+        queue: str,
+        now: int,
+        to: tuple[str, ...] = (),
+        round: int = 0,
     ) -> Pinned:
         """A new delivery of the same content, for `to` or else the queue's own recipients.
 
-        Forwarding it to that queue again within 24 hours is a repeat.
+        Forwarding it to that queue again within 24 hours, in the same `round`, is a repeat.
         """
         if queue not in self._queues:
             raise WaybillError(f"There is no queue named {queue!r}. {did_you_mean(queue, self._queues)}")
         chosen = route_to(self.settings, queue, "forwarded", to)
-        event = self._event(original.form, chosen, now, original.suspect, original.audit_fields, 0)
-        event = replace(event, quarantined=False, forwarded_from=original.delivery_id)
-        identity = f"forward\0{original.delivery_id}\0{queue}".encode()
-        return _pinned(Request(event, content, keyed=True), identity)
+        event = self._event(original.form, chosen, now, "", original.audit_fields, 0, original.reference)
+        request = Request(replace(event, forwarded_from=original.delivery_id), content, keyed=True)
+        identity = f"forward\0{original.delivery_id}\0{queue}" + (f"\0{round}" if round else "")
+        return Pinned(request, _digest(identity.encode()), _size(request), chosen.urgent)
 
     def _event(
-        self, form: str, chosen: Route, now: int, suspect: str, audited: dict[str, str], send_at: int
+        self,
+        form: str,
+        chosen: Route,
+        now: int,
+        suspect: str,
+        audited: dict[str, str],
+        send_at: int,
+        reference: str,
     ) -> DeliveryRequested:
         owner, template_revision = self._queues[chosen.queue]
         delivery_id = new_id(now, self._random(RANDOM_BYTES))
@@ -159,7 +188,8 @@ class Pinner:
             suspect=suspect,
             quarantined=bool(suspect) and not chosen.urgent,
             audit_fields=audited,
-            timezone=self.settings.office.timezone,
+            reference=reference,
+            timezone=self._timezone,
         )
 
 
@@ -173,11 +203,37 @@ def send_time(when: datetime, now: int) -> int:
     return at if at > now else 0
 
 
-def _pinned(request: Request, identity: bytes) -> Pinned:
+def _size(request: Request) -> int:
     size = len(msgpack.encode(request))  # longer than the Avro, since it names each field, and far quicker
     if size > MAX_REQUEST_BYTES:
         raise TooLargeError(f"The form comes to more than {MAX_REQUEST_BYTES // 1024} KiB.")
-    return Pinned(request, sha256(identity).digest()[:16], size)
+    return size
+
+
+def _digest(identity: bytes) -> bytes:
+    return sha256(identity).digest()[:16]
+
+
+def _short_reference(key: bytes) -> str:
+    """From what makes forms repeats, so that a double tap shows the visitor the one in the email."""
+    return new_id(0, key)[-8:]
+
+
+def _content_key(form: str, submission: Submission, content: Content, suspect: str, shown: bytes) -> bytes:
+    asked_for = submission.send_at.timestamp() if submission.send_at else 0  # even once it has passed
+    hashes = ",".join([file.sha256 for file in content.files])
+    is_spam = suspect not in ("", OVER_RATE_LIMIT)  # the second tap may be the one that passes the limit
+    return _digest(f"content\0{form}\0{is_spam}\0{asked_for}\0{hashes}\0{content.subject}\0".encode() + shown)
+
+
+def _visitor(form: str, content: Content) -> bytes:
+    who = content.reply_to or content.reply_name
+    return _digest(f"visitor\0{form}\0{who.lower()}".encode()) if who else b""
+
+
+def _suspicion(submission: Submission, honeypot: bool, chosen: Route) -> str:
+    suspect = "honeypot" if honeypot else _spam_check(submission.suspect)
+    return "" if suspect == SPAM_CHECK_UNAVAILABLE and chosen.urgent else suspect
 
 
 def _client_key(key: object) -> str:

@@ -1,13 +1,17 @@
 """From a template revision and a delivery to an email. The same inputs always give the same bytes."""
 
 import re
-import time
 from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from minijinja import Environment, TemplateError
+from msgspec.structs import replace
 
+from waybill.domain import notes
+from waybill.domain.attaching import FilePlan, FileTerms, plan_files
 from waybill.domain.content import Content, Email, Field
 from waybill.domain.control import TemplateRevision
 from waybill.domain.events import DeliveryRequested
@@ -22,6 +26,9 @@ _FUEL = 200_000
 _ENTRY = ""
 _FILE_MARK = re.compile(r"\n\{#== file (.+) ==#\}\n")
 _LAST_MINUTE = 4_000_000_000
+_NO_LINKS = FileTerms()
+_NO_FILES = FilePlan()
+_find_right_to_left = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]").search
 
 
 class RenderError(WaybillError):
@@ -64,7 +71,39 @@ class Renderer:
         self._text = Part(revision.text, html=False)
         self._html = Part(revision.html, html=True)
 
-    def render(self, pinned: DeliveryRequested, content: Content) -> Email:
+    def render(
+        self,
+        pinned: DeliveryRequested,
+        content: Content,
+        terms: FileTerms = _NO_LINKS,
+        *,
+        possible_repeat: bool = False,
+    ) -> Email:
+        """The email's `files` are those to attach. Its text accounts for the rest."""
+        subject, text, html = self._parts(pinned, content)
+        plan = _NO_FILES
+        if content.files:
+            plan = plan_files(content.files, terms.max_email_bytes, len((text + html).encode()))
+            if plan.attached != content.files:  # so that the template lists only what is attached
+                subject, text, html = self._parts(pinned, replace(content, files=plan.attached))
+        if not (text or html):  # the template has nothing to say about this form
+            text = "\n\n".join([f"{field.name}: {field.value}" for field in content.fields]) + "\n"
+        reply_to = reply_header(content.reply_name, content.reply_to)
+        above = notes.warnings(pinned, content, has_reply_to=bool(reply_to), possible_repeat=possible_repeat)
+        below = notes.about_files(pinned, plan, terms) if content.files else []
+        subject = notes.subject_marks(pinned, possible_repeat=possible_repeat) + subject
+        return Email(
+            delivery_id=pinned.delivery_id,
+            to=pinned.recipients,
+            subject=one_line(subject, MAX_SUBJECT_LENGTH) or "(no subject)",
+            text=text and notes.add_to_text(text, above, below, pinned.reference),
+            html=html and notes.add_to_html(html, above, below, pinned.reference),
+            reply_to=reply_to,
+            files=plan.attached,
+        )
+
+    def _parts(self, pinned: DeliveryRequested, content: Content) -> tuple[str, str, str]:
+        """A blank part is left out, or a reader might show it in place of the other."""
         values = variables(pinned, content)
         try:
             subject = self._subject.render(values)
@@ -76,16 +115,7 @@ class Renderer:
             raise self._error(type(error).__name__) from None
         if len(text) + len(html) > MAX_EMAIL_BYTES // 4 and len((text + html).encode()) > MAX_EMAIL_BYTES:
             raise self._error("the email is too large")
-        marks = ("[Suspected spam] " if pinned.suspect else "") + ("Fwd: " if pinned.forwarded_from else "")
-        return Email(
-            delivery_id=pinned.delivery_id,
-            to=pinned.recipients,
-            subject=one_line(marks + subject, MAX_SUBJECT_LENGTH) or "(no subject)",
-            text=text,
-            html=html,
-            reply_to=reply_header(content.reply_name, content.reply_to),
-            files=content.files,
-        )
+        return subject, "" if text.isspace() else text, "" if html.isspace() else html
 
     def _error(self, fault: str) -> RenderError:
         return RenderError(f"The template {self._revision.name} ({self._revision.revision}) failed: {fault}.")
@@ -95,25 +125,43 @@ def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
     """All that a template can see. Tuples, so that it can change nothing."""
     return {
         "reference": pinned.delivery_id,
-        "received": _received(pinned.at // 60_000),
+        "short_reference": pinned.reference,
+        "received": _received(pinned.at // 60_000, pinned.timezone),
         "form": pinned.form,
         "queue": pinned.queue,
         "owner": pinned.owner,
         "rule": pinned.rule,
-        "suspect": pinned.suspect,
+        "suspect": notes.spam_check(pinned),
         "forwarded_from": pinned.forwarded_from,
         "subject": content.subject,
         "visitor": content.reply_name,
         "reply_to": content.reply_to,
         "fields": tuple([(field.name, field.value) for field in content.fields]),
         "field": _ByName(content.fields),
-        "files": tuple([(file.filename, file.size) for file in content.files]),
+        "files": tuple([(file.filename, file.size) for file in content.files]) if content.files else (),
+        "right_to_left": _has_right_to_left(content.fields),
     }
 
 
+def _has_right_to_left(fields: tuple[Field, ...]) -> bool:
+    for field in fields:  # noqa: SIM110 (a generator would cost twice as much, for every email)
+        if not field.value.isascii() and _find_right_to_left(field.value):
+            return True
+    return False
+
+
 @lru_cache(maxsize=64)
-def _received(minute: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(min(max(minute, 0), _LAST_MINUTE) * 60))
+def _received(minute: int, timezone: str) -> str:
+    moment = datetime.fromtimestamp(min(max(minute, 0), _LAST_MINUTE) * 60, _zone(timezone))
+    return moment.strftime("%Y-%m-%d %H:%M %Z")
+
+
+def _zone(name: str) -> tzinfo:
+    """Any producer can write a request, and not all name a zone. The time always says which it is in."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
 
 
 class _ByName:

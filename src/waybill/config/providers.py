@@ -5,16 +5,47 @@ import re
 from email.headerregistry import Address
 from email.utils import unquote
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
-from waybill.config.values import PositiveDuration, Section
+from waybill.config.values import PositiveDuration, Section, format_duration, parse_duration
+from waybill.domain.attaching import DEFAULT_MAX_EMAIL_BYTES
 from waybill.domain.headers import parse_mailbox
 
 _DEFAULT_URLS = {"iresendly": "https://api.iresendly.com", "resend": "https://api.resend.com"}
+# Limits that a host enforces and does not announce.
+_KNOWN_LIMITS = {"smtp.office365.com": {"connections": 3, "rate": "30/m"}}
+is_ehlo_name = re.compile(
+    r"([A-Za-z0-9-]{1,63}\.){1,20}[A-Za-z][A-Za-z0-9-]{0,62}|\[(IPv6:)?[0-9A-Fa-f.:]+\]"
+).fullmatch
+
+
+class Rate(NamedTuple):
+    count: int  # type: ignore[assignment]
+    per_ms: int
+
+
+def _parse_rate(given: object) -> Rate:
+    found = re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,4})?\s*([smhd])\s*", str(given), re.IGNORECASE)
+    if found is None:
+        raise ValueError(f"{given!r} is not a rate; write it like 10/s, 30/m, 100/5m or 500/h")
+    return Rate(int(found[1]), parse_duration(f"{found[2] or 1}{found[3]}"))
+
+
+def _format_rate(rate: Rate) -> str:
+    return f"{rate.count}/{format_duration(rate.per_ms)}"
 
 
 class ProviderSettings(Section):
@@ -33,7 +64,11 @@ class ProviderSettings(Section):
     webhook_secret: SecretStr = SecretStr("")
     """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
     timeout: PositiveDuration = 15_000
-    """The longest that one request may take, from connecting to the reply's last byte."""
+    """The longest that one request may take, from connecting to the reply's last byte. Each MB adds 8 s."""
+    rate: Annotated[Rate, PlainValidator(_parse_rate), PlainSerializer(_format_rate)] | None = None
+    """A limit on requests that the provider does not state, like `30/m`. Over SMTP a request is one email."""
+    max_email_size: ByteSize = Field(default=ByteSize(DEFAULT_MAX_EMAIL_BYTES), ge=0, le=50_000_000)
+    """The largest email, like `10MB`, with its files in base64. Files that do not fit go as links."""
     ca_file: Path | None = None
     """The authority to trust in place of the public ones."""
     allow_plain_http: bool = False
@@ -51,7 +86,11 @@ class ProviderSettings(Section):
     starttls: bool = True
     """Encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
     connections: int = Field(default=4, ge=1, le=64)
-    """SMTP connections for each shard. A crash leaves at most one email in doubt on each."""
+    """SMTP connections for the whole account. A crash leaves at most one email in doubt on each."""
+    data_timeout: PositiveDuration = 600_000
+    """How long an SMTP server may take to answer once it has the whole email. If only `timeout` is set, it is that."""
+    ehlo_name: str = ""
+    """What Waybill calls itself to an SMTP server. By default this machine's full name, or else the sender's domain."""
 
     @property
     def on_loopback(self) -> bool:
@@ -63,10 +102,21 @@ class ProviderSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_url(cls, given: object) -> object:
-        if isinstance(given, dict) and not given.get("url"):
-            return {**given, "url": _DEFAULT_URLS.get(str(given.get("kind", "iresendly")), "")}
-        return given
+    def _defaults(cls, given: object) -> object:
+        """Those that depend on other settings."""
+        if not isinstance(given, dict):
+            return given
+        url = given.get("url") or _DEFAULT_URLS.get(str(given.get("kind", "iresendly")), "")
+        host = re.split(r"[:/]+", f"{url}:".lower())[1]
+        patience = {"data_timeout": given["timeout"]} if "timeout" in given else {}
+        return {**_KNOWN_LIMITS.get(host, {}), **patience, **given, "url": url}
+
+    @field_validator("ehlo_name")
+    @classmethod
+    def _ehlo_name(cls, name: str) -> str:
+        if name and not is_ehlo_name(name):
+            raise ValueError(f"{name!r} is not a full host name; write it like forms.example.com")
+        return name
 
     @field_validator("url")
     @classmethod

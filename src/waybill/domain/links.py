@@ -3,15 +3,50 @@
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from waybill.domain.content import File
 from waybill.domain.control import SigningKey
+
+FILES_PATH = "/files/"
 
 _MAC_BYTES = 16
 
 
+class FileLink(NamedTuple):
+    """All that is needed to serve one file of one delivery."""
+
+    delivery_id: str
+    accepted_at: int
+    file: File
+
+
+def file_url(public_url: str, keys: Mapping[str, SigningKey], link: FileLink) -> str:
+    """It ends in a zero byte, and so in a letter: a mail reader would leave a last `-` out of the link."""
+    file = link.file
+    parts = (link.delivery_id, link.accepted_at, file.size, file.sha256, file.filename)
+    return public_url + FILES_PATH + sign(keys, "file", "".join(f"{part}\0" for part in parts).encode())
+
+
+def read_file_token(keys: Mapping[str, SigningKey], token: str) -> FileLink | None:
+    if (payload := verified(keys, "file", token)) is None:
+        return None
+    delivery_id, accepted_at, size, sha256, filename = payload.decode()[:-1].split("\0", 4)
+    return FileLink(delivery_id, int(accepted_at), File(filename, "", int(size), sha256))
+
+
+def probe_link(public_url: str, keys: Mapping[str, SigningKey]) -> str:
+    """One that names no file. It gets a 204 only from an intake that has these keys."""
+    return public_url + FILES_PATH + sign(keys, "probe", b"")
+
+
+def is_probe(keys: Mapping[str, SigningKey], token: str) -> bool:
+    return verified(keys, "probe", token) is not None
+
+
 def sign(keys: Mapping[str, SigningKey], purpose: str, payload: bytes) -> str:
     """A token that is safe in a URL. Anyone can read its payload."""
-    return urlsafe_b64encode(_mac(keys[min(keys)], purpose, payload) + payload).decode().rstrip("=")
+    return _encode(_mac(keys[min(keys)], purpose, payload) + payload)
 
 
 def verified(keys: Mapping[str, SigningKey], purpose: str, token: str) -> bytes | None:
@@ -22,7 +57,11 @@ def verified(keys: Mapping[str, SigningKey], purpose: str, token: str) -> bytes 
         return None
     mac, payload = raw[:_MAC_BYTES], raw[_MAC_BYTES:]
     genuine = any(hmac.compare_digest(mac, _mac(key, purpose, payload)) for key in keys.values())
-    return payload if genuine else None
+    return payload if genuine and _encode(raw) == token else None
+
+
+def _encode(raw: bytes) -> str:
+    return urlsafe_b64encode(raw).decode().rstrip("=")
 
 
 def _mac(key: SigningKey, purpose: str, payload: bytes) -> bytes:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import webencodings
 
+from waybill.domain.encodings import encoding_named
 from waybill.domain.headers import one_line
 from waybill.producers.endpoint.problems import Problem
-from waybill.producers.lines import encoding_named
 
 UTF8 = webencodings.UTF8.codec_info
 _REFERENCE = re.compile(r"&#([0-9]{3,7});")

@@ -91,6 +91,10 @@ class Exchange:
     def answer(self, status: int, headers: Headers, body: bytes = b"") -> None:
         self._protocol.write_bytes(status, [*headers, *self.cors, *_ALWAYS], body)
 
+    def stream(self, status: int, headers: Headers) -> Any:
+        """Starts an answer, and gives the writer of its body."""
+        return self._protocol.writer(status, [*headers, *_ALWAYS])
+
     async def finish(self) -> None:
         """Closing on a client that is still sending resets the connection, and it never sees the answer."""
         if self.unread:

@@ -52,6 +52,7 @@ async def test_a_file_is_kept_under_its_hash_until_it_is_deleted(store, size):
     file = await store.put("tap.jpg", "", chunks(data[:5], data[5:]))
     assert (file.sha256, file.size) == (hashlib.sha256(data).hexdigest(), size)
     assert await store.read(file.sha256) == data
+    assert not size or await store.read_part(file.sha256, 3, 5) == data[3:8]
     assert [stored.sha256 for stored in await listed(store)] == [file.sha256]
     for _ in range(2):
         await store.delete(file.sha256)
@@ -75,7 +76,7 @@ async def test_an_endless_upload_is_refused_and_leaves_nothing(store, tmp_path):
         while True:
             yield bytes(1_000_000)
 
-    with pytest.raises(TooLargeError, match="25 MB"):
+    with pytest.raises(TooLargeError, match="200 MB"):
         await store.put("big", "", endless())
     assert await listed(store) == []
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -47,6 +47,10 @@ class Bucket:
         with _as_os_errors():
             return bytes(self._store.get(sha256).bytes())
 
+    def read_part(self, sha256: str, start: int, length: int) -> bytes:
+        with _as_os_errors():
+            return bytes(self._store.get_range(sha256, start=start, length=length))
+
     def stored_at(self, sha256: str) -> int:
         with _as_os_errors():
             return _milliseconds(self._store.head(sha256))

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
@@ -39,6 +39,8 @@ class Shelf(Protocol):
     def put(self, sha256: str, source: IO[bytes]) -> None: ...
 
     def read(self, sha256: str) -> bytes: ...
+
+    def read_part(self, sha256: str, start: int, length: int) -> bytes: ...
 
     def stored_at(self, sha256: str) -> int: ...
 
@@ -100,9 +102,10 @@ class FileStore:
         return File(name, _safe_type(content_type, name), draft.size, sha256)
 
     async def read(self, sha256: str) -> bytes:
-        with _unavailable(), suppress(FileNotFoundError):
-            return await asyncio.to_thread(self._shelf.read, _checked(sha256))
-        raise FileNotFoundError("the file is not in the store")
+        return await _fetched(self._shelf.read, sha256)
+
+    async def read_part(self, sha256: str, start: int, length: int) -> bytes:
+        return await _fetched(self._shelf.read_part, sha256, start, length)
 
     async def list(self) -> AsyncIterator[Stored]:
         pages = self._shelf.pages()
@@ -142,6 +145,11 @@ class _Folder:
     def read(self, sha256: str) -> bytes:
         return self._path(sha256).read_bytes()
 
+    def read_part(self, sha256: str, start: int, length: int) -> bytes:
+        with self._path(sha256).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
     def stored_at(self, sha256: str) -> int:
         return self._path(sha256).stat().st_mtime_ns // 1_000_000
 
@@ -162,6 +170,12 @@ class _Folder:
 
     def _path(self, sha256: str) -> Path:
         return self._root / sha256[:2] / sha256
+
+
+async def _fetched(read: Callable[..., bytes], sha256: str, *where: int) -> bytes:
+    with _unavailable(), suppress(FileNotFoundError):
+        return await asyncio.to_thread(read, _checked(sha256), *where)
+    raise FileNotFoundError("the file is not in the store")
 
 
 def _make_folder(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """`[intake]`"""
 
+import re
 from ipaddress import ip_network
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -30,6 +31,15 @@ def _verifier(url: str) -> str:
     return url
 
 
+def _public_url(text: str) -> str:
+    url = text.strip().rstrip("/")
+    if url and not (origin_of(url) and re.fullmatch(r"[\w:/.~%\[\]-]+", url, re.ASCII)):
+        raise ValueError(f"{text!r} is not a site's address; write it like https://forms.example.com")
+    if "/forms/" in urlsplit(url).path:
+        raise ValueError(f"{text!r} is a form's address; leave out /forms/ and what follows it")
+    return url
+
+
 class SpamCheckSettings(Section):
     secret: SecretStr = SecretStr("")
     """The widget's secret key. Setting it turns the check on."""
@@ -37,12 +47,14 @@ class SpamCheckSettings(Section):
         "https://challenges.cloudflare.com/turnstile/v0/siteverify"
     )
     """Where a token is verified."""
+    min_score: float = Field(default=0.5, ge=0, le=1)
+    """The lowest reCAPTCHA v3 score that passes."""
 
 
 class IntakeSettings(Section):
     listen: Listen = "127.0.0.1:8080"
     """Where forms are posted."""
-    public_url: str = ""
+    public_url: Annotated[str, AfterValidator(_public_url)] = ""
     """Where visitors reach this listener, and so where links in mail point. In a trial, the default is `listen`."""
     rate_limit: int = Field(default=60, ge=0)
     """Submissions a minute from one address; 0 is off."""
@@ -51,7 +63,7 @@ class IntakeSettings(Section):
     allowed_origins: Several[Annotated[str, AfterValidator(_origin)]] = []
     """Your sites. `_next` may lead to them, and once any is listed, only their scripts may post."""
     emergency_phone: str = Field(default="", max_length=100)
-    """Shown on the thank-you page and on every error page."""
+    """Your on-call number. It comes first on the page that follows an emergency, and is on every other."""
     timeout: PositiveDuration = 30_000
     """How long a visitor may take over a request's headers, or stall in its body."""
     spam_check: SpamCheckSettings = SpamCheckSettings()

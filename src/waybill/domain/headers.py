@@ -15,6 +15,8 @@ _VALIDATOR = EmailValidator(
 )
 # Controls, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# What a phone or a word processor puts round pasted text: soft hyphens, joiners and marks of direction.
+_INVISIBLE = re.compile(r"[\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]")
 _NAMED = re.compile(r"(.*)<([^<>]*)>", re.DOTALL)
 _PLAIN_ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[\w.-]{1,253}", re.ASCII)
 _AWKWARD_IN_NAME = re.compile(r'["\\<>]')
@@ -28,10 +30,14 @@ def ascii_address(text: str) -> str:
         return ""
 
 
+def visible(text: str) -> str:
+    """An address as its writer saw it."""
+    return (text if text.isascii() else _INVISIBLE.sub("", text).replace("\uff20", "@")).strip()
+
+
 def parse_mailbox(text: str) -> tuple[str, str]:
     """The name and address in `Ann <ann@example.com>` or a bare address; empty if mail cannot reach it."""
-    text = text.strip()
-    if len(text) > _MAX_MAILBOX_LENGTH:
+    if len(text := visible(text).rstrip(".,;")) > _MAX_MAILBOX_LENGTH:
         return "", ""
     named = _NAMED.fullmatch(text) if text.endswith(">") else None
     name, typed = (named[1].strip(), named[2].strip()) if named else ("", text)

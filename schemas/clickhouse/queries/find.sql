@@ -20,6 +20,14 @@ delivery_id IN (
 SELECT delivery_id, JSONExtractString(details, 'repeats') AS repeats FROM event_rows FINAL
 WHERE type = 'DeliveryRequested' AND delivery_id IN {ids:Array(String)}
 
+-- name: forms_by_reference
+SELECT reference, delivery_id, accepted_at, queue, state FROM deliveries
+WHERE delivery_id IN (
+    SELECT delivery_id FROM event_rows
+    WHERE type = 'DeliveryRequested' AND reference IN {references:Array(String)} AND forwarded_from = ''
+)
+ORDER BY delivery_id
+
 -- name: find
 SELECT * FROM deliveries WHERE $conditions ORDER BY delivery_id $direction LIMIT {limit:UInt32}
 

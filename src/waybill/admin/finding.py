@@ -10,8 +10,8 @@ from waybill.admin.desk import Desk
 from waybill.audit import Filters, NotFoundError
 from waybill.audit.spellings import Kind, held, names_rule
 from waybill.config.taxonomy import rule_names
-from waybill.domain.events import State
-from waybill.domain.ids import normalise_reference
+from waybill.domain.events import OVER_RATE_LIMIT, State
+from waybill.domain.ids import normalise_reference, short_reference, time_of
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.producers.endpoint import spam
 
@@ -28,23 +28,37 @@ class Selection(Struct, frozen=True):
         return self.filters.ids is None and not has_value
 
 
-async def checked_filters(desk: Desk, selection: Selection) -> Filters:
-    """Raises `NotFoundError` for an unknown name or id, which would otherwise just match nothing."""
+async def checked_filters(desk: Desk, selection: Selection, *, looking: bool = False) -> Filters:
+    """Raises `NotFoundError` for an unknown name or id, which would otherwise just match nothing.
+
+    A short reference that several forms share names them all to someone who is only `looking`. Otherwise
+    it raises `AmbiguousError`, so that no action reaches a form that its author did not mean.
+    """
     filters = selection.filters
     if filters.queue.strip() and not await _audit_knows(desk, filters.queue):
         desk.queue_named(filters.queue)
     await _check_names(desk, filters)
     if filters.ids:
-        found = {row["id"] async for row in desk.audit.find(Filters(ids=filters.ids))}
-        ids = [
-            known if (known := normalise_reference(typed)) in found else (await desk.audit.why(typed))["id"]
-            for typed in filters.ids
-        ]
-        filters = replace(filters, ids=tuple(ids))
+        filters = replace(filters, ids=await _ids_of(desk, filters.ids, looking))
     if selection.email.strip():
         theirs = await _sent_by(desk, Sender(selection.email))
         filters = replace(filters, ids=tuple(theirs if filters.ids is None else theirs & set(filters.ids)))
     return filters
+
+
+async def _ids_of(desk: Desk, references: tuple[str, ...], several: bool) -> tuple[str, ...]:
+    found = await desk.audit.named(references, several=several)
+    if not found and len(references) > 1 and _is_one_reference(whole := " ".join(references)):
+        return await _ids_of(desk, (whole,), several)
+    ids: list[str] = []
+    for typed in references:
+        ids += found.get(typed) or [(await desk.audit.why(typed))["id"]]  # which says why it is not found
+    return tuple(ids)
+
+
+def _is_one_reference(typed: str) -> bool:
+    """A shell splits one that is typed in groups."""
+    return bool(short_reference(typed) or time_of(normalise_reference(typed)))
 
 
 async def _check_names(desk: Desk, filters: Filters) -> None:
@@ -58,7 +72,9 @@ async def _check_names(desk: Desk, filters: Filters) -> None:
     revisions = {*desk.control.board.templates, *(template.revision for template in templates.values())}
     await _check(desk, "template_revision", filters.template_revision, revisions)
     if filters.state.strip().lower() == State.QUARANTINED:
-        await _check(desk, "spam_check", filters.reason, ["honeypot", spam.FAILED, spam.UNAVAILABLE])
+        await _check(
+            desk, "spam_check", filters.reason, ["honeypot", OVER_RATE_LIMIT, spam.FAILED, spam.UNAVAILABLE]
+        )
 
 
 async def _check(

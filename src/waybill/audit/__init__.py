@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from waybill.audit.facade import Audit
     from waybill.audit.filters import Filters
+    from waybill.audit.references import AmbiguousError
     from waybill.audit.why import NotFoundError
 
-__all__ = ["Audit", "Filters", "NotFoundError"]
+__all__ = ["AmbiguousError", "Audit", "Filters", "NotFoundError"]
 
 if not TYPE_CHECKING:
 

@@ -9,19 +9,20 @@ from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figur
 from waybill.audit.filters import Filters, check
 from waybill.audit.lag import Lag, measure_lag
 from waybill.audit.recent import Recent, caught_up
+from waybill.audit.references import AmbiguousError, firsts, named, printable
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
 from waybill.audit.spellings import held
 from waybill.audit.sql import run_sql
 from waybill.audit.tally import Tally
-from waybill.audit.why import NotFoundError, printable, why
+from waybill.audit.why import NotFoundError, why
 from waybill.consumers.projector import Progress, rebuild
 from waybill.domain.events import CommandApplied
 from waybill.errors import SettingsError, WaybillError
 from waybill.ports import Clock, Log
 from waybill.schemas.clickhouse import Row, Store, query, series
 
-__all__ = ["Audit", "Filters", "NotFoundError"]
+__all__ = ["AmbiguousError", "Audit", "Filters", "NotFoundError"]
 
 
 class Audit:
@@ -42,7 +43,7 @@ class Audit:
         self._rebuilding = False
 
     async def why(self, reference: str) -> Row:
-        """Raises `NotFoundError`. `waybill.audit.timeline` puts the result into words."""
+        """Raises `NotFoundError` or `AmbiguousError`. `waybill.audit.timeline` puts the result into words."""
         return await why(self._store, self._log, reference, self._clock.now())
 
     async def revision(self, revision: str) -> Row:
@@ -67,7 +68,15 @@ class Audit:
         return row
 
     async def firsts(self, ids: Iterable[str]) -> dict[str, str]:
-        return await self._search.firsts(ids)
+        """For each exact id that the audit has: that of the form which it repeats, or else itself."""
+        return await firsts(self._store, "scan", ids)
+
+    async def named(self, references: Iterable[str], *, several: bool = False) -> dict[str, list[str]]:
+        """The ids for each id or short reference that the audit knows, as a person typed it.
+
+        Raises `AmbiguousError` for one that names more than one form, unless `several` are wanted.
+        """
+        return await named(self._store, "scan", references, several=several)
 
     async def count(self, filters: Filters) -> int:
         return await self._search.count(filters, self._clock.now())

@@ -13,6 +13,7 @@ from waybill.audit.spellings import Field
 from waybill.audit.wording import iso, milliseconds
 from waybill.config.values import parse_duration
 from waybill.domain.events import Reason, State
+from waybill.domain.ids import short_reference
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
 
@@ -44,6 +45,8 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     form: str = ""
     feedback: str = ""
     template_revision: str = ""
+    reference: str = ""  # the visitor's short one
+    possible_hazard: bool = False
     audit_fields: Mapping[str, str] = {}  # names and values are compared as people type them
     since: str = ""  # of acceptance: a year, month or date, an ISO 8601 time, or 24h for that long ago
     until: str = ""  # the same; a year, month or date is included whole
@@ -94,7 +97,10 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         conditions.append(_HAS_FEEDBACK)
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
-    spelt = []
+    spelt = ["possible_hazard != ''"] if filters.possible_hazard else []
+    if filters.reference.strip():
+        parameters["reference"] = short_reference(filters.reference) or filters.reference
+        spelt.append("reference = {reference:String}")
     if filters.rule.strip():
         parameters["rules"] = rules
         spelt.append("rule IN {rules:Array(String)}")

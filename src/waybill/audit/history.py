@@ -10,7 +10,7 @@ import msgspec
 
 from waybill.audit.conditions import Conditions
 from waybill.domain.control import QueueDefinition
-from waybill.domain.events import DeliveryRequested, Event, Notice, State
+from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice, State
 from waybill.errors import UnavailableError
 from waybill.ports import Log
 from waybill.schemas import codec
@@ -45,23 +45,27 @@ class History(NamedTuple):
         return next(row for row in reversed(self.rows) if row["state"])
 
     @property
+    def reason(self) -> str:
+        """Of its state. Being brought forward leaves a deferral's as it was."""
+        steps = (row for row in reversed(self.rows) if row["state"])
+        return str(next(row for row in steps if row["type"] != BroughtForward.__name__)["reason"])
+
+    @property
     def is_open(self) -> bool:
         return self.latest["state"] in (State.PENDING, State.DEFERRED)
 
 
-async def read_histories(store: Store, lane: Lane, ids: Collection[str]) -> tuple[list[History], list[str]]:
-    """Those of the ids that are deliveries, and the first deliveries of those that are repeats."""
+async def read_histories(store: Store, lane: Lane, ids: Collection[str]) -> list[History]:
+    """Of those of the ids that are deliveries."""
     by_id: dict[str, list[Row]] = defaultdict(list)
     for row in await store.rows(lane, query("events_of"), {"ids": list(ids)}):
         by_id[row["delivery_id"]].append(row | msgspec.json.decode(row["details"] or "{}"))
-    histories, firsts = [], []
+    histories = []
     for rows in by_id.values():
         rows.sort(key=_place_in_history)
-        if "repeats" in rows[0]:
-            firsts.append(rows[0]["repeats"])
-        elif rows[0]["type"] == DeliveryRequested.__name__ and rows[0]["standing"] != "void":
+        if rows[0]["type"] == DeliveryRequested.__name__ and rows[0]["standing"] != "void":
             histories.append(History(rows, [msgspec.convert(row, _TYPES[row["type"]]) for row in rows]))
-    return histories, firsts
+    return histories
 
 
 def _place_in_history(row: Row) -> tuple[object, ...]:

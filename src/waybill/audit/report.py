@@ -60,7 +60,7 @@ async def _causes(store: Store, log: Log, missed: list[str], now: int) -> dict[s
     """By id. Every queue's are read together, since their rows lie together."""
     causes: dict[str, str] = {}
     for ids in chunks(sorted(missed)):
-        histories, _ = await read_histories(store, "scan", ids)
+        histories = await read_histories(store, "scan", ids)
         groups = defaultdict(list)
         for history in histories:
             groups[history.is_open, history.admitted].append(history)

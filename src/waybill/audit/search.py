@@ -1,14 +1,14 @@
 """Finding and counting deliveries."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
+from waybill.audit.references import named
 from waybill.audit.spans import Span, chunks, divide
 from waybill.audit.spellings import field_meant, rules_meant
 from waybill.audit.tally import Tally
-from waybill.audit.why import printable
-from waybill.domain.ids import normalise_reference
 from waybill.schemas.clickhouse import Row, Store, query
 
 SPAN_SIZE = 10_000
@@ -61,7 +61,8 @@ class Search:
         shared, conditions = clauses.parameters, [query("in_span"), *clauses.conditions]
         if filters.ids is not None:
             where = " AND ".join([*conditions, "delivery_id IN {ids:Array(String)}"])
-            for ids in chunks(sorted(await self._deliveries_named(filters.ids), reverse=backwards)):
+            meant = await named(self._store, "scan", filters.ids)
+            for ids in chunks(sorted(set(chain(*meant.values())), reverse=backwards)):
                 yield Slice(where, {**shared, **whole._asdict(), "ids": ids})
             return
         where, sizes = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)]), _growing(wanted + 1)
@@ -85,18 +86,6 @@ class Search:
         rules = await rules_meant(self._store, filters.rule) if filters.rule.strip() else []
         fields = [await field_meant(self._store, *field) for field in filters.audit_fields.items()]
         return as_sql(filters, now, rules, fields)
-
-    async def firsts(self, ids: Iterable[str]) -> dict[str, str]:
-        """For each id that the audit has: that of the form which it repeats, or else itself."""
-        found: dict[str, str] = {}
-        for some in chunks(sorted(ids)):
-            rows = await self._store.rows("scan", query("first_references"), {"ids": some})
-            found |= {row["delivery_id"]: row["repeats"] or row["delivery_id"] for row in rows}
-        return found
-
-    async def _deliveries_named(self, references: Sequence[str]) -> set[str]:
-        typed = {printable(reference) for reference in references}
-        return set((await self.firsts(typed | set(map(normalise_reference, typed)))).values())
 
 
 def _growing(size: int) -> Iterator[int]:

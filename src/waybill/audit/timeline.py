@@ -5,11 +5,13 @@ from datetime import datetime, tzinfo
 from itertools import accumulate
 from typing import Any
 
-from waybill.audit.wording import in_words, length
+from waybill.audit.wording import in_words, length, reply_in_words, rule_in_words
+from waybill.domain.hazards import kinds
 
 Json = Mapping[str, Any]
 
 NOTICEABLE_S = 0.25  # an ordinary turn in the queue, or an attempt, that is shorter gets no line
+_PAST_ALLOWANCE = "it is an emergency that looks like spam, and the allowance for those was used up"
 _FEEDBACK = {
     "delivered": "it was delivered",
     "delayed": "the recipient's mail server is delaying it",
@@ -46,8 +48,12 @@ def summary(story: Json, zone: tzinfo | None = None) -> str:
         case "deferred":
             due = datetime.fromisoformat(story["next_attempt_at"]).astimezone(zone)
             return f"Deferred: it is not sent yet, and is due at {due:%Y-%m-%d %H:%M:%S %Z}.{_now(story)}"
+        case "failed" if story["reason"] == "lost":
+            return f"Failed: {in_words('lost')}. It cannot be sent, so the visitor must send it again."
         case "failed":
             return f"Failed: {in_words(story['reason'])}. It is kept, and goes only if someone acts."
+        case "quarantined" if any(event.get("past_allowance") for event in story["events"]):
+            return f"Quarantined: {_PAST_ALLOWANCE}. It goes only if someone replays it, so read it now."
         case "quarantined":
             return "Quarantined: it looks like spam. It goes only if someone replays it."
         case "discarded":
@@ -73,7 +79,7 @@ def describe(event: Json) -> str:
         case "DeliveryRequested":
             origin = f"Forwarded from {event['forwarded_from']}" if event["forwarded_from"] else ""
             origin = origin or f"Received from the {event['form']} form"
-            return f"{origin}, and given to {_owner(event)} by the rule {event['rule']}."
+            return f"{origin}, and given to {_owner(event)} {rule_in_words(event['rule'])}.{_marks(event)}"
         case "Attempted":
             company = f", in a batch of {event['batch_size']}" if event["batch_size"] > 1 else ""
             return f"Attempt {event['attempt']}: offered to the provider {event['provider']}{company}."
@@ -90,13 +96,22 @@ def describe(event: Json) -> str:
             but = f" It refused {refused}." if refused else ""
             return f"Sent: accepted by the provider as {event['provider_message_id']}.{again}{but}"
         case "Failed":
-            reply = f"{event['status'] or ''} {event['error_name']}".strip()
+            reply = reply_in_words(event["status"], event["error_name"])
             return f"Failed ({event['reason']}): {in_words(event['reason'])}{f' ({reply})' if reply else ''}."
+        case "Quarantined" if event["past_allowance"]:
+            return f"Quarantined ({event['reason']}): {_PAST_ALLOWANCE}."
         case "Quarantined":
             return f"Quarantined as likely spam ({event['reason']})."
         case "FailedOver":
             moved = f"Moved from the provider {event['previous_provider']} to {event['provider']}"
             return f"{moved}: {in_words(event['reason'])}."
+        case "BroughtForward":
+            return f"Brought forward: sending through {event['provider']} was no longer held."
+        case "Reissued":
+            return (
+                f"It could no longer be known whether {event['provider']} had taken it. "
+                "As an emergency it goes once more, marked as a possible repeat."
+            )
         case "Replayed":
             return f"Replayed{_new_template(event)} {_by(event)}"
         case "Reassigned":
@@ -125,6 +140,7 @@ def describe(event: Json) -> str:
 
 def _facts(story: Json) -> Iterator[str]:
     facts = {
+        **({"Reference": story["reference"]} if story["reference"] else {}),
         "Queue": f"{story['queue']}, owned by {story['owner']}",
         "Recipients": ", ".join(story["recipients"]),
         "Rule": story["rule"],
@@ -134,6 +150,18 @@ def _facts(story: Json) -> Iterator[str]:
     }
     for label, value in [*facts.items(), *story["audit_fields"].items()]:
         yield f"  {label:<11} {value}"
+
+
+def _marks(requested: Json) -> str:
+    """What acceptance noticed about the form, which is never its words."""
+    marks = ""
+    if kind := requested["hazard"]:
+        marks = f" It reads as a hazard: {kinds.in_words(kind)}."
+    elif kind := requested["possible_hazard"]:
+        marks = f" It may be about a hazard ({kinds.in_words(kind)}), but not clearly enough to page anyone."
+    if requested["suspect"] and not requested["quarantined"]:
+        marks += f" It was suspect ({requested['suspect']}), so it ranked below other emergencies."
+    return marks
 
 
 def _now(story: Json) -> str:

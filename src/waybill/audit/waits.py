@@ -5,9 +5,10 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from waybill.audit.conditions import Cause, Conditions
-from waybill.audit.wording import in_words, length
+from waybill.audit.wording import in_words, length, reply_in_words
 from waybill.domain.events import (
     Attempted,
+    BroughtForward,
     Correction,
     Deferred,
     DeliveryRequested,
@@ -100,7 +101,7 @@ def _due(step: DeliveryRequested | Step) -> int:
     match step:
         case DeliveryRequested():
             return step.send_at
-        case Deferred() | Correction():
+        case Deferred() | BroughtForward() | Correction():
             return step.next_attempt_at
         case _:
             return 0
@@ -119,6 +120,6 @@ def _deferral(event: Deferred) -> Cause:
     if event.reason == Reason.SCHEDULED:
         return _SCHEDULED
     asked = f"Retry-After: {event.retry_after}" if event.retry_after else ""
-    reply = ", ".join(filter(None, (f"{event.status or ''} {event.error_name}".strip(), asked)))
+    reply = ", ".join(filter(None, (reply_in_words(event.status, event.error_name), asked)))
     delay = f"delayed {length(event.delay_ms)} {_CHOICES.get(event.delay_source, '')}".strip()
     return Cause(str(event.reason), f"{in_words(event.reason)}{f' ({reply})' if reply else ''}; {delay}")

@@ -8,6 +8,7 @@ import msgspec
 
 from waybill.audit.history import KAFKA_PATIENCE_S, History, read_conditions, read_histories
 from waybill.audit.lag import measure_lag
+from waybill.audit.references import named, printable
 from waybill.audit.waits import Wait, waits
 from waybill.audit.wording import iso, iso_or_none
 from waybill.domain.events import (
@@ -18,15 +19,14 @@ from waybill.domain.events import (
     Event,
     Feedback,
     Forwarded,
+    Quarantined,
     Remark,
     Sent,
 )
-from waybill.domain.ids import normalise_reference
 from waybill.errors import UnavailableError, WaybillError
 from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store
 
-MAX_REFERENCE = 256
 _TIMES = ("at", "send_at", "next_attempt_at")
 
 
@@ -40,16 +40,11 @@ async def why(store: Store, log: Log, reference: str, now: int) -> Row:
     return _story(history, waits(history.events, conditions, history.shard, now))
 
 
-def printable(reference: str) -> str:
-    """Text that came through a terminal can hold bytes that are no characters."""
-    return reference[:MAX_REFERENCE].encode(errors="replace").decode()
-
-
 async def _look_up(store: Store, reference: str) -> History | None:
-    typed = printable(reference)
-    histories, firsts = await read_histories(store, "lookup", {typed, normalise_reference(typed)})
-    if firsts and not histories:
-        histories, _ = await read_histories(store, "lookup", firsts)
+    """Most are a delivery's own id, which takes one query."""
+    histories = await read_histories(store, "lookup", [printable(reference)])
+    if not histories and (meant := await named(store, "lookup", [reference])):
+        histories = await read_histories(store, "lookup", meant[reference])
     return next(iter(histories), None)
 
 
@@ -74,11 +69,16 @@ def _story(history: History, waited: list[Wait]) -> Row:
     weightiest = max(history.rows, key=lambda row: row["feedback_weight"])
     return {
         "id": requested.delivery_id,
+        "reference": requested.reference or None,
         "state": latest["state"],
-        "reason": latest["reason"] or None,
+        "reason": history.reason or None,
+        "seq": max(row["seq"] for row in history.rows),
         **{key: ownership[-1][key] for key in ("queue", "owner", "recipients", "template_revision")},
         "form": requested.form,
         "rule": requested.rule,
+        "hazard": requested.hazard or None,
+        "possible_hazard": requested.possible_hazard or None,
+        "suspect": requested.suspect or None,
         "settings_revision": requested.settings_revision,
         "delivery_key": requested.delivery_key,
         "audit_fields": requested.audit_fields,
@@ -87,7 +87,7 @@ def _story(history: History, waited: list[Wait]) -> Row:
         "next_attempt_at": iso_or_none(latest["due"]),
         "provider_message_id": sent.provider_message_id if sent else None,
         "feedback": weightiest["feedback"] if weightiest["feedback_weight"] else None,
-        "feedback_events": [_event(event) for event in events if isinstance(event, Feedback)],
+        "feedback_events": [_event(event, history) for event in events if isinstance(event, Feedback)],
         "duplicates": [event.ref for event in events if isinstance(event, Duplicate)],
         "forwarded_from": requested.forwarded_from or None,
         "forwarded_as": [event.ref for event in events if isinstance(event, Forwarded)],
@@ -96,7 +96,7 @@ def _story(history: History, waited: list[Wait]) -> Row:
         "shard": history.shard,
         "offset": requested.offset,
         "ownership": ownership,
-        "events": [_event(event) for event in _in_order(history)],
+        "events": [_event(event, history) for event in _in_order(history)],
         "waits": [_wait(wait) for wait in waited],
     }
 
@@ -134,9 +134,11 @@ def _ownership(history: History) -> Iterator[Row]:
         }
 
 
-def _event(event: Event) -> Row:
+def _event(event: Event, history: History) -> Row:
     fields = msgspec.json.decode(msgspec.json.encode(event))
     del fields["delivery_id"]
+    if isinstance(event, Quarantined):  # acceptance quarantines all else that is suspect
+        fields["past_allowance"] = bool(history.requested.suspect) and not history.requested.quarantined
     times = {name: iso_or_none(fields[name]) for name in _TIMES if name in fields}
     return {"type": type(event).__name__, "at": None, **fields, **times}
 

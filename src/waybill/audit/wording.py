@@ -5,7 +5,14 @@ from datetime import UTC, datetime, timedelta
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MS = 253_402_214_400_000  # the last day that a date can name
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+_FIRST_REFUSAL = 300
 
+_RULES = {
+    "review:missing": "because it had no category",
+    "review:unknown": "because no queue has its category",
+    "review:contradictory": "because its categories belong to different queues",
+    "forwarded": "by an operator",
+}
 _REASONS = {
     "rate_limited": "the provider limits how fast mail may be sent",
     "daily_quota": "the provider's daily quota was spent",
@@ -23,6 +30,7 @@ _REASONS = {
     "unknown_queue": "its queue does not exist",
     "unknown_template": "its template revision does not exist",
     "template_error": "its template could not be filled in",
+    "lost": "the log was damaged and no longer holds what the visitor wrote",
     "paused": "the queue was paused",
     "draining": "the queue was catching up at a set rate after a pause",
     "scheduled": "it was scheduled for later",
@@ -33,6 +41,20 @@ _REASONS = {
 
 def in_words(reason: str) -> str:
     return _REASONS.get(reason, reason.replace("_", " "))
+
+
+def reply_in_words(status: int, error_name: str) -> str:
+    """Of a refusal. A batch can succeed while one email in it is refused, and that 200 would mislead."""
+    return f"{status if status >= _FIRST_REFUSAL else ''} {error_name}".strip()
+
+
+def rule_in_words(rule: str) -> str:
+    """To follow "it was given to a queue"."""
+    chosen, *diversions = rule.split(";diverted-from:")
+    kind, _, name = chosen.partition(":")
+    words = {"rule": f"by the rule {name}", "category": f"by its category, {name}"}.get(kind)
+    diverted = "".join(f", diverted from {queue}" for queue in diversions)
+    return (words or _RULES.get(chosen, f"by the rule {chosen}")) + diverted
 
 
 def iso(at: int) -> str:

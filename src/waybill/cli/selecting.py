@@ -50,6 +50,12 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
             ]
             for name, (flag, metavar, text) in _TEXT_FILTERS.items()
         },
+        "possible_hazard": Annotated[
+            bool | None,
+            typer.Option(
+                "--possible-hazard", help="Marked as a possible hazard, and not sent as an emergency."
+            ),
+        ],
         "field": Annotated[
             list[str] | None, typer.Option(metavar="NAME=VALUE", help="One of a form's audit_fields.")
         ],

@@ -6,8 +6,11 @@ RANDOM_BYTES = 16
 
 _DIGITS = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _TIME_DIGITS = 10
+_SHORT_DIGITS = 8
 _FIVE_BITS = _DIGITS.encode() * 8
-_LOOKALIKES = str.maketrans("OIL", "011", "-#")
+_LOOKALIKES = str.maketrans(
+    "OIL", "011", "-#\u200b\u200e\u200f\u2010\u2011\u2013\u202a\u202c"
+)  # as phones paste them
 
 
 def new_id(now: int, random: bytes) -> str:
@@ -22,8 +25,18 @@ def _time_digits(now: int) -> str:
 
 def normalise_reference(typed: str) -> str:
     """The id that a person meant. Text that is no id may be another producer's, and is only trimmed."""
-    cleaned = "".join(typed.split()).upper().translate(_LOOKALIKES)
+    cleaned = _as_digits(typed)
     return cleaned if _is_id(cleaned) else typed.strip()
+
+
+def short_reference(typed: str) -> str:
+    """The visitor's reference that a person meant, or "" if the text is not of that shape."""
+    cleaned = _as_digits(typed)
+    return cleaned if len(cleaned) == _SHORT_DIGITS and not cleaned.strip(_DIGITS) else ""
+
+
+def _as_digits(typed: str) -> str:
+    return "".join(typed.split()).upper().translate(_LOOKALIKES)
 
 
 def time_of(delivery_id: str) -> int:

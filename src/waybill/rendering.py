@@ -90,7 +90,7 @@ class Renderer:
             text = "\n\n".join([f"{field.name}: {field.value}" for field in content.fields]) + "\n"
         reply_to = reply_header(content.reply_name, content.reply_to)
         above = notes.warnings(pinned, content, has_reply_to=bool(reply_to), possible_repeat=possible_repeat)
-        below = notes.about_files(pinned, plan, terms) if content.files else []
+        below = notes.about_files(pinned, content, plan, terms)
         subject = notes.subject_marks(pinned, possible_repeat=possible_repeat) + subject
         return Email(
             delivery_id=pinned.delivery_id,

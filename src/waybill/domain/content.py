@@ -30,6 +30,9 @@ class Content(Struct, frozen=True, kw_only=True, gc=False):
     reply_to: str = ""  # the visitor's address, if they gave a usable one
     reply_name: str = ""
     subject: str = ""  # the subject that the form asked for
+    not_received: tuple[
+        str, ...
+    ] = ()  # files that the visitor chose and intake could not take, each with why
 
 
 class Request(Struct, frozen=True, gc=False):

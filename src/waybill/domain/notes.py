@@ -10,12 +10,14 @@ from waybill.domain.content import Content, File
 from waybill.domain.events import OVER_RATE_LIMIT, DeliveryRequested
 from waybill.domain.file_types import shown_name
 from waybill.domain.hazards.kinds import in_words
+from waybill.domain.headers import one_line
 from waybill.domain.links import FileLink, file_url
+from waybill.domain.submission import unusable_address
 
 
 class Item(NamedTuple):
     name: str
-    size: str
+    size: str = ""
     url: str = ""
 
 
@@ -68,12 +70,12 @@ def warnings(
         notes.append(_POSSIBLE_REPEAT)
     if pinned.suspect == OVER_RATE_LIMIT:
         notes.append(_BUSY_ADDRESS)
-    if not has_reply_to and content.reply_to:
+    if not has_reply_to and (content.reply_to or unusable_address(content)):
         notes.append(_UNUSABLE_ADDRESS)
     return notes
 
 
-def about_files(pinned: DeliveryRequested, plan: FilePlan, terms: FileTerms) -> list[Note]:
+def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, terms: FileTerms) -> list[Note]:
     notes = []
     if plan.linked and terms.public_url and terms.keys:
         words = "These files could not be attached. Anyone with a link can download its file while the form is kept:"
@@ -86,6 +88,9 @@ def about_files(pinned: DeliveryRequested, plan: FilePlan, terms: FileTerms) -> 
     if plan.withheld:
         words = "These files were withheld, because they are programs or scripts and could do harm:"
         notes.append(Note(words, tuple(map(_item, plan.withheld))))
+    if content.not_received:
+        words = "The visitor chose these files, but they were not received. Ask for them if you need them:"
+        notes.append(Note(words, tuple(Item(one_line(each, 300)) for each in content.not_received)))
     return notes
 
 
@@ -112,17 +117,17 @@ def _url(pinned: DeliveryRequested, file: File, terms: FileTerms) -> str:
 
 
 def _item(file: File, url: str = "") -> Item:
-    size = f"{file.size / 1e6:.1f} MB" if file.size >= 100_000 else f"{-(-file.size // 1000)} kB"
+    size = f" ({file.size / 1e6:.1f} MB)" if file.size >= 100_000 else f" ({-(-file.size // 1000)} kB)"
     return Item(shown_name(file), size, url)
 
 
 def _as_text(note: Note) -> str:
-    items = [f"- {item.name} ({item.size})" + (item.url and f"\n  {item.url}") for item in note.items]
+    items = [f"- {item.name}{item.size}" + (item.url and f"\n  {item.url}") for item in note.items]
     return "\n".join([note.words, *items])
 
 
 def _as_html(note: Note) -> str:
-    items = "".join(f"<br>{_named(item)} ({item.size})" for item in note.items)
+    items = "".join(f"<br>{_named(item)}{item.size}" for item in note.items)
     return f'<div dir="ltr" style="{_STYLE}">{escape(note.words)}{items}</div>'
 
 

@@ -114,10 +114,4 @@ class Reserves:
 
     def _used(self, provider: str) -> int:
         own = self._today(provider)
-        counts = [own] + [
-            entry
-            for status in self._station.board.shards.values()
-            for entry in status.usage
-            if status.shard != self._shard and (entry.provider, entry.day) == (provider, own.day)
-        ]
-        return max(sum(entry.emails for entry in counts), *(entry.reported for entry in counts))
+        return self._station.board.emails_today(provider, own.day, (self._shard, own))

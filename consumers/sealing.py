@@ -74,6 +74,8 @@ class Sealer:
             return 0
         if source.in_doubt:
             envelope = self._lanes.take(source.lanes[0])
+            if not envelope.members:  # an erasure has just withdrawn it
+                return 0
             assert envelope.seal
             members = list(envelope.members)
             seal: Seal | None = replace(envelope.seal, worker=self._station.worker, attempted_at=at)

@@ -79,6 +79,27 @@ class Hold(Struct, frozen=True, kw_only=True):
     probes: int = 0
     resets_at: int = 0
     lifted_at: int = 0
+    probed_at: int = 0  # when it began, or was last probed
+    tentative: bool = False  # so few emails have failed that the fault may be theirs
+    wronged: dict[str, int] = {}  # the dead letters that this fault made before it was known, by last attempt
+
+
+class Refusals(Struct, frozen=True, kw_only=True):
+    """The emails that a provider has refused for no known cause since it last accepted one."""
+
+    provider: str
+    spell: int = 0  # goes up at each acceptance that ends a run of them
+    since: int = 0
+    replies: dict[str, str] = {}  # by delivery id
+    failed: dict[str, int] = {}  # those that became dead letters, by last attempt
+
+
+class Setback(Struct, frozen=True, kw_only=True):
+    """An emergency is backing off from a provider that is not held, if `since` is set."""
+
+    provider: str
+    since: int = 0
+    recovered_at: int = 0  # when the last one ended
 
 
 class Pace(Struct, frozen=True, kw_only=True):
@@ -90,6 +111,7 @@ class Pace(Struct, frozen=True, kw_only=True):
     rate: float
     not_before: int = 0
     max_batch: int = 0  # set while what is left of a quota is being used up
+    endpoint: str = ""  # that stated the limit
 
 
 class Demand(Struct, frozen=True):
@@ -109,6 +131,22 @@ class Usage(Struct, frozen=True):
     reported: int = 0
 
 
+class AlertMail(Struct, frozen=True):
+    """Emails that the admin role gave a provider on one UTC day."""
+
+    provider: str
+    day: int
+    emails: int
+
+
+class Claim(Struct, frozen=True):
+    """How many of an account's connections a worker may have open. A `ticket` is its place in line for one."""
+
+    provider: str
+    connections: int
+    ticket: int = 0
+
+
 class ShardStatus(Struct, frozen=True, kw_only=True):
     """What a shard's owner tells the others. Written only when it changes."""
 
@@ -120,6 +158,7 @@ class ShardStatus(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     redirect_to: str = ""
     trim_fault: str = ""  # why finished and expired content is not being deleted
+    claims: tuple[Claim, ...] = ()  # its worker's
 
 
 class Restored(Struct, frozen=True):
@@ -135,6 +174,12 @@ class SigningKey(Struct, frozen=True):
     secret: bytes
 
 
+class LinksRevoked(Struct, frozen=True):
+    """An erased delivery's links serve nothing, even a file that another form still names."""
+
+    delivery_id: str
+
+
 Entry = (
     Format
     | TemplateRevision
@@ -143,10 +188,14 @@ Entry = (
     | Pause
     | CaughtUp
     | Hold
+    | Refusals
+    | Setback
     | Pace
+    | AlertMail
     | ShardStatus
     | Restored
     | SigningKey
+    | LinksRevoked
 )
 
 
@@ -161,8 +210,10 @@ def subject_of(entry: Entry) -> str:
             return entry.name
         case Pause() | CaughtUp():
             return entry.queue
-        case Hold() | Pace():
+        case Hold() | Refusals() | Setback() | Pace() | AlertMail():
             return entry.provider
+        case LinksRevoked():
+            return entry.delivery_id
         case ShardStatus():
             return str(entry.shard)
         case _:
@@ -180,10 +231,14 @@ class Board:
         self.pauses: dict[str, Pause] = {}
         self.caught_up: dict[str, int] = {}
         self.holds: dict[str, Hold] = {}
+        self.refusals: dict[str, Refusals] = {}
+        self.setbacks: dict[str, Setback] = {}
         self.paces: dict[str, Pace] = {}
+        self.alert_mail: dict[str, AlertMail] = {}
         self.shards: dict[int, ShardStatus] = {}
         self.restored_at = 0
         self.signing_keys: dict[str, SigningKey] = {}
+        self.revoked_links: set[str] = set()
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -201,14 +256,22 @@ class Board:
                 self.caught_up[entry.queue] = entry.until
             case Hold():
                 self.holds[entry.provider] = entry
+            case Refusals():
+                self.refusals[entry.provider] = entry
+            case Setback():
+                self.setbacks[entry.provider] = entry
             case Pace():
                 self.paces[entry.provider] = entry
+            case AlertMail():
+                self.alert_mail[entry.provider] = entry
             case ShardStatus():
                 self.shards[entry.shard] = entry
             case Restored():
                 self.restored_at = entry.at
             case SigningKey():
                 self.signing_keys[entry.name] = entry
+            case LinksRevoked():
+                self.revoked_links.add(entry.delivery_id)
             case _:
                 assert_never(entry)
 
@@ -225,6 +288,8 @@ class Board:
                 return self.queues.get(entry.name) == entry
             case SigningKey():
                 return bool(self.signing_keys)  # any one will do
+            case LinksRevoked():
+                return entry.delivery_id in self.revoked_links
             case _:
                 return False
 
@@ -241,6 +306,21 @@ class Board:
     def hold(self, provider: str) -> Hold | None:
         hold = self.holds.get(provider)
         return hold if hold and not hold.lifted_at else None
+
+    def recovered_at(self, provider: str, *, urgent: bool) -> int:
+        """When the provider last came back from a failure that such work need wait out no longer."""
+        hold, setback = self.holds.get(provider), self.setbacks.get(provider)
+        return max(hold.lifted_at if hold else 0, setback.recovered_at if setback and urgent else 0)
+
+    def emails_today(self, provider: str, day: int, own: tuple[int, Usage] | None = None) -> int:
+        """A shard knows its `own` count before the board does."""
+        by_shard = {shard: status.usage for shard, status in self.shards.items()}
+        if own:
+            by_shard[own[0]] = (own[1],)
+        counts = [u for usage in by_shard.values() for u in usage if (u.provider, u.day) == (provider, day)]
+        alerts = self.alert_mail.get(provider)
+        given = sum(count.emails for count in counts) + (alerts.emails if alerts and alerts.day == day else 0)
+        return max([given, *(count.reported for count in counts)])
 
     def last_stoppage(self, queue: str, providers: Iterable[str], now: int) -> int:
         """When the queue's last pause or its providers' last hold ended. No age accrues before that."""

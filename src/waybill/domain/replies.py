@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from waybill.domain.attaching import DEFAULT_MAX_EMAIL_BYTES
 from waybill.domain.events import Reason
 
 
@@ -39,6 +40,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     replayed: bool = False  # this is such a repeat
     one_mailbox: bool = False  # the server works, and has put off only these recipients
     may_be_the_email: bool = False  # it is taken for a fault of the account, but one email can draw it
+    may_be_the_files: bool = False  # a smaller email might get through
     ours: bool = False  # the fault is on Waybill's side, and says nothing about the provider
 
     @property
@@ -62,3 +64,5 @@ class Traits(Struct, frozen=True, kw_only=True):
     max_batch: int
     key_memory_ms: int  # 0: it has no idempotency keys
     max_in_flight: int  # requests at once from one shard
+    connections: int = 0  # for the whole account, each with one request at a time; 0 is no limit
+    max_email_bytes: int = DEFAULT_MAX_EMAIL_BYTES  # on the wire; a provider may lower it as it learns

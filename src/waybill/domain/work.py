@@ -5,7 +5,7 @@ from typing import TypedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.domain.content import Content
+from waybill.domain.content import Content, File
 from waybill.domain.events import DeliveryRequested
 
 MAX_MEMBERS = 100
@@ -32,6 +32,11 @@ class Progress(Struct, frozen=True, kw_only=True, gc=False):
     released_at: int = 0  # when an operator last chose to send it again
     parked: str = ""  # the reason, or "quarantined"
     erased: bool = False
+    corrected_seq: int = 0  # of an operator's last replay or reassignment
+    backed_off_by: str = ""  # the provider whose failure it is waiting out
+    backed_off_at: int = 0  # when the request that failed was made
+    link_files: bool = False  # it did not get through with attachments
+    reissued: bool = False  # it may have gone already, under an earlier key
 
 
 class Delivery(Progress, frozen=True):
@@ -62,6 +67,11 @@ class Seal(Struct, frozen=True, kw_only=True):
     attempted_at: int
     sealed_at: int  # on the shard's steady clock, as is the next
     doubt_since: int = 0
+    keyless: bool = False  # the provider has no idempotency keys
+    files: tuple[File, ...] | None = None  # those attached; format 1 did not say, and attached them all
+
+    def attached(self, first: Delivery) -> tuple[File, ...]:
+        return first.content.files if self.files is None else self.files
 
 
 class Parcel(Struct, frozen=True):

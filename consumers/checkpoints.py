@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.work import Parcel
 from waybill.errors import SettingsError, UnavailableError
-from waybill.journal import read_next, scan, scan_together
+from waybill.journal import last_records, read_next, scan, scan_together
 from waybill.ports import Bounds, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
@@ -24,22 +24,27 @@ class Saved(NamedTuple):
 
 
 async def last_checkpoint(log: Log, reader: Reader, shard: int) -> Saved | None:
-    """Reads back from the end, so it costs the same however long the history."""
     place = Place(topics.OUTBOX, shard)
-    first, end = (await log.bounds([place]))[place]
-    span = 2
-    while end > first:
-        start, found = max(first, end - span), None
-        async for records in scan(reader, place, start, end):
-            for record in records:
-                with suppress(codec.UndecodableError):
-                    found = Saved(record.offset, codec.decode(record.value, Checkpoint))
-        if found:
-            return found
-        if start == first and (await log.bounds([place]))[place].start > first:
-            return await last_checkpoint(log, reader, shard)  # the owner has trimmed what was being read
-        end, span = start, span * 4
+    bounds = await log.bounds([place])
+    if record := (await last_records(reader, bounds, _is_checkpoint)).get(place):
+        return Saved(record.offset, codec.decode(record.value, Checkpoint))
+    if (await log.bounds([place]))[place].start > bounds[place].start:
+        return await last_checkpoint(log, reader, shard)  # the owner has trimmed what was being read
     return None
+
+
+def _is_checkpoint(record: Record) -> bool:
+    """A damaged one is passed over, since the stamps on other topics show what came after an older one."""
+    try:
+        codec.decode(record.value, Checkpoint)
+    except codec.UnknownSchemaError:
+        raise SettingsError(
+            f"The outbox topic holds a record, at offset {record.offset}, in a schema that this Waybill does "
+            "not know. It may be a newer checkpoint, so nothing was sent or changed. Upgrade Waybill."
+        ) from None
+    except codec.UndecodableError:
+        return False
+    return True
 
 
 async def require_no_history(log: Log, reader: Reader, shard: int) -> None:
@@ -55,18 +60,22 @@ async def require_no_history(log: Log, reader: Reader, shard: int) -> None:
         )
 
 
-async def open_envelopes(reader: Reader, shard: int, saved: Saved) -> dict[int, Parcel]:
-    envelopes: dict[int, Parcel] = {}
+async def open_envelopes(reader: Reader, shard: int, saved: Saved) -> dict[int, Parcel | None]:
+    """One that is no longer there is left out, and one that cannot be decoded is None."""
+    envelopes: dict[int, Parcel | None] = {}
     wanted = saved.envelope_offsets
     for offset in wanted:
         if offset not in envelopes:
             batch = await read_next(reader, Place(topics.OUTBOX, shard), offset)
-            envelopes |= {
-                r.offset: codec.decode(r.value, Parcel) for r in batch.records if r.offset in wanted
-            }
-        if offset not in envelopes:
-            raise _moved_on(shard)
+            envelopes |= {r.offset: _envelope(r) for r in batch.records if r.offset in wanted}
     return envelopes
+
+
+def _envelope(record: Record) -> Parcel | None:
+    try:
+        return codec.decode(record.value, Parcel)
+    except codec.UndecodableError:
+        return None
 
 
 def _moved_on(shard: int) -> UnavailableError:
@@ -81,7 +90,10 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
     async with aclosing(log.reader()) as reader:
         while overtaken and (saved := await last_checkpoint(log, reader, shard)):
             bounds = await log.bounds(read_to)
-            for envelope in (await open_envelopes(reader, shard, saved)).values():
+            envelopes = await open_envelopes(reader, shard, saved)
+            if len(envelopes) < len(saved.envelope_offsets):
+                raise _moved_on(shard)
+            for envelope in filter(None, envelopes.values()):
                 yield envelope
             heads = {place: saved.checkpoint.positions.get(place.topic, Position(0)) for place in bounds}
             unread = {
@@ -92,7 +104,7 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
             # Read one by one, the last lanes could be trimmed in every pass before their turn came.
             async for place, records in scan_together(reader, _untrimmed(unread, bounds)):
                 for record in records:
-                    with suppress(codec.UndecodableError):
+                    with suppress(codec.UndecodableError):  # its owner reports it
                         yield unread_part(record, heads[place])
             read_to = {place: known.end for place, known in bounds.items()}
             overtaken = bool(unread) and _untrimmed(unread, await log.bounds(unread)) != unread

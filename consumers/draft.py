@@ -1,10 +1,11 @@
 """The transaction that a shard is putting together."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
+from waybill.consumers.stamps import stamp
 from waybill.consumers.timekeeping import ShardTime
 from waybill.domain.events import Event, SetAside
-from waybill.journal import event_writes
 from waybill.ports import Record, Write
 from waybill.schemas import codec, topics
 
@@ -12,15 +13,21 @@ T = TypeVar("T")
 
 
 class Draft:
-    def __init__(self, shard: int, time: ShardTime) -> None:
+    def __init__(self, shard: int, time: ShardTime, written: Mapping[str, int]) -> None:
         self.shard = shard
         self.time = time
         self.events: list[Event] = []
         self.moved = False  # the checkpoint has changed, even if nothing else has
+        self.written = dict(written)
+        """The last stamp in each topic."""
         self._writes: list[Write] = []
 
-    def write(self, topic: str, value: bytes, key: bytes | None = None) -> None:
-        self._writes.append(Write(topic, self.shard, value, key))
+    def write(self, topic: str, value: bytes) -> None:
+        number = self.written[topic] = self.written.get(topic, 0) + 1
+        self._writes.append(Write(topic, self.shard, value, stamp(number)))
+
+    def fill(self, topic: str) -> None:
+        self._writes.append(Write(topic, self.shard, b""))
 
     def decode(self, topic: str, record: Record, cls: type[T]) -> T | None:
         """Gives nothing for a filler, or for a record that it has had to set aside."""
@@ -32,10 +39,12 @@ class Draft:
 
     def set_aside(self, topic: str, record: Record) -> None:
         kept = record.value[: topics.MAX_RECORD_BYTES - 4096]
-        self.write(topics.UNREADABLE, kept, f"{topic}@{record.offset}".encode())
+        self._writes.append(Write(topics.UNREADABLE, self.shard, kept, f"{topic}@{record.offset}".encode()))
         self.events.append(SetAside(at=self.time.now(), shard=self.shard, topic=topic, offset=record.offset))
 
     def take(self) -> list[Write]:
-        writes = self._writes + event_writes(self.events, self.shard)
+        for record in codec.encode_events(self.events):
+            self.write(topics.EVENTS, record)
+        writes = self._writes
         self._writes, self.events, self.moved = [], [], False
         return writes

@@ -1,10 +1,12 @@
-"""The two topics of a shard that others write: `requests` and `commands`."""
+"""The topics of a shard that others write: `requests`, `urgent` and `commands`."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 
+from waybill.consumers.stamps import DamageError, checksum
+from waybill.domain.checkpoint import Position
 from waybill.journal import scan
 from waybill.ports import Batch, Log, Place, Reader, Record
 from waybill.schemas import topics
@@ -13,20 +15,34 @@ _BYTES_AHEAD = 2 * 1024 * 1024
 _BACKLOG_BYTES = 512 * 1024
 """A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
 _COMMANDS_AHEAD = 8
+_SIGNALS_AHEAD = 1_000
 
 
 class Inbox:
     """Reads a little ahead of the shard, and waits when the shard is behind."""
 
-    def __init__(self, log: Log, shard: int, requests_at: int, commands_at: int) -> None:
+    def __init__(self, log: Log, shard: int, starts: Mapping[str, Position]) -> None:
         self.commands: deque[Record] = deque()
-        self.commands_read_to = commands_at
+        self.commands_read_to = starts[topics.COMMANDS].offset
+        self.signals: deque[Record] = deque()
         self._log = log
-        self._places = Place(topics.REQUESTS, shard), Place(topics.COMMANDS, shard)
+        self._shard = shard
         self._requests: deque[Record] = deque()
         self._bytes = self._fetched = 0
-        self._read_to = requests_at
+        self._read_to = starts[topics.REQUESTS].offset
+        self._signals_read_to = starts[topics.URGENT].offset
+        self._command_marks = deque([(-1, starts[topics.COMMANDS].mark)])
         self._room = asyncio.Event()
+
+    @property
+    def signals_position(self) -> Position:
+        return Position(self.signals[0].offset if self.signals else self._signals_read_to)
+
+    def commands_position(self, offset: int) -> Position:
+        """For offsets that only rise."""
+        while len(self._command_marks) > 1 and self._command_marks[1][0] < offset:
+            self._command_marks.popleft()
+        return Position(offset, mark=self._command_marks[0][1])
 
     @property
     def is_empty(self) -> bool:
@@ -43,28 +59,47 @@ class Inbox:
         return Batch(records, self._requests[0].offset if self._requests else self._read_to)
 
     async def read_commands(self, reader: Reader, end: int) -> None:
-        async for records in scan(reader, self._places[1], self.commands_read_to, end):
-            self.commands += records
+        async for records in scan(reader, Place(topics.COMMANDS, self._shard), self.commands_read_to, end):
+            self._add_commands(records)
         self.commands_read_to = max(self.commands_read_to, end)
 
     async def follow(self, arrived: Callable[[], None]) -> None:
-        requests, commands = self._places
         async with aclosing(self._log.reader(follow=True)) as reader:
             while True:
                 while self._requests and (self.is_caught_up or self._bytes >= _BYTES_AHEAD):
                     self._room.clear()
                     await self._room.wait()
-                positions = {requests: self._read_to}
-                if len(self.commands) < _COMMANDS_AHEAD:
-                    positions[commands] = self.commands_read_to
+                positions = self._wanted()
                 batches = await reader.read(positions)
-                if batch := batches.get(commands):
-                    self.commands += batch.records
-                    self.commands_read_to = batch.next_offset
-                if batch := batches.get(requests):
-                    self._requests += batch.records
-                    self._fetched = sum(len(record.value) for record in batch.records)
-                    self._bytes += self._fetched
-                    self._read_to = batch.next_offset
+                for place, batch in batches.items():
+                    first = batch.records[0].offset if batch.records else batch.next_offset
+                    if first < positions[place]:
+                        raise DamageError(place.topic)
+                    self._add(place.topic, batch)
                 if batches:
                     arrived()
+
+    def _wanted(self) -> dict[Place, int]:
+        positions = {Place(topics.REQUESTS, self._shard): self._read_to}
+        if len(self.commands) < _COMMANDS_AHEAD:
+            positions[Place(topics.COMMANDS, self._shard)] = self.commands_read_to
+        if len(self.signals) < _SIGNALS_AHEAD:
+            positions[Place(topics.URGENT, self._shard)] = self._signals_read_to
+        return positions
+
+    def _add(self, topic: str, batch: Batch) -> None:
+        if topic == topics.REQUESTS:
+            self._requests += batch.records
+            self._fetched = sum(len(record.value) for record in batch.records)
+            self._bytes += self._fetched
+            self._read_to = batch.next_offset
+        elif topic == topics.COMMANDS:
+            self._add_commands(batch.records)
+            self.commands_read_to = batch.next_offset
+        else:
+            self.signals += batch.records
+            self._signals_read_to = batch.next_offset
+
+    def _add_commands(self, records: list[Record]) -> None:
+        self.commands += records
+        self._command_marks += [(record.offset, checksum(record)) for record in records if record.value]

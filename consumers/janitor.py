@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
-from waybill.consumers.admission import KEYED_WINDOW_MS, Admission
+import structlog
+
 from waybill.consumers.checkpoints import Saved
 from waybill.consumers.draft import Draft
 from waybill.consumers.lanes import Lanes
+from waybill.consumers.repeats import KEYED_WINDOW_MS, Repeats
 from waybill.consumers.station import Station
 from waybill.domain.events import ContentExpired
 from waybill.errors import UnavailableError
@@ -15,18 +16,25 @@ from waybill.ports import Place
 from waybill.schemas import topics
 
 _TRIM_EVERY_MS = 60_000
+_RETRY_MS = 10_000
 _REPEATS_KEPT_MS = KEYED_WINDOW_MS + 3_600_000
+_FAILURES_SHOWN = 2
+"""One failure may be a broker's restart, which is reported already."""
+
+logger = structlog.get_logger()
 
 
 class Janitor:
     def __init__(
-        self, station: Station, draft: Draft, lanes: Lanes, admission: Admission, filled_at: int
+        self, station: Station, draft: Draft, lanes: Lanes, repeats: Repeats, filled_at: int
     ) -> None:
         self.filled_at = filled_at
+        self.fault = ""
+        """Why nothing is being deleted."""
         self._station = station
         self._draft = draft
         self._lanes = lanes
-        self._admission = admission
+        self._repeats = repeats
         self._expired_to = 0
 
     @property
@@ -43,17 +51,27 @@ class Janitor:
             self._expired_to = 0
         if abs(now - self.filled_at) >= self._interval_ms:
             for topic in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE, *self._lanes.by_topic):
-                self._draft.write(topic, b"")
+                self._draft.fill(topic)
             self.filled_at = now
         await self._lanes.by_topic[topics.PARKED].head()  # passes over the fillers before it
 
     async def trim(self, committed: Callable[[], Saved | None]) -> None:
         """Runs beside the shard's steps, and goes only by what has been committed."""
+        failures = 0
         while True:
-            await asyncio.sleep(min(_TRIM_EVERY_MS, self._interval_ms) / 1_000)
-            if saved := committed():
-                with suppress(UnavailableError):
+            await asyncio.sleep(min(_RETRY_MS if failures else _TRIM_EVERY_MS, self._interval_ms) / 1_000)
+            try:
+                if saved := committed():
                     await self._trim(saved)
+                    failures, self.fault = 0, ""
+            except UnavailableError as error:
+                if (failures := failures + 1) >= _FAILURES_SHOWN:
+                    self._report(f"Finished, expired and erased content is not being deleted. {error}")
+
+    def _report(self, fault: str) -> None:
+        if fault != self.fault:
+            logger.error("trim_failed", shard=self._draft.shard, cause=fault)
+        self.fault = fault
 
     async def _trim(self, saved: Saved) -> None:
         log, shard, now = self._station.log, self._draft.shard, self._draft.time.now()
@@ -75,5 +93,5 @@ class Janitor:
         before = {place: offset for place, offset in before.items() if offset > bounds[place].start}
         await log.trim(before)
         if repeats in before:
-            self._admission.forget(now - _REPEATS_KEPT_MS)
+            self._repeats.forget(now - _REPEATS_KEPT_MS)
         self._expired_to = before.get(requests, self._expired_to)

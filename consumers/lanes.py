@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from waybill.consumers.draft import Draft
+from waybill.consumers.stamps import DamageError, stamp_of
 from waybill.domain.checkpoint import Position
 from waybill.domain.outcomes import Decision
 from waybill.domain.work import MAX_MEMBERS, MAX_PARCEL_BYTES, Delivery, Parcel
@@ -20,7 +21,11 @@ Sieve = Callable[[Parcel], Parcel]
 
 
 def resume_from(position: Position | None, bounds: Bounds) -> Position:
-    return position if position and bounds.start <= position.offset <= bounds.end else Position(bounds.start)
+    """Records that were lost in between are for `integrity` to find."""
+    if position is None:
+        return Position(bounds.start)
+    is_held = bounds.start <= position.offset <= bounds.end
+    return position if is_held else replace(position, offset=bounds.start, index=0)
 
 
 class Lane:
@@ -40,6 +45,7 @@ class Lane:
         self._records: deque[Record] = deque()
         self._buffered = 0
         self._head: Parcel | None = None
+        self._head_stamp = 0
         self._unwritten: deque[Parcel] = deque()
 
     def is_deep(self, max_batch: int) -> bool:
@@ -56,10 +62,10 @@ class Lane:
         parcel = self._head or self._unwritten.popleft()
         rest = replace(parcel, members=parcel.members[count:]) if count < len(parcel.members) else None
         if self._head is not None:
-            offset, index = self.position.offset, self.position.index
-            self._head, self.position = (
-                rest,
-                Position(offset, index + count) if rest else Position(offset + 1),
+            offset, index, passed = self.position.offset, self.position.index, self.position.passed
+            self._head = rest
+            self.position = (
+                Position(offset, index + count, passed) if rest else Position(offset + 1, 0, self._head_stamp)
             )
             self._draft.moved = True
         elif rest:
@@ -76,6 +82,8 @@ class Lane:
 
     def written(self, record: Record) -> None:
         """Keeps a committed record to hand if it is next to be read, which saves a fetch."""
+        if record.offset < self.end:
+            raise DamageError(self.topic)
         if self._read_to >= self.end and self._buffered < _READ_AHEAD_BYTES:
             self._buffer([record], record.offset + 1)
         self.end = record.offset + 1
@@ -83,20 +91,22 @@ class Lane:
     async def _load(self) -> None:
         if not self._records and self._read_to < self.end:
             self._buffer(*await read_next(self._reader, Place(self.topic, self._draft.shard), self._read_to))
+        passed = self.position.passed
         if not self._records:
-            self.position = Position(self._read_to)
+            self.position = Position(self._read_to, 0, passed)
             return
         record = self._records.popleft()
         self._buffered -= len(record.value)
         index = self.position.index if record.offset == self.position.offset else 0
-        parcel = self._draft.decode(self.topic, record, Parcel)
+        parcel, stamped = self._draft.decode(self.topic, record, Parcel), stamp_of(record)
+        if stamped and (stamped != passed + 1 or parcel is None):
+            raise DamageError(self.topic)
+        self._head_stamp = stamped or passed
         if parcel and parcel.members[index:]:
-            self._head, self.position = (
-                replace(parcel, members=parcel.members[index:]),
-                Position(record.offset, index),
-            )
+            self._head = replace(parcel, members=parcel.members[index:])
+            self.position = Position(record.offset, index, passed)
         else:
-            self.position = Position(record.offset + 1)
+            self.position = Position(record.offset + 1, 0, self._head_stamp)
 
     def _buffer(self, records: list[Record], read_to: int) -> None:
         self._records += records
@@ -160,7 +170,7 @@ class Lanes:
 
     def record(self, decision: Decision) -> None:
         self._draft.events += decision.events
-        self.place(decision.kept)
+        self.place(self.sieve(decision.kept))
 
     def place(self, parcel: Parcel) -> None:
         """Puts each delivery where its own state says that it belongs."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing, suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -16,10 +16,15 @@ from waybill.consumers.draft import Draft
 from waybill.consumers.flights import Flight, Flights
 from waybill.consumers.governor import Governor
 from waybill.consumers.inbox import Inbox
+from waybill.consumers.integrity import Evidence, damaged_topics
 from waybill.consumers.janitor import Janitor
 from waybill.consumers.lanes import Lanes, resume_from
+from waybill.consumers.overtaking import Overtaking
 from waybill.consumers.recovery import Recovery
 from waybill.consumers.relay import relay
+from waybill.consumers.repair import repair
+from waybill.consumers.repeats import Repeats
+from waybill.consumers.stamps import DamageError
 from waybill.consumers.station import Station
 from waybill.consumers.timekeeping import ShardTime
 from waybill.domain.checkpoint import Checkpoint, Position
@@ -27,6 +32,7 @@ from waybill.domain.events import ShardTaken
 from waybill.domain.outcomes import Situation, decide
 from waybill.domain.replies import Reply
 from waybill.domain.work import Parcel
+from waybill.errors import UnavailableError
 from waybill.ports import Membership, Place, Reader, Record, Transactor, Write
 from waybill.schemas import codec, topics
 
@@ -41,7 +47,8 @@ _PACED_GATHER_MS = 20
 """A transaction costs as much as fifty emails. So after a crowd of forms, the next step lets more gather."""
 
 
-class Post(NamedTuple):
+@dataclass(frozen=True)
+class Post:
     """What a shard keeps when it has to be taken again."""
 
     number: int
@@ -53,23 +60,28 @@ class Post(NamedTuple):
     flights: Flights
     wake: asyncio.Event
     leaving: asyncio.Event
+    evidence: Evidence = field(default_factory=Evidence)
 
 
 async def take(post: Post, resources: AsyncExitStack) -> "Shard":
-    """Always in this order: fence, load the checkpoint, seek."""
+    """Always in this order: fence, load the checkpoint, check it against the log, seek."""
     station, log, number = post.station, post.station.log, post.number
     transactor = await resources.enter_async_context(aclosing(await post.membership.fence(number)))
     reader = await resources.enter_async_context(aclosing(log.reader()))
     await station.control.catch_up()
     saved = await last_checkpoint(log, reader, number)
+    if await damaged_topics(log, reader, number, saved, post.evidence):
+        await repair(log, reader, transactor, number, post.time, station.board.queues, post.evidence)
+        post.evidence.clear()
+        raise UnavailableError("The log was damaged, and has been repaired.")
+    post.evidence.suspected.clear()
     if saved is None:
         await require_no_history(log, reader, number)
-    post.flights.recover(await open_envelopes(reader, number, saved) if saved else {})
+    envelopes = await open_envelopes(reader, number, saved) if saved else {}
+    post.flights.recover({offset: envelope for offset, envelope in envelopes.items() if envelope})
     checkpoint = saved.checkpoint if saved else Checkpoint(at=0, lineage=station.random.randbytes(8).hex())
-    bounds = await log.bounds([Place(topics.REQUESTS, number), Place(topics.COMMANDS, number)])
-    starts = {
-        topic: resume_from(checkpoint.positions.get(topic), at).offset for (topic, _), at in bounds.items()
-    }
+    bounds = await log.bounds([Place(t, number) for t in (topics.REQUESTS, topics.URGENT, topics.COMMANDS)])
+    starts = {topic: resume_from(checkpoint.positions.get(topic), at) for (topic, _), at in bounds.items()}
     shard = Shard(post, transactor, reader, checkpoint, starts)
     resources.callback(shard.close)
     await shard.open(*(bounds[Place(topic, number)].end for topic in (topics.REQUESTS, topics.COMMANDS)))
@@ -80,7 +92,12 @@ class Shard:
     """Its memory runs ahead of the log between commits, so after any error all of it is thrown away."""
 
     def __init__(
-        self, post: Post, transactor: Transactor, reader: Reader, saved: Checkpoint, starts: dict[str, int]
+        self,
+        post: Post,
+        transactor: Transactor,
+        reader: Reader,
+        saved: Checkpoint,
+        starts: dict[str, Position],
     ) -> None:
         station, number = post.station, post.number
         self.time = post.time
@@ -96,14 +113,16 @@ class Shard:
         self._gather_ms = 0
         self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._draft = draft = Draft(number, self.time)
+        self._draft = draft = Draft(number, self.time, saved.written)
         self._lanes = lanes = Lanes(station.log, reader, draft, saved.positions)
-        self._inbox = Inbox(station.log, number, starts[topics.REQUESTS], starts[topics.COMMANDS])
-        self._admission = Admission(station, draft, lanes, starts[topics.REQUESTS], saved.lineage)
+        self._inbox = Inbox(station.log, number, starts)
+        self._repeats = Repeats(station.open_index(number, f"{saved.lineage}-{station.board.restored_at}"))
+        self._admission = Admission(station, draft, lanes, self._repeats, saved, starts[topics.REQUESTS])
+        self._overtaking = Overtaking(station.log, reader, number, self._inbox.signals, self._admission)
         self._commands = Commands(station, draft, lanes, self._inbox, reader, saved)
         self._reserves = Reserves(station, number, self.time, saved.usage)
         self._dispatch = Dispatch(station, draft, lanes, post.flights, self._reserves)
-        self._janitor = Janitor(station, draft, lanes, self._admission, saved.filled_at or self.time.now())
+        self._janitor = Janitor(station, draft, lanes, self._repeats, saved.filled_at or self.time.now())
         draft.events.append(
             ShardTaken(at=self.time.now(), shard=number, worker=station.worker, idle_since=saved.at)
         )
@@ -114,16 +133,27 @@ class Shard:
         await self._lanes.open(self._station.board.queues)
         await self._inbox.read_commands(self._reader, commands_end)
         self._start(self._inbox.follow(self._post.wake.set))
-        self._start(self._admission.catch_up(self._post.wake.set))
+        self._start(self._repeats.catch_up(self._station.log, self._post.number))
         self._start(self._janitor.trim(lambda: self._committed))
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        self._admission.close()
+        self._repeats.close()
+
+    def faults(self) -> list[str]:
+        """What it cannot do, though it goes on sending."""
+        return [self._janitor.fault] if self._janitor.fault else []
 
     async def run(self, running: Callable[[], None]) -> None:
         """Returns once the shard is being given up and nothing is in flight."""
+        try:
+            await self._run(running)
+        except DamageError as error:
+            self._post.evidence.suspected.add(error.topic)
+            raise
+
+    async def _run(self, running: Callable[[], None]) -> None:
         while True:
             self._post.wake.clear()
             leaving = self._post.leaving.is_set()
@@ -143,7 +173,7 @@ class Shard:
 
     async def _step(self) -> None:
         await self._lanes.open(self._station.board.queues)
-        await self._commands.run(self._flights, self._admission.position)
+        await self._commands.run(self._flights, self._admission.position.offset)
         self._settle()
         await self._admit()
         await relay(self._lanes, self.time)
@@ -164,6 +194,9 @@ class Shard:
         the outcome. One transaction carries the steps of every envelope that is ready."""
         await self._station.publish()
         self._lanes.flush()
+        self._withdraw()
+        if sightings := self._repeats.record():
+            self._draft.write(topics.REPEATS, sightings)
         moved, writes = self._draft.moved, self._draft.take()
         rewound = self._committed and self._committed.checkpoint.rewound_ms != self.time.rewound_ms
         if not writes and not moved and not rewound:
@@ -177,14 +210,16 @@ class Shard:
 
         for flight, offset in zip(sealed, offsets[-len(outbox) :], strict=False):
             flight.offset = offset
-        self._committed = Saved(offsets[-1], checkpoint)
+        if self._committed and offsets[-1] <= self._committed.offset:
+            raise DamageError(topics.OUTBOX)
+        self._committed = self._post.evidence.last_commit = Saved(offsets[-1], checkpoint)
         self._flights.launch()
         for write, offset in zip(writes, offsets, strict=True):
             if lane := self._lanes.by_topic.get(write.topic):
-                lane.written(Record(offset, None, write.value))
-            elif write.topic == topics.REPEATS:
-                self._admission.committed(offset)
-        self._post.membership.progress(self._post.number, self._admission.position)
+                lane.written(Record(offset, write.key, write.value))
+            elif write.topic == topics.REPEATS and write.value:
+                self._repeats.committed(offset)
+        self._post.membership.progress(self._post.number, self._admission.position.offset)
 
     def _checkpoint(self, sealed: int) -> Checkpoint:
         """The envelopes of this transaction lie just before it, since nothing else writes the partition."""
@@ -194,8 +229,9 @@ class Shard:
             lineage=self._lineage,
             positions={
                 **self._lanes.positions(),
-                topics.REQUESTS: Position(self._admission.position),
-                topics.COMMANDS: Position(self._commands.position),
+                topics.REQUESTS: self._admission.position,
+                topics.URGENT: self._inbox.signals_position,
+                topics.COMMANDS: self._inbox.commands_position(self._commands.position),
             },
             envelopes=(*earlier, *range(-sealed, 0)),
             rewound_ms=self.time.rewound_ms,
@@ -203,18 +239,29 @@ class Shard:
             rulings=self._commands.rulings,
             filled_at=self._janitor.filled_at,
             repark_at=self._commands.repark_at,
+            written=dict(self._draft.written),
+            admitted_ahead=tuple(sorted(self._admission.ahead)),
+            suspects=dict(self._admission.suspects.whole_at),
         )
 
     async def _admit(self) -> None:
-        if self._admission.is_ready:
+        if self._repeats.is_ready:
+            self._withdraw()
             paced = any(pace.rate for pace in self._station.board.paces.values())
             short = paced or self._dispatch.is_behind or not self._station.board.paces
             batch = self._inbox.take_requests(_ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP)
             await self._admission.admit(batch)
+            behind = len(batch.records) >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
+            if await self._overtaking.run(behind=behind):
+                self.time.wake_in(-1)
             crowd = len(batch.records) >= _CROWD and self._inbox.is_caught_up
             self._gather_ms = (_PACED_GATHER_MS if paced else _GATHER_MS) if crowd else 0
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)
+
+    def _withdraw(self) -> None:
+        self._repeats.withdraw(self._commands.withdrawn)
+        self._commands.withdrawn.clear()
 
     def _settle(self) -> None:
         for flight, reply in self._flights.take_landed():
@@ -239,9 +286,9 @@ class Shard:
         self._reserves.count(seal.provider, -unsent, seal.attempted_at, reply.used_today or 0)
 
     def _announce(self) -> None:
-        admitted_all = self._inbox.is_empty and self._admission.position >= self._requests_end
+        admitted_all = self._inbox.is_empty and self._admission.position.offset >= self._requests_end
         seen_all = admitted_all and self._commands.has_taken_up(self._commands_end)
-        status = self._dispatch.status(seen_all=seen_all)
+        status = replace(self._dispatch.status(seen_all=seen_all), trim_fault=self._janitor.fault)
         if status.stopped != self._stopped:
             # An ex-owner must not answer a pause for the shard, so a commit comes before the answer.
             confirmed = {q: since for q, since in status.stopped.items() if self._stopped.get(q) == since}

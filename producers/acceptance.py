@@ -48,6 +48,9 @@ class Acceptance:
             self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._opening)
 
+    async def refresh(self) -> None:
+        await self._control.catch_up()
+
     def pin(self, form: str, submission: Submission) -> Pinned:
         return self.pinner.pin(form, submission, self._clock.now())
 

@@ -119,7 +119,7 @@ class Pinner:
         fields = flatten(submission.fields)
         text = text_bytes(fields)
         files = _stored(submission) if submission.files else ()
-        content, answers, honeypot = read_form(fields, files)
+        content, answers, honeypot = read_form(fields, files, submission.not_received)
         send_at = send_time(submission.send_at, now) if submission.send_at else 0
         chosen = route(routing, answers, send_at or now)
         suspect = _suspicion(submission, honeypot, chosen)
@@ -189,6 +189,8 @@ class Pinner:
             quarantined=bool(suspect) and not chosen.urgent,
             audit_fields=audited,
             reference=reference,
+            hazard=chosen.hazard,
+            possible_hazard=chosen.possible_hazard,
             timezone=self._timezone,
         )
 

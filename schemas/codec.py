@@ -30,6 +30,7 @@ EVENT_TYPES: tuple[type, ...] = get_args(Event)
 ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
 RECORD_TYPES: tuple[type, ...] = (Request, Urgent, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
 
+_MAGIC = b"\xc3\x01"
 _EVENTS_PER_RECORD = 500
 _EVENT_RECORD_BYTES = 1024 * 1024
 _PROGRESS = Progress.__struct_fields__
@@ -40,6 +41,10 @@ T = TypeVar("T")
 
 class UndecodableError(Exception):
     """Its message never quotes the record, which may hold content."""
+
+
+class UnknownSchemaError(UndecodableError):
+    """It is Avro in single-object encoding, as a newer Waybill would write."""
 
 
 class Layout(NamedTuple):
@@ -59,7 +64,7 @@ def _load(path: Path) -> Layout:
     whole = {"type": "array", "items": schema} if listed else schema
     mark = bytes.fromhex(fingerprint(to_parsing_canonical_form(whole), "CRC-64-AVRO"))
     target = list[cls] if listed else cls  # type: ignore[valid-type]
-    return Layout(cls, b"\xc3\x01" + mark, schema, parse_schema(whole), target)
+    return Layout(cls, _MAGIC + mark, schema, parse_schema(whole), target)
 
 
 @cache
@@ -77,7 +82,8 @@ def layout_of(data: bytes) -> Layout:
     """The layout that a record was written in."""
     layout = _layouts().get(data[:HEADER_BYTES])
     if layout is None:
-        raise UndecodableError("the record names no schema that this version knows")
+        kind = UnknownSchemaError if data.startswith(_MAGIC) and data[HEADER_BYTES:] else UndecodableError
+        raise kind("the record names no schema that this version knows")
     return layout
 
 

@@ -49,8 +49,16 @@ def lanes(queues: Iterable[str]) -> list[str]:
     return [PARKED, *TIERS_MS, *(lane(name) for name in queues for lane in (doubt, due, queue, suspect))]
 
 
+def queues_among(names: Iterable[str]) -> list[str]:
+    return [name.removeprefix(queue("")) for name in names if name.startswith(queue(""))]
+
+
 def everything(queues: Iterable[str]) -> list[str]:
-    return [CONTROL, REQUESTS, URGENT, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
+    return [CONTROL, *sharded(queues)]
+
+
+def sharded(queues: Iterable[str]) -> list[str]:
+    return [REQUESTS, URGENT, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
 
 
 def shard_of(key: bytes, shards: int) -> int:

@@ -1,7 +1,7 @@
 """Reading a stretch of the log, and writing events outside a shard's transaction."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 from waybill.domain.events import Event
 from waybill.errors import UnavailableError
@@ -41,6 +41,24 @@ async def scan_together(
         for place, batch in (await _read_any(reader, positions)).items():
             positions[place], end = batch.next_offset, spans[place].end
             yield place, [record for record in batch.records if record.offset < end and record.value]
+
+
+async def last_records(
+    reader: Reader, spans: Mapping[Place, Bounds], wanted: Callable[[Record], object]
+) -> dict[Place, Record]:
+    """The last such record of each span that has one. It reads back from the end, however long the span."""
+    found: dict[Place, Record] = {}
+    length = 2
+    while spans := {
+        place: span for place, span in spans.items() if span.start < span.end and place not in found
+    }:
+        tails = {place: Bounds(max(start, end - length), end) for place, (start, end) in spans.items()}
+        async for place, records in scan_together(reader, tails):
+            if record := next(filter(wanted, reversed(records)), None):
+                found[place] = record
+        spans = {place: Bounds(span.start, tails[place].start) for place, span in spans.items()}
+        length *= 4
+    return found
 
 
 def event_writes(events: Iterable[Event], shard: int) -> list[Write]:

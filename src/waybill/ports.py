@@ -41,7 +41,8 @@ class Reader(Protocol):
     """Reads committed records. One task uses it at a time."""
 
     async def read(self, positions: Mapping[Place, int]) -> dict[Place, Batch]:
-        """A bounded batch from those places that advanced. A deleted offset reads from the start."""
+        """A bounded batch from those places that advanced. A deleted offset reads from the start.
+        It raises for one past the end, and once after a partition's leader has restarted or changed."""
 
     async def aclose(self) -> None: ...
 
@@ -57,6 +58,13 @@ class Transactor(Protocol):
 
 class Membership(Protocol):
     """A worker's seat in the consumer group."""
+
+    @property
+    def fault(self) -> str:
+        """Why it is out of the group just now, if it is."""
+
+    async def watch(self) -> None:
+        """Ends only by raising an error that is not an outage."""
 
     async def fence(self, shard: int) -> Transactor:
         """Confirms with the group that the shard is ours, then shuts out every earlier writer."""
@@ -129,6 +137,9 @@ class Provider(Protocol):
 
     async def send(self, key: str, body: bytes, count: int, files: Sequence[tuple[File, bytes]]) -> Reply:
         """The same arguments put the same bytes on the wire. Never raises, and never retries."""
+
+    def close_idle(self) -> None:
+        """Closes the connections that are not in use, so that another worker may have them."""
 
     async def check_key(self) -> str | None:
         """Sends no mail. Gives what is wrong, if anything."""

@@ -99,6 +99,8 @@ class _Reader:
     def _fetch(self, positions):
         broker, batches = self._broker, {}
         for place, offset in positions.items():
+            if offset > broker.partitions[place].end:
+                raise UnavailableError(f"{place.topic} ends before the position that was asked for.")
             short = broker.chance.random() < broker.short_batches
             if batch := broker.partitions[place].read(offset, broker.chance.randint(1, 3) if short else 500):
                 batches[place] = batch
@@ -110,6 +112,8 @@ class _Reader:
 
 
 class _Membership:
+    fault = ""
+
     def __init__(self, log, seat):
         self._log, self._seat, self._group = log, seat, log.broker.group
 
@@ -118,6 +122,9 @@ class _Membership:
         if await self._log.call("confirm", self._group.owners.get, shard) is not self._seat:
             raise UnavailableError(f"The consumer group has not confirmed that shard {shard} is ours.")
         return _Transactor(self._log, shard, await self._log.call("fence", self._log.broker.fence, shard))
+
+    async def watch(self):
+        await asyncio.Event().wait()
 
     def progress(self, shard, offset):
         pass

@@ -11,7 +11,7 @@ from werkzeug.datastructures import MultiDict
 from tests.support.starter import pinner_of, starter
 from waybill import Submission, SubmissionError, TooLargeError, UnknownFormError
 from waybill.domain.content import File, Request
-from waybill.domain.submission import MAX_FIELDS, MAX_TEXT_BYTES, parse_json
+from waybill.domain.submission import MAX_FIELDS, MAX_FILES, MAX_TEXT_BYTES, parse_json
 from waybill.rendering import Renderer
 from waybill.schemas import codec
 
@@ -85,7 +85,7 @@ def test_only_a_usable_address_is_replied_to_and_any_is_shown(pin, fields, addre
 def test_a_suspect_form_is_quarantined_unless_it_is_an_emergency(pin):
     spam = pin({**FORM, "_gotcha": "x"}).request.event
     unchecked = pin(FORM, suspect="challenge").request.event
-    urgent = pin({"message": "gas", "_gotcha": "x"}).request.event
+    urgent = pin({"message": "I smell gas", "_gotcha": "x"}).request.event
     marks = [(event.suspect, event.quarantined) for event in (spam, unchecked, urgent)]
     assert marks == [("honeypot", True), ("challenge", True), ("honeypot", False)]
 
@@ -137,7 +137,7 @@ def nested(depth):
         ({"a": " ", "_next": "/"}, {}, SubmissionError, None),
         ([FORM], {}, SubmissionError, None),
         (FORM, {"key": "k" * 257}, SubmissionError, None),
-        (FORM, {"files": [PHOTO] * 11}, TooLargeError, None),
+        (FORM, {"files": [PHOTO] * (MAX_FILES + 1)}, TooLargeError, None),
         (FORM, {"send_at": TODAY + timedelta(days=30, seconds=1)}, SubmissionError, "send_at"),
         (FORM, {"send_at": TODAY.replace(tzinfo=None)}, SubmissionError, "send_at"),
         (FORM, {"form": "contcat"}, UnknownFormError, None),

@@ -10,6 +10,8 @@ class Position(Struct, frozen=True):
 
     offset: int
     index: int = 0
+    passed: int = 0  # in a lane: the stamp of the last record before it
+    mark: int = 0  # in a topic that others write: the checksum of the last record before it
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
@@ -23,9 +25,11 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
     filled_at: int = 0  # when the janitor last wrote its fillers
-    repark_at: tuple[
-        int, ...
-    ] = ()  # when to rewrite `parked`, so that what was taken out of it leaves the disk
+    repark_at: tuple[int, ...] = ()  # when to rewrite `parked`, so that what left it leaves the disk
+    written: dict[str, int] = {}  # the stamp of the last record that the shard wrote to each topic
+    admitted_ahead: tuple[int, ...] = ()  # offsets in `requests`, beyond its position
+    suspects: dict[str, int] = {}  # when each allowance for suspect emergencies will be whole again
+    repairing: tuple[str, ...] = ()  # the damaged topics, until their repair is complete
 
 
 class Sightings(Struct, frozen=True):

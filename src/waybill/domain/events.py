@@ -146,14 +146,15 @@ class FailedOver(Step, frozen=True, kw_only=True):
 
 
 class BroughtForward(Step, frozen=True, kw_only=True):
-    """The provider's hold was lifted, so the delivery is now due at the earlier `next_attempt_at`."""
+    """The provider has recovered, so the delivery is now due at the earlier `next_attempt_at`."""
 
     provider: str
     next_attempt_at: int
 
 
 class Reissued(Step, frozen=True, kw_only=True):
-    """An emergency was still in doubt when its key expired. It goes once more, marked as a possible repeat."""
+    """An emergency was still in doubt when its key could tell no more. It goes once more,
+    marked as a possible repeat."""
 
     provider: str
 
@@ -188,7 +189,9 @@ class Reassigned(Correction, frozen=True, kw_only=True):
 
 
 class Discarded(Intervention, frozen=True, kw_only=True):
-    """The delivery was withdrawn before it was sent: by an operator, an erasure or quarantine's expiry."""
+    """The delivery was withdrawn, and is not tried again: by an operator, an erasure or quarantine's expiry."""
+
+    in_doubt: bool = False  # the provider may have taken an earlier attempt
 
 
 class MarkedSent(Intervention, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """From the files in `templates_dir` to revisions that depend on no file."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from minijinja import TemplateError
@@ -24,6 +25,8 @@ _COMMENT = re.compile(r"\{#.*?#\}|\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}", re.DOTA
 _REFERENCE = re.compile(
     r"""\{%[-+]?\s*(?:extends|include|import|from)\b\s*(?:(["'])([^"'\n]+)\1(?=\s*(?:[-+]?%\}|(?!if)\w)))?"""
 )
+_TAG = re.compile(r"\{[{%].*?(?:[}%]\}|\Z)", re.DOTALL)
+_QUOTED = re.compile(r"""(["']).*?\1""")
 
 _PINNED = DeliveryRequested(
     delivery_id="0" * 26,
@@ -46,7 +49,7 @@ _FULL = Content(
 )
 _TRIALS = (
     variables(_PINNED, Content(fields=_FULL.fields[1:])),
-    variables(replace(_PINNED, suspect="honeypot", forwarded_from="1" * 26), _FULL),
+    variables(replace(_PINNED, suspect="honeypot", reference="0" * 8, forwarded_from="1" * 26), _FULL),
 )
 
 
@@ -66,13 +69,31 @@ def load_templates(settings: Settings) -> dict[str, TemplateRevision]:
 
 def _load(folder: Path, name: str) -> TemplateRevision:
     subject, text, html = parts = [_part(folder, name, suffix) for suffix in _SUFFIXES]
+    if _is_empty(text) and _is_empty(html):
+        paths = " and ".join(str(_path(folder, name, suffix)) for suffix in _SUFFIXES[1:])
+        raise SettingsError(
+            f"{paths} are both empty, so the email would say nothing. Fill one in, or delete them to use "
+            "Waybill's own."
+        )
     revision = revision_of("\0".join([name, *parts]))
     return TemplateRevision(revision=revision, name=name, subject=subject, text=text, html=html)
 
 
-def _part(folder: Path, name: str, suffix: str) -> str:
+def _is_empty(bundled: str) -> bool:
+    """One that uses a variable may be blank only for the samples."""
+    part = Part(bundled, html=False)
+    if any(map(part.engine.undeclared_variables_in_template, part.sources)):
+        return False
+    return not part.render({}).strip()
+
+
+def _path(folder: Path, name: str, suffix: str) -> Path:
     own = folder / f"{name}{suffix}"
-    path = own if own.exists() else _locate(folder, DEFAULT + suffix)
+    return own if own.exists() else _locate(folder, DEFAULT + suffix)
+
+
+def _part(folder: Path, name: str, suffix: str) -> str:
+    path = _path(folder, name, suffix)
     others: dict[str, str] = {}
     bundled = bundle(_gather(folder, path, others), others)
     part = Part(bundled, html=suffix == ".html", trial=True)
@@ -95,7 +116,28 @@ def _explained(error: TemplateError, folder: Path, path: Path) -> str:
         return f"{path}: {error.message}."
     fault, file, line = causes[-1]
     hint = " A form's own fields are written like field.message." if fault.startswith("undefined") else ""
-    return f"{_locate(folder, file) if file else path}, line {line}: {fault}.{hint}"
+    path = _locate(folder, file) if file else path
+    if fault.startswith("syntax"):
+        hint = _stray_character(read_text(path), int(line))
+    return f"{path}, line {line}: {fault}.{hint}"
+
+
+def _stray_character(source: str, line: int) -> str:
+    """Word processors and web pages put in characters that look like the plain ones."""
+    for tag in _TAG.finditer(_without_comments(source)):
+        first = tag.string.count("\n", 0, tag.start()) + 1
+        if first <= line <= first + tag[0].count("\n"):
+            for character in _QUOTED.sub("", tag[0]):
+                if not (character.isascii() or character.isalnum()):
+                    name = unicodedata.name(character, "character").lower()
+                    kind = "a curly quote" if "quotation" in name else f"a {name}"
+                    return f" The tag holds {kind} (U+{ord(character):04X}). Type it again in a plain text editor."
+    return ""
+
+
+def _without_comments(source: str) -> str:
+    """With every line where it was."""
+    return _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), source)
 
 
 def _locate(folder: Path, file: str) -> Path:
@@ -106,11 +148,14 @@ def _locate(folder: Path, file: str) -> Path:
 def _gather(folder: Path, path: Path, others: dict[str, str]) -> str:
     """Gives a file's text, and adds to `others` every file that it refers to."""
     source = read_text(path)
-    code = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), source)
+    code = _without_comments(source)
     for reference in _REFERENCE.finditer(code):
         line, file = code.count("\n", 0, reference.start()) + 1, reference[2]
         if file is None:
-            raise SettingsError(f"{path}, line {line}: name one file, in quotes, so that it can be pinned.")
+            hint = _stray_character(source, line)
+            raise SettingsError(
+                f"{path}, line {line}: name one file, in quotes, so that it can be pinned.{hint}"
+            )
         other = _locate(folder, file)
         if ".." in Path(file).parts or Path(file).is_absolute() or not other.is_file():
             raise SettingsError(f"{path}, line {line}: there is no {file} in {folder}.")

@@ -78,7 +78,12 @@ class SandboxServer:
 
     @property
     def emails(self):
-        return self._call(lambda: list(self.account.ledger.emails))
+        """All but the alerts."""
+        return [email for email in self._accepted() if not _is_alert(email)]
+
+    @property
+    def alerts(self):
+        return list(filter(_is_alert, self._accepted()))
 
     @property
     def requests(self):
@@ -88,6 +93,9 @@ class SandboxServer:
     def deliveries(self):
         """How often each delivery id was accepted."""
         return self._call(lambda: self.account.ledger.deliveries.copy())
+
+    def _accepted(self):
+        return self._call(lambda: list(self.account.ledger.emails))
 
     def _call(self, function):
         """The account is not thread-safe, so it is touched on the server's thread while that runs."""
@@ -99,6 +107,10 @@ class SandboxServer:
 
     def _await(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=60)
+
+
+def _is_alert(accepted):
+    return accepted.delivery_id is None and accepted.email.subject.startswith("[Waybill alert]")
 
 
 def an_email(delivery_id="d1", **fields):

@@ -133,3 +133,40 @@ def test_a_failure_on_one_form_quotes_none_of_it(templates, expression):
 def test_a_name_that_ends_in_its_own_mark_gets_no_colon(templates):
     email = rendered(templates, {"How can we help?": "A leak", "Unit:": "4"})
     assert email.text.startswith("How can we help? A leak\n\nUnit: 4\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("ok\n{{\u00a0queue }}", "a no-break space (U+00A0)"),
+        ("“ok”\n{{ field.pets or “none” }}", "a curly quote (U+201C)"),
+        ("ok\n{% include ‘default.html’ %}", "a curly quote (U+2018)"),
+        ("ok\n{{ 'it’s' ~ que\u200bue }}", "a zero width space (U+200B)"),
+    ],
+)
+def test_a_lookalike_character_in_a_tag_is_named(templates, source, named):
+    (templates / "leasing.html").write_text(source, encoding="utf-8")
+    with pytest.raises(SettingsError, match="line 2") as caught:
+        prepared(templates)
+    assert named in str(caught.value)
+
+
+@pytest.mark.parametrize("nothing", ["", " \n\n", "{# To do #}\n", "\ufeff", '{% include "blank.txt" %}'])
+def test_a_template_with_nothing_in_either_part_is_refused(templates, nothing):
+    (templates / "blank.txt").touch()
+    for name in ("default.txt", "default.html"):
+        (templates / name).write_text(nothing, encoding="utf-8")
+    with pytest.raises(SettingsError, match=r"default\.txt and .*default\.html are both empty"):
+        prepared(templates)
+
+
+def test_a_blank_part_is_left_out_so_that_it_cannot_hide_the_other(templates):
+    (templates / "default.html").write_text(" \n\n")
+    email = rendered(templates)
+    assert (email.html, "Ann" in email.text) == ("", True)
+
+
+def test_a_form_that_the_template_has_no_words_for_still_arrives(templates):
+    (templates / "default.html").write_text("")
+    (templates / "default.txt").write_text("{{ field.details }}")
+    assert "email: ann@example.com" in rendered(templates).text

@@ -1,5 +1,7 @@
 """The inbox page: what the sandbox accepted, and the requests it saw."""
 
+from base64 import b64encode
+from hashlib import sha256
 from importlib.resources import files
 from itertools import islice
 from urllib.parse import quote
@@ -15,10 +17,21 @@ from waybill.sandbox.ledger import AcceptedEmail
 
 ROWS = 100
 
-# The frame that shows an email inherits this policy, so an email runs no script and fetches nothing.
+# Reloads only when there is something new, so that it does not disturb reading or typing.
+_SCRIPT = """
+setInterval(async () => {
+  const { seen, view } = document.body.dataset;
+  const counts = await fetch("/_sandbox/counts").then((reply) => reply.json(), () => null);
+  if (counts && counts[view] != seen && !document.querySelector("input:focus")) location.reload();
+}, 2000);
+"""
+_SCRIPT_HASH = b64encode(sha256(_SCRIPT.encode()).digest()).decode()
+
+# The frame that shows an email is sandboxed and inherits this policy, so an email runs no script and
+# fetches nothing.
 _SAFE_HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "form-action 'self'; base-uri 'none'",
+    f"script-src 'sha256-{_SCRIPT_HASH}'; connect-src 'self'; form-action 'self'; base-uri 'none'",
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
@@ -80,6 +93,7 @@ class Inbox:
     def _page(self, **context: object) -> web.Response:
         page = self._pages.render_template(
             "inbox.html",
+            script=_SCRIPT,
             profile=self._account.settings.profile,
             rate=self._account.settings.rate,
             counts=self._account.ledger.counts(),

@@ -165,6 +165,18 @@ def test_a_sender_is_taken_as_people_type_it(typed, sender):
     assert settings_for("resend", "", sender=sender).sender == sender
 
 
+@pytest.mark.parametrize(("typed", "rate"), [("30/m", (30, 60_000)), (" 100 / 5M", (100, 300_000))])
+def test_a_rate_is_read_and_written_back(typed, rate):
+    given = settings_for("resend", "", rate=typed)
+    assert given.rate == settings_for("resend", "", rate=given.model_dump()["rate"]).rate == rate
+
+
+def test_microsoft_s_limits_are_the_defaults_for_its_host():
+    usual = settings_for("smtp", "smtp://SMTP.office365.com:587")
+    assert (usual.connections, usual.rate) == (3, (30, 60_000))
+    assert settings_for("smtp", "smtp://smtp.office365.com", connections=2).connections == 2
+
+
 UNENCRYPTED = [
     ("resend", "http://mail.test", {"api_key": "hush"}),
     ("resend", "HTTP://127.0.0.1.mail.test", {"api_key": "hush"}),
@@ -195,6 +207,11 @@ def test_a_secret_leaves_the_machine_unencrypted_only_on_request(kind, url, more
         ("resend", "", {"sender": "A\nBcc: x <forms@example.com>"}, "is not a sender"),
         ("resend", "", {"sender": "a <a@example.com>, b <b@example.com>"}, "is not a sender"),
         ("resend", "", {"timeout": "0s"}, "timeout"),
+        ("resend", "", {"rate": 30}, "like 10/s"),
+        ("resend", "", {"rate": "0/m"}, "like 10/s"),
+        ("resend", "", {"max_email_size": "1GB"}, "max_email_size"),
+        ("smtp", "smtp://mail.test", {"ehlo_name": "localhost"}, "not a full host name"),
+        ("smtp", "smtp://mail.test", {"ehlo_name": "a.test\r\nRSET"}, "not a full host name"),
     ],
 )
 def test_bad_settings_name_the_cause_and_no_secret(kind, url, more, cause):

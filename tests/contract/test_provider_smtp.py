@@ -3,6 +3,7 @@
 import asyncio
 import re
 import tempfile
+from contextlib import aclosing
 from email import message_from_bytes, policy
 from email.header import decode_header, make_header
 from email.headerregistry import Address
@@ -12,9 +13,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.providers import SENDER, email, opened, send, upload
+from tests.support.providers import SENDER, email, opened, send, settings_for, upload
 from tests.support.smtp import DROP, HANG, Certificates, SmtpServer
 from tests.support.smtp_mailpit import mailpit
+from tests.support.waiting import eventually
+from waybill.adapters.providers import check_key, open_provider
 from waybill.adapters.providers.mime import compose
 from waybill.domain.events import Reason
 from waybill.domain.replies import Processed
@@ -115,14 +118,91 @@ async def test_a_drop_in_the_middle_of_a_large_email_is_not_doubt():
         opened("smtp", f"smtp://127.0.0.1:{server.sockets[0].getsockname()[1]}") as provider,
     ):
         outcome = await send(provider, files=[upload("a.pdf", bytes(12_000_000))])
-    assert (outcome.reason, outcome.in_doubt) == (Reason.UNREACHABLE, False)
+    assert (outcome.reason, outcome.in_doubt, outcome.may_be_the_files) == (Reason.UNREACHABLE, False, True)
 
 
-async def test_an_email_past_the_servers_size_is_rejected():
+@pytest.mark.parametrize(("setting", "known"), [("10MB", 2000), ("1kB", 1000)])
+async def test_an_email_past_the_servers_size_is_rejected_and_the_size_is_learnt(setting, known):
     with SmtpServer(data_size_limit=2000) as server:
-        async with opened("smtp", server.url) as provider:
+        async with opened("smtp", server.url, max_email_size=setting) as provider:
             outcome = await send(provider, files=[upload("a.pdf", bytes(2000))])
-    assert (outcome.reason, outcome.status) == (Reason.REJECTED, 552)
+    assert (outcome.reason, outcome.status, provider.traits.max_email_bytes) == (Reason.REJECTED, 552, known)
+
+
+async def test_no_more_than_the_account_s_connections_are_open_and_idle_ones_are_given_back(server):
+    server.pause_s = 0.05
+    async with opened("smtp", server.url, connections=3) as provider:
+        outcomes = await asyncio.gather(*(send(provider, email(f"d{n}")) for n in range(12)))
+        assert all(isinstance(outcome, Processed) for outcome in outcomes)
+        assert server.most_open == server.connections == 3
+        provider.close_idle()
+        await eventually(lambda: server.open == 0)
+
+
+async def test_a_server_that_is_slow_to_answer_the_final_dot_is_waited_for(server):
+    server.pause_s = 1.5
+    usual = settings_for("smtp", server.url)
+    async with aclosing(open_provider(usual.model_copy(update={"timeout": 1000}))) as provider:
+        assert isinstance(await send(provider), Processed)
+    assert usual.data_timeout == 600_000
+    async with opened("smtp", server.url, timeout="500ms") as provider:
+        assert (await send(provider)).in_doubt
+
+
+@pytest.mark.parametrize(
+    ("machine", "setting", "said"),
+    [
+        ("localhost", "", "example.com"),
+        ("3f2a9c1d7b4e", "", "example.com"),
+        ("localhost.localdomain", "", "example.com"),
+        ("1.0.0.127.in-addr.arpa", "", "example.com"),
+        ("web_1.example.net", "", "example.com"),
+        ("web1.example.net", "", "web1.example.net"),
+        ("web1.example.net", "forms.example.org", "forms.example.org"),
+    ],
+)
+async def test_the_ehlo_name_is_fully_qualified(server, monkeypatch, machine, setting, said):
+    monkeypatch.setattr("socket.getfqdn", lambda: machine)
+    async with opened("smtp", server.url, ehlo_name=setting) as provider:
+        await send(provider)
+    assert server.ehlo_names == [said]
+
+
+@pytest.mark.parametrize(
+    ("command", "reply", "recipient", "said"),
+    [
+        (
+            "RCPT",
+            "504 5.5.2 <a.b>: Helo command rejected: need fully-qualified hostname",
+            "",
+            "Set ehlo_name",
+        ),
+        ("RCPT", "553 5.7.1 Sender address rejected: not owned by user", "", "Check url, sender"),
+        ("RCPT", "550 5.1.1 User unknown", "staff@example.com", "refuses mail for staff@example.com"),
+        ("RCPT", "554 5.7.1 Relay access denied", "staff@example.com", "refuses mail for staff@example.com"),
+        ("RCPT", "550 5.1.1 User unknown", "", None),
+        ("RCPT", "554 5.7.1 Relay access denied", "", None),
+        ("RCPT", "450 4.2.0 Greylisted", "staff@example.com", None),
+        ("MAIL", "550 5.4.5 Daily user sending limit exceeded", "", "quota is spent"),
+    ],
+)
+async def test_a_check_goes_as_far_as_a_recipient_and_sends_nothing(server, command, reply, recipient, said):
+    server.script(command, reply)
+    fault = await check_key(settings_for("smtp", server.url), recipient)
+    assert said in fault if said else fault is None
+    assert not server.emails + server.alerts
+
+
+async def test_a_check_does_not_blame_the_password_when_microsoft_takes_none():
+    reply = "535 5.7.139 Authentication unsuccessful, basic authentication is disabled."
+    with SmtpServer(login_refusal=reply) as server:
+        fault = await check_key(settings_for("smtp", server.url, **LOGIN))
+    assert "535 5.7.139" in fault and "SMTP AUTH" in fault and "Check" not in fault
+
+
+async def test_mail_that_is_no_delivery_names_none(server, provider):
+    await send(provider, email("", html=""))
+    assert "x-waybill-delivery-id" not in server.alerts[0].message
 
 
 async def test_amid_random_drops_only_unanswered_emails_are_in_doubt():

@@ -51,14 +51,28 @@ class SmtpServer:
     """
 
     def __init__(
-        self, *, tls=None, implicit_tls=False, login=None, drop_replies=0, drop_early=0, seed=0, **options
+        self,
+        *,
+        tls=None,
+        implicit_tls=False,
+        login=None,
+        login_refusal=None,
+        drop_replies=0,
+        drop_early=0,
+        seed=0,
+        **options,
     ):
         self.drop_replies, self.drop_early = drop_replies, drop_early
         self.refused = {}
+        self._login_refusal = login_refusal
         self.emails = []
+        self.alerts = []  # mail that is no delivery
         self.unanswered = set()  # the delivery ids whose reply was withheld
         self.logins = []
         self.connections = 0
+        self.most_open = 0
+        self.ehlo_names = []
+        self.pause_s = 0  # before the reply to the final dot
         self.port = 0
         self._tls, self._implicit_tls, self._login, self._options = tls, implicit_tls, login, options
         self._chance = random.Random(seed)
@@ -82,6 +96,10 @@ class SmtpServer:
     def deliveries(self):
         """How often each delivery id was accepted."""
         return Counter(list(self._accepted_ids))
+
+    @property
+    def open(self):
+        return sum(session.transport is not None for session in list(self._sessions))
 
     def script(self, command, *replies):
         """The next replies to "MAIL", "RCPT" or the final ".". `DROP` or `HANG` there accepts the email."""
@@ -124,6 +142,8 @@ class SmtpServer:
         if fault := self._next("MAIL"):
             return await self._misbehave(session, fault)
         envelope.mail_from = address
+        self.ehlo_names.append(state.host_name)
+        self.most_open = max(self.most_open, self.open)
         return "250 OK"
 
     async def handle_RCPT(self, session, _, envelope, address, options):
@@ -133,14 +153,17 @@ class SmtpServer:
         return "250 OK"
 
     async def handle_DATA(self, session, _, envelope):
+        await asyncio.sleep(self.pause_s)
         fault = self._next(".", self.drop_replies)
         if fault in (None, DROP, HANG) or not fault.startswith(("4", "5")):
             encrypted = session.transport.get_extra_info("ssl_object") is not None
-            self.emails.append(Received(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted))
-            delivery_id = re.search(rb"(?m)^X-Waybill-Delivery-Id: (\S+)", envelope.content)[1].decode()
-            self._accepted_ids.append(delivery_id)
-            if fault:
-                self.unanswered.add(delivery_id)
+            found = re.search(rb"(?m)^X-Waybill-Delivery-Id: (\S+)", envelope.content)
+            received = Received(envelope.mail_from, envelope.rcpt_tos, envelope.content, encrypted)
+            (self.emails if found else self.alerts).append(received)
+            if found:
+                self._accepted_ids.append(found[1].decode())
+                if fault:
+                    self.unanswered.add(found[1].decode())
         return await self._misbehave(session, fault) if fault else "250 2.0.0 Queued"
 
     def _next(self, command, drop_share=0):
@@ -171,7 +194,7 @@ class SmtpServer:
 
     def _authenticate(self, server, session, envelope, mechanism, given):
         self.logins.append((given.login.decode(), given.password.decode()))
-        return AuthResult(success=self.logins[-1] == self._login, handled=False)
+        return AuthResult(success=self.logins[-1] == self._login, handled=False, message=self._login_refusal)
 
     def _await(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=60)

@@ -64,7 +64,7 @@ class ProviderSettings(Section):
     webhook_secret: SecretStr = SecretStr("")
     """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
     timeout: PositiveDuration = 15_000
-    """The longest that one request may take, from connecting to the reply's last byte. Each MB adds 8 s."""
+    """The longest that one request, or one step of SMTP, may take. Each MB adds 8 s."""
     rate: Annotated[Rate, PlainValidator(_parse_rate), PlainSerializer(_format_rate)] | None = None
     """A limit on requests that the provider does not state, like `30/m`. Over SMTP a request is one email."""
     max_email_size: ByteSize = Field(default=ByteSize(DEFAULT_MAX_EMAIL_BYTES), ge=0, le=50_000_000)
@@ -86,7 +86,7 @@ class ProviderSettings(Section):
     starttls: bool = True
     """Encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
     connections: int = Field(default=4, ge=1, le=64)
-    """SMTP connections for the whole account. A crash leaves at most one email in doubt on each."""
+    """SMTP connections for the whole account, across all workers. Of two or more, one is kept for emergencies."""
     data_timeout: PositiveDuration = 600_000
     """How long an SMTP server may take to answer once it has the whole email. If only `timeout` is set, it is that."""
     ehlo_name: str = ""

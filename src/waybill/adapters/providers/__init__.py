@@ -19,10 +19,10 @@ def open_provider(settings: ProviderSettings, transport: Transport | None = None
     return _open(settings, transport)
 
 
-async def check_key(settings: ProviderSettings) -> str | None:
-    """Tries the key or login, and sends no email. Gives what is wrong, or None."""
+async def check_key(settings: ProviderSettings, recipient: str = "") -> str | None:
+    """Tries the key, or the login and a recipient, and sends no email. Gives what is wrong, or None."""
     async with aclosing(_open(settings)) as provider:
-        return await provider.check_key()
+        return await provider.check_key(recipient)
 
 
 def _open(settings: ProviderSettings, transport: Transport | None = None) -> ApiProvider | SmtpProvider:

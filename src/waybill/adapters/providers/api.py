@@ -33,7 +33,7 @@ class _Outgoing(Struct, gc=False, omit_defaults=True, rename={"sender": "from"})
     sender: str
     to: tuple[str, ...]
     subject: str
-    tags: tuple[_Tag]
+    tags: tuple[_Tag, ...] = ()
     text: str = ""
     html: str = ""
     reply_to: str = ""
@@ -46,6 +46,7 @@ class ApiProvider:
             max_batch=100,
             key_memory_ms=24 * 3_600_000,
             max_in_flight=64,
+            max_email_bytes=settings.max_email_size,
         )
         self._settings = settings
         self._dialect = dialect
@@ -56,12 +57,7 @@ class ApiProvider:
 
     def freeze(self, emails: Sequence[Email]) -> bytes:
         sender = self._settings.sender
-        outgoing = [
-            _Outgoing(
-                sender, e.to, e.subject, (_Tag("delivery_id", e.delivery_id),), e.text, e.html, e.reply_to
-            )
-            for e in emails
-        ]
+        outgoing = [_Outgoing(sender, e.to, e.subject, _tags(e), e.text, e.html, e.reply_to) for e in emails]
         if len(emails) == 1:
             return _encode(outgoing[0])
         if any(email.files for email in emails):
@@ -80,7 +76,7 @@ class ApiProvider:
         reply = await self._transport.exchange(self.request(key, body, count, files))
         return Reply(reply) if isinstance(reply, Refusal) else classify(self._dialect, reply, count)
 
-    async def check_key(self) -> str | None:
+    async def check_key(self, recipient: str = "") -> str | None:
         reply = await self._transport.exchange(HttpRequest("GET", "/domains", self._headers))
         if isinstance(reply, Refusal):
             return describe(self._settings, reply)
@@ -90,8 +86,16 @@ class ApiProvider:
         known = (outcome.status, outcome.error_name) in _KEY_IS_KNOWN
         return None if known else describe(self._settings, outcome)
 
+    def close_idle(self) -> None:
+        """An API has no limit on connections."""
+
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+
+def _tags(email: Email) -> tuple[_Tag, ...]:
+    """An alert is no delivery, and feedback about it is ignored."""
+    return (_Tag("delivery_id", email.delivery_id),) if email.delivery_id else ()
 
 
 def _with_attachments(body: bytes, files: Sequence[tuple[File, bytes]]) -> bytes:

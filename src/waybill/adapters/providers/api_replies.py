@@ -94,7 +94,7 @@ def _failure(dialect: Dialect, reply: HttpReply) -> Refusal:
         problem = _Problem()
     refusal = _refusal(dialect, reply, _reason(dialect, reply.status, problem), token(problem.name or ""))
     is_firewall = reply.status == 403 and not (problem.name or problem.message)
-    return replace(refusal, may_be_the_email=is_firewall)
+    return replace(refusal, may_be_the_email=is_firewall, may_be_the_files=is_firewall)
 
 
 def _reason(dialect: Dialect, status: int, problem: _Problem) -> Reason:

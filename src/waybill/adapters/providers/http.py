@@ -12,7 +12,7 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from waybill.adapters.providers.link import broken_link, tls_context
+from waybill.adapters.providers.link import broken_link, tls_context, upload_seconds
 from waybill.config.providers import ProviderSettings
 from waybill.domain.replies import Refusal
 
@@ -20,6 +20,7 @@ MAX_REPLY_BYTES = 1024 * 1024
 
 # A request that meets the server's closing of an idle connection is in doubt. Few close before 5 s.
 _MAX_IDLE_S = 4
+_CHUNK_BYTES = 256 * 1024
 
 
 class Service(NamedTuple):
@@ -51,16 +52,19 @@ class Transport(Protocol):
 
 
 class _Upload(httpx.AsyncByteStream):
-    """Notes whether the body began to leave. Exception types cannot tell: the transport raises
+    """Notes how much of the body began to leave. Exception types cannot tell: the transport raises
     `ConnectError` also for a connection that drops after the request."""
 
     def __init__(self, body: bytes) -> None:
         self._body = body
         self.began = False
+        self.whole = False  # a server can do nothing with less than the stated length
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self.began = True
-        yield self._body
+        for start in range(0, len(self._body), _CHUNK_BYTES):
+            self.whole = start + _CHUNK_BYTES >= len(self._body)
+            yield self._body[start : start + _CHUNK_BYTES]
 
 
 class HttpTransport:
@@ -81,13 +85,15 @@ class HttpTransport:
         reply = None
         try:
             async with (
-                asyncio.timeout(self._timeout_s),
+                asyncio.timeout(self._timeout_s + upload_seconds(len(request.body))),
                 aclosing(await self._start(request, upload)) as response,
             ):
                 reply = HttpReply(response.status_code, dict(response.headers.items()), b"")
                 return reply._replace(body=await _read(response))
         except Exception as error:  # the transport lets aiohttp's own errors through beside httpx's
-            return reply or broken_link(error, in_doubt=upload.began)
+            return reply or broken_link(
+                error, in_doubt=upload.whole, uploading=upload.began and not upload.whole
+            )
 
     async def aclose(self) -> None:
         await self._pool.aclose()

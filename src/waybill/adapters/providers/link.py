@@ -18,6 +18,12 @@ _CAUSES = (
     (ConnectionRefusedError, "connection_refused"),
     (TimeoutError, "timeout"),
 )
+_SLOWEST_BYTES_PER_S = 125_000  # 1 Mbit/s. The largest email then stays inside a key's margin of ten minutes.
+
+
+def upload_seconds(size: int) -> float:
+    """What a request's size adds to its deadline."""
+    return size / _SLOWEST_BYTES_PER_S
 
 
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
@@ -31,15 +37,19 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
         ) from None
 
 
-def broken_link(error: BaseException, *, in_doubt: bool) -> Refusal:
-    """`in_doubt` says that the provider may have had the whole request."""
+def broken_link(error: BaseException, *, in_doubt: bool, uploading: bool) -> Refusal:
+    """`in_doubt` says that the provider may have had the whole request, and `uploading` that it had a part."""
     reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
-    return Refusal(reason=reason, error_name=_cause(error), in_doubt=in_doubt)
+    return Refusal(reason=reason, error_name=_cause(error), in_doubt=in_doubt, may_be_the_files=uploading)
 
 
-def describe(settings: ProviderSettings, refusal: Refusal) -> str:
+def describe(settings: ProviderSettings, refusal: Refusal, advice: str = "") -> str:
     """A failed check, for a person."""
     detail = f"{refusal.status or ''} {refusal.error_name}".strip()
+    if advice:
+        return f"{settings.url} refused the account ({detail}). {advice}."
+    if refusal.reason in (Reason.DAILY_QUOTA, Reason.MONTHLY_QUOTA):
+        return f"{settings.url} says that the account's quota is spent ({detail}). Wait, or raise it."
     if refusal.reason is Reason.ACCOUNT_FAULT:
         login = "username and password" if settings.kind == "smtp" else "api_key"
         return f"{settings.url} refused the account ({detail}). Check url, sender and {login}."

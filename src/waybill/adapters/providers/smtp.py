@@ -9,15 +9,18 @@ from typing import cast
 
 import msgspec
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException, SMTPServerDisconnected
+from msgspec.structs import replace
 
-from waybill.adapters.providers.link import broken_link, describe
+from waybill.adapters.providers.link import broken_link, describe, upload_seconds
 from waybill.adapters.providers.mime import compose
 from waybill.adapters.providers.smtp_pool import Pool, RefusedError, drop
-from waybill.adapters.providers.smtp_replies import Stage, classify
+from waybill.adapters.providers.smtp_replies import Stage, advice, classify
 from waybill.config.providers import ProviderSettings
 from waybill.domain.content import Email, File
 from waybill.domain.events import Reason
 from waybill.domain.replies import Processed, Refusal, Reply, Traits, Verdict
+
+_NO_PLACE = Refusal(reason=Reason.UNREACHABLE, error_name="no_free_connection", ours=True)
 
 
 class _Frozen(msgspec.Struct):
@@ -29,7 +32,12 @@ class _Frozen(msgspec.Struct):
 class SmtpProvider:
     def __init__(self, settings: ProviderSettings) -> None:
         self.traits = Traits(
-            endpoint=f"smtp {settings.url}", max_batch=1, key_memory_ms=0, max_in_flight=settings.connections
+            endpoint=f"smtp {settings.url}",
+            max_batch=1,
+            key_memory_ms=0,
+            max_in_flight=settings.connections,
+            connections=settings.connections,
+            max_email_bytes=settings.max_email_size,
         )
         self._settings = settings
         self._pool = Pool(settings)
@@ -47,17 +55,36 @@ class SmtpProvider:
         except ValueError:
             return Reply(Refusal(reason=Reason.REJECTED, error_name="unusable_address", ours=True))
         outcome = await _Exchange(self._pool, self._settings, sender).run(frozen.email.to, message)
+        self._note_size_limit()
         if isinstance(outcome, Refusal):
             return Reply(outcome)
         return Reply(Processed(verdicts=(Verdict(True, message_id, refused_recipients=outcome),), status=250))
 
-    async def check_key(self) -> str | None:
+    async def check_key(self, recipient: str = "") -> str | None:
+        """Goes as far as a recipient, since Postfix rules on the EHLO name and the sender only then.
+        With none it names the sender, who need not have a mailbox."""
         sender = parseaddr(self._settings.sender)[1]
-        outcome = await _Exchange(self._pool, self._settings, sender).run((), b"")
-        return describe(self._settings, outcome) if isinstance(outcome, Refusal) else None
+        exchange = _Exchange(self._pool, self._settings, sender)
+        outcome = await exchange.run([recipient or sender], b"")
+        self._note_size_limit()
+        if not isinstance(outcome, Refusal):
+            return None
+        if outcome.reason is Reason.REJECTED or (outcome.may_be_the_email and not exchange.advice):
+            detail = f"{outcome.status} {outcome.error_name}".strip()
+            refused = f"{self._settings.url} refuses mail for {recipient} ({detail})."
+            return f"{refused} Check that address, and that this login may send to it." if recipient else None
+        return None if outcome.one_mailbox else describe(self._settings, outcome, exchange.advice)
+
+    def close_idle(self) -> None:
+        self._pool.close_idle()
 
     async def aclose(self) -> None:
         await self._pool.aclose()
+
+    def _note_size_limit(self) -> None:
+        limit = min(self._settings.max_email_size, self._pool.size_limit or self._settings.max_email_size)
+        if limit != self.traits.max_email_bytes:
+            self.traits = replace(self.traits, max_email_bytes=limit)
 
 
 async def _compose(frozen: _Frozen, key: str, message_id: str, files: Sequence[tuple[File, bytes]]) -> bytes:
@@ -65,8 +92,9 @@ async def _compose(frozen: _Frozen, key: str, message_id: str, files: Sequence[t
         "Date": frozen.date,
         "Message-ID": f"<{message_id}>",
         "Resend-Idempotency-Key": key,
-        "X-Waybill-Delivery-Id": frozen.email.delivery_id,
     }
+    if frozen.email.delivery_id:  # an alert has none
+        headers["X-Waybill-Delivery-Id"] = frozen.email.delivery_id
     if files:
         return await asyncio.to_thread(compose, frozen.sender, frozen.email, headers, files)
     return compose(frozen.sender, frozen.email, headers, files)
@@ -78,23 +106,37 @@ class _Exchange:
     def __init__(self, pool: Pool, settings: ProviderSettings, sender: str) -> None:
         self._pool = pool
         self._timeout_s = settings.timeout / 1000
+        self._data_timeout_s = settings.data_timeout / 1000
         self._sender = sender
         self._stage = Stage.OPENING
         self._in_use: SMTP | None = None
+        self.advice = ""
 
     async def run(self, recipients: Sequence[str], message: bytes) -> tuple[str, ...] | Refusal:
-        """Gives the recipients that were refused. With no message it stops once the sender is accepted."""
+        """Gives the recipients that were refused. With no message it stops once they are accepted."""
         try:
             async with asyncio.timeout(self._timeout_s):
+                await self._pool.places.acquire()
+        except TimeoutError:
+            return _NO_PLACE
+        try:
+            return await self._attempt(recipients, message)
+        finally:
+            self._pool.places.release()
+
+    async def _attempt(self, recipients: Sequence[str], message: bytes) -> tuple[str, ...] | Refusal:
+        try:
+            async with asyncio.timeout(self._timeout_s) as self._deadline:
                 return await self._converse(recipients, message)
         except RefusedError as error:
             await self._reset()
             return error.refusal
         except SMTPResponseException as error:
             await self._reset()
-            return classify(self._stage, error.code, error.message)
+            return self._classify(error)
         except (SMTPException, OSError, ValueError) as error:
-            return broken_link(error, in_doubt=self._stage is Stage.FINAL_DOT)
+            stage = self._stage
+            return broken_link(error, in_doubt=stage is Stage.FINAL_DOT, uploading=stage is Stage.MESSAGE)
         finally:
             if self._in_use:
                 drop(self._in_use)
@@ -112,7 +154,7 @@ class _Exchange:
             with suppress(SMTPException, OSError):
                 return await self._name_sender(pooled, size)
             drop(pooled)
-        self._stage = Stage.OPENING
+        self._begin_stage(Stage.OPENING, self._timeout_s)
         return await self._name_sender(await self._pool.connect(), size)
 
     async def _name_sender(self, connection: SMTP, size: int) -> SMTP:
@@ -124,13 +166,13 @@ class _Exchange:
     async def _name_recipients(self, connection: SMTP, recipients: Sequence[str]) -> tuple[str, ...]:
         """Only a mailbox that is refused for good is left out. Any other refusal stops the whole email,
         since a later try could not go to some recipients alone."""
-        self._stage = Stage.RECIPIENT
+        self._begin_stage(Stage.RECIPIENT, self._timeout_s)
         refused: dict[str, Refusal] = {}
         for recipient in recipients:
             try:
                 await connection.rcpt(recipient)
             except SMTPResponseException as error:
-                refused[recipient] = classify(self._stage, error.code, error.message)
+                refused[recipient] = self._classify(error)
                 if refused[recipient].reason is not Reason.REJECTED:
                     raise
         if refused and refused.keys() == set(recipients):
@@ -139,15 +181,24 @@ class _Exchange:
 
     async def _transmit(self, connection: SMTP, message: bytes) -> None:
         """`SMTP.data` would not say whether a failure came before the final dot."""
-        self._stage = Stage.MESSAGE
+        self._begin_stage(Stage.MESSAGE, self._timeout_s + upload_seconds(len(message)))
         reply = await connection.execute_command(b"DATA")
         if reply.code != 354:
             raise SMTPResponseException(reply.code, reply.message)
         await _write(connection, message.replace(b"\n.", b"\n..").removesuffix(b"\r\n") + b"\r\n")
-        self._stage = Stage.FINAL_DOT
+        # Giving up now leaves the email in doubt, and the kernel may still hold megabytes of it.
+        self._begin_stage(Stage.FINAL_DOT, self._data_timeout_s + upload_seconds(len(message)))
         reply = await connection.execute_command(b".")
         if not 200 <= reply.code < 300:
             raise SMTPResponseException(reply.code, reply.message)
+
+    def _begin_stage(self, stage: Stage, seconds: float) -> None:
+        self._stage = stage
+        self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    def _classify(self, error: SMTPResponseException) -> Refusal:
+        self.advice = advice(error.message, self._pool.ehlo_name)
+        return classify(self._stage, error.code, error.message)
 
     async def _reset(self) -> None:
         """Runs outside the deadline, so that its own failure cannot replace a known refusal."""

@@ -2,19 +2,20 @@
 
 import asyncio
 import socket
-import time
 from contextlib import suppress
+from email.utils import parseaddr
 from typing import cast
 from urllib.parse import urlsplit
 
 from aiosmtplib import SMTP, SMTPException
 
 from waybill.adapters.providers.link import tls_context
-from waybill.config.providers import ProviderSettings
+from waybill.config.providers import ProviderSettings, is_ehlo_name
 from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal
 
-_MAX_IDLE_S = 20  # after longer, a firewall may have dropped the connection without a word
+_MAX_IDLE_S = 5  # an idle connection counts against the account's limit too
+_PRIVATE_ENDINGS = (".localdomain", ".localhost", ".local", ".internal", ".lan", ".home", ".arpa")
 
 
 class RefusedError(Exception):
@@ -25,7 +26,7 @@ class RefusedError(Exception):
 
 
 class Pool:
-    """It has no limit of its own: the worker keeps to the provider's `max_in_flight`."""
+    """Whoever uses a connection holds one of `places`, so that no more than `connections` are ever open."""
 
     def __init__(self, settings: ProviderSettings) -> None:
         url = urlsplit(settings.url)
@@ -34,30 +35,33 @@ class Pool:
         self._implicit_tls = url.scheme == "smtps"
         self._host = url.hostname
         self._port = url.port or (465 if self._implicit_tls else 587 if settings.username else 25)
-        self._own_name = ""
-        self._idle: list[tuple[SMTP, float]] = []
+        self._idle: dict[SMTP, asyncio.TimerHandle] = {}
+        self.places = asyncio.Semaphore(settings.connections)
+        self.ehlo_name = settings.ehlo_name
+        self.size_limit = 0  # what the server last announced, if anything
 
     def take(self) -> SMTP | None:
         while self._idle:
-            connection, since = self._idle.pop()
-            if connection.is_connected and time.monotonic() - since < _MAX_IDLE_S:
+            connection, timer = self._idle.popitem()
+            timer.cancel()
+            if connection.is_connected:
                 return connection
             drop(connection)
         return None
 
     def put(self, connection: SMTP) -> None:
-        self._idle.append((connection, time.monotonic()))
+        self._idle[connection] = asyncio.get_running_loop().call_later(_MAX_IDLE_S, self._retire, connection)
 
     async def connect(self) -> SMTP:
-        self._own_name = self._own_name or await asyncio.to_thread(socket.getfqdn)
+        self.ehlo_name = self.ehlo_name or await asyncio.to_thread(_own_name, self._settings.sender)
         connection = SMTP(
             hostname=self._host,
             port=self._port,
-            local_hostname=self._own_name,
+            local_hostname=self.ehlo_name,
             use_tls=self._implicit_tls,
             start_tls=False,
             tls_context=self._tls,
-            timeout=None,  # the caller has one deadline for the whole exchange
+            timeout=None,  # the caller has the deadlines
         )
         try:
             await connection.connect()
@@ -69,11 +73,23 @@ class Pool:
         except BaseException:
             drop(connection)
             raise
+        announced = connection.esmtp_extensions.get("size", "").strip()
+        self.size_limit = int(announced) if announced.isdecimal() and len(announced) < 20 else 0
         return connection
 
+    def close_idle(self) -> None:
+        for connection in list(self._idle):
+            self._retire(connection)
+
     async def aclose(self) -> None:
-        idle, self._idle = self._idle, []
-        await asyncio.gather(*(_quit(connection) for connection, _ in idle))
+        await asyncio.gather(*map(_quit, iter(self.take, None)))
+
+    def _retire(self, connection: SMTP) -> None:
+        """Does not wait for the reply to its farewell."""
+        self._idle.pop(connection).cancel()
+        if connection.is_connected:
+            cast(asyncio.Transport, connection.transport).write(b"QUIT\r\n")
+        connection.close()
 
     async def _start_tls(self, connection: SMTP) -> None:
         if connection.supports_extension("starttls"):
@@ -86,6 +102,13 @@ class Pool:
         if not connection.supported_auth_methods:
             raise RefusedError(Refusal(reason=Reason.ACCOUNT_FAULT, error_name="login_not_offered"))
         await connection.login(self._settings.username, self._settings.password.get_secret_value())
+
+
+def _own_name(sender: str) -> str:
+    """Servers refuse a name that is not fully qualified, such as `localhost` or a container's."""
+    name = socket.getfqdn()
+    is_public = is_ehlo_name(name) and not name.lower().endswith(_PRIVATE_ENDINGS)
+    return name if is_public else parseaddr(sender)[1].rpartition("@")[2]
 
 
 def drop(connection: SMTP) -> None:

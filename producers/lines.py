@@ -7,16 +7,10 @@ from pathlib import Path
 import webencodings
 
 from waybill.domain.cells import MAX_LINE_LENGTH
+from waybill.domain.encodings import encoding_named
 from waybill.errors import SettingsError, WaybillError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_WEB_ONLY = ("replacement", "x-user-defined")
-
-
-def encoding_named(label: str) -> webencodings.Encoding | None:
-    """By the labels that browsers use, in which `iso-8859-1` means `windows-1252`."""
-    named = webencodings.lookup(label)
-    return None if named is None or named.name in _WEB_ONLY else named
 
 
 class TextFile:

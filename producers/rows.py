@@ -2,19 +2,27 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_records
+from waybill.domain.cells import QuoteError, is_footer, is_units
+from waybill.domain.header_row import (
+    Header,
+    could_be_names,
+    count_filled,
+    count_known,
+    find_header,
+    records_below,
+)
+from waybill.domain.nesting import ADDRESS_FIELDS, NAME_FIELDS
 from waybill.domain.spelling import fold
-from waybill.domain.submission import MAX_NAME_LENGTH, Fields, parse_json
+from waybill.domain.submission import Fields, parse_json
 from waybill.errors import SubmissionError, WaybillError
 from waybill.producers.lines import TextFile
 
-_HEAD_LINES = 30
 _STOPPED = "No later line was read."
-_USUAL_COLUMNS = ("name", "email", "message", "subject", "phone")
+_USUAL_COLUMNS = (*NAME_FIELDS, *ADDRESS_FIELDS, "message", "yourmessage", "subject", "phone", "phonenumber")
+_NOT_A_FORM = "This is a total, a footer or a row of units, and not a form. Delete the row."
 
 
 class Row(NamedTuple):
@@ -23,16 +31,17 @@ class Row(NamedTuple):
     fault: str = ""
 
 
-class _Header(NamedTuple):
-    delimiter: str
-    line: int
-    names: list[str]
-
-
 class RowFile:
     """Opening one reads it through, so that a file which is not text is refused before any row is sent."""
 
-    def __init__(self, path: Path, encoding: str, category_field: str, categories: Collection[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        encoding: str,
+        category_field: str,
+        categories: Collection[str],
+        header_line: int = 0,
+    ) -> None:
         """The category field and its values help to tell the header from a title and from a first row."""
         self.path = path
         self._text = TextFile(path, encoding)
@@ -44,30 +53,29 @@ class RowFile:
             raise WaybillError(f"{path} is one JSON value. Write JSON Lines: an object on each line.")
         is_json = first.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json")
         self._known = {fold(category_field), *_USUAL_COLUMNS}
-        self.header = None if is_json else self._find_header(self._known, categories)
+        self.header = None if is_json else self._find_header(categories, header_line)
 
     def __iter__(self) -> Iterator[Row]:
         if self.header is None:
             return _json_rows(self._text)
         return _csv_rows(self._text, self.header, self._known)
 
-    def _find_header(self, known: set[str], categories: Collection[str]) -> _Header:
-        """The first row with a known name and no row as wide above it, or else the first row."""
-        head = list(islice(self._text, _HEAD_LINES))
-        declared = re.fullmatch(r'"?sep=(.)"?\n', head[0], re.IGNORECASE)
-        delimiters = declared[1] if declared else DELIMITERS
-        head = ["\n", *head[1:]] if declared else head
-        trials = {delimiter: trial_records(head, delimiter) for delimiter in delimiters}
-        candidates = [_candidate(records, delimiter, known) for delimiter, (records, _) in trials.items()]
-        header = max(candidates, key=lambda one: (_known(one.names, known), _filled(one.names)))
-        if not _known(header.names, known):  # then the real one may have been passed over for its quotes
-            tried = [header.delimiter] if _filled(header.names) > 1 else delimiters
-            if above := [fault for each in tried for fault in trials[each][1] if fault.line <= header.line]:
-                raise self._text.refusal(above[0].line, str(above[0]))
-        is_data = not _known(header.names, known) and _known(header.names, {*map(fold, categories)})
-        if is_data or not _could_be_names(header.names):
+    def _find_header(self, categories: Collection[str], line: int) -> Header:
+        try:
+            header = find_header(self._text, self._known, line)
+        except QuoteError as error:
+            raise self._text.refusal(error.line, str(error)) from None
+        is_named = line or count_known(header.names, self._known)
+        is_data = not is_named and count_known(header.names, {*map(fold, categories)})
+        if is_data or not could_be_names(header.names):
             raise self._text.refusal(
                 header.line, "the first row must name the columns, like name,email,message."
+            )
+        if header.rival:
+            raise self._text.refusal(
+                header.line,
+                f"this may be the header, or a title above one on line {header.rival}. "
+                f"Say which, with --header-line {header.line} or --header-line {header.rival}.",
             )
         return header
 
@@ -81,44 +89,27 @@ def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
                 yield Row(number, fault=str(error))
 
 
-def _candidate(records: list[tuple[int, list[str]]], delimiter: str, known: set[str]) -> _Header:
-    rows = [_Header(delimiter, n, cells) for n, cells in records]
-    widest = 0
-    for row in rows:
-        if _filled(row.names) > widest and _known(row.names, known) and _could_be_names(row.names):
-            return row
-        widest = max(widest, _filled(row.names))
-    return rows[0] if rows else _Header(delimiter, 1, [])
-
-
-def _filled(cells: list[str]) -> int:
-    return len(cells) - cells.count("")
-
-
-def _known(cells: list[str], known: set[str]) -> int:
-    return sum(len(cell) <= MAX_NAME_LENGTH and fold(cell) in known for cell in cells)
-
-
-def _could_be_names(cells: list[str]) -> bool:
-    return any(cells) and not any("@" in cell and re.search(r"\w@\w", cell) for cell in cells)
-
-
-def _csv_rows(lines: Iterable[str], header: _Header, known: set[str]) -> Iterator[Row]:
+def _csv_rows(lines: Iterable[str], header: Header, known: set[str]) -> Iterator[Row]:
     """Files that are joined end to end each bring a header, which may be spelt or ordered otherwise."""
     names, folded = header.names, {fold(name) for name in header.names if name}
-    records = csv_records(islice(lines, header.line - 1, None), header.delimiter, header.line - 1)
     try:
-        for line, cells in records:
-            repeated = _known(cells, folded) if _could_be_names(cells) else 0
+        for line, cells in records_below(header, lines):
+            repeated = count_known(cells, folded) if could_be_names(cells) else 0
             if cells == names or (
-                repeated == _filled(cells) and {fold(cell) for cell in cells if cell} == folded
+                repeated == count_filled(cells) and {fold(cell) for cell in cells if cell} == folded
             ):
                 names = cells
-            elif repeated > len(folded) // 2 and _filled(cells) >= len(folded) and _known(cells, known) > 1:
+            elif (
+                repeated > len(folded) // 2
+                and count_filled(cells) >= len(folded)
+                and count_known(cells, known) > 1
+            ):
                 yield Row(
                     line, fault=f"This is a header with other columns. Submit its file apart. {_STOPPED}"
                 )
                 return
+            elif is_footer(cells) or is_units(cells):
+                yield Row(line, fault=_NOT_A_FORM)
             else:
                 yield _row(line, names, cells, header.delimiter)
     except QuoteError as error:

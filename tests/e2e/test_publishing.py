@@ -292,6 +292,6 @@ def test_init_check_and_route_work_with_the_docs_examples_and_nothing_running(tm
         waybill("route", "category=repair", "Unit Number=4B", "--at", "2:00", "--json").stdout
     )
     assert (routed["rule"], routed["html"][:10]) == ("category:repair", "<p>Unit 4B")
-    starter(tmp_path, ('"gas", ', ""))
+    starter(tmp_path, ("hazards = true", 'keywords = ["fire"]'))
     failed = waybill("check")
     assert (failed.returncode, "examples[1]: it goes to leasing" in failed.stderr) == (2, True)

@@ -24,9 +24,9 @@ def delimited(by):
     return CLEAN.replace(", a", "\0").replace(",", by).replace("\0", ", a")
 
 
-def read(folder, data, name="rows.csv", encoding="utf-8"):
+def read(folder, data, name="rows.csv", encoding="utf-8", header_line=0):
     (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return list(RowFile(folder / name, encoding, "category", ["repair", "rent"]))
+    return list(RowFile(folder / name, encoding, "category", ["repair", "rent"], header_line))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,52 @@ def read(folder, data, name="rows.csv", encoding="utf-8"):
 )
 def test_a_file_as_spreadsheets_save_it_gives_the_same_rows(tmp_path, data):
     assert [row.fields for row in read(tmp_path, data)] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("title", "header"),
+    [
+        ("Repair requests,,", "Your Name,Email Address,How can we help?"),
+        ("Repair requests,,January 2027", "Your Name,Email Address,How can we help?"),
+        ("Subject,,Repairs", "Name,Email,Problem"),
+        ("Repair requests;;", "Tenant;Unit;Problem"),
+        ("Repair requests\nExported by ann@example.org\n", "Tenant,Unit,Problem"),
+        (",Repair requests,", "Tenant,Unit,Problem"),
+    ],
+)
+def test_a_title_is_never_taken_for_the_header(tmp_path, title, header):
+    by = ";" if ";" in header else ","
+    cells = ["Ann Lee", "4B", "The tap drips"]
+    [row] = read(tmp_path, f"{title}\n{header}\n{by.join(cells)}\n")
+    assert row.fields == list(zip(header.split(by), cells, strict=True))
+
+
+@pytest.mark.parametrize(
+    "head",
+    ["Repair requests,,January 2027\nTenant,Unit,Problem", "Repairs,Maple Court,2027\nName,Unit,Message"],
+)
+def test_a_line_that_may_be_a_title_or_the_header_needs_a_person_s_choice(tmp_path, head):
+    data = head + "\nAnn,4B,tap\n"
+    with pytest.raises(WaybillError, match="--header-line 1 or --header-line 2"):
+        read(tmp_path, data)
+    assert [row.fields[1] for row in read(tmp_path, data, header_line=2)] == [("Unit", "4B")]
+    assert len(read(tmp_path, data, header_line=1)) == 2
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,,2",
+        "TOTAL: 2 requests,,",
+        ',Grand total,"$1,200.00"',
+        "Maple Court Total,,2",
+        "(2 rows)",
+        ",$,(kg)",
+    ],
+)
+def test_a_row_of_totals_or_units_is_not_sent(tmp_path, footer):
+    *rows, last = read(tmp_path, f"{CLEAN}{footer}\n")
+    assert ([row.fields for row in rows], last.fields, "a total" in last.fault) == (ROWS, (), True)
 
 
 def test_a_legacy_encoding_is_refused_whole_until_it_is_named(tmp_path):
@@ -114,6 +160,8 @@ def test_what_could_be_misread_ends_the_reading(tmp_path, lines, said):
     "data",
     [
         "name,email,message\nName,a@example.org,Message\nName,,Message\n",
+        "message,unit\nTotal blackout,4\nTotal,the lights are out\n",
+        ",Tenant,Problem\n0,Ann,tap\n1,Bo,door\n",
         "repair,rent,message\nrepair,rent,both\n,rent,one\n",
         'notes\n"' + "line\n" * 40 + '"\nlast\n',
     ],

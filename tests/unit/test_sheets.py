@@ -40,7 +40,7 @@ def loaded(folder, sheet, *edits):
         ),
         (
             {"Building": "Maple Court", "m": "I smell gas"},
-            "rule:gas-or-fire",
+            "rule:hazard",
             ("emergency@example.com", "on-call@example.com"),
         ),
     ],
@@ -59,6 +59,8 @@ def test_a_row_gives_the_recipients_only_when_its_rule_applies(tmp_path, fields,
         "Maple Court;a@example.com, b@example.com\r\n;\r\nCôte House;mailto:c@example.com",
         'Maintenance emails\tBuilding\n"a@example.com\nb@example.com"\tMaple Court\n'
         "Lee, Cy <c@example.com>\tCôte House\n".encode("utf-16"),
+        "sep=|\nManagers|2027\nBuilding|Maintenance emails\nMaple Court|a@example.com; b@example.com\n"
+        "Côte House|c@example.com\nTotal|2\n",
         '"Oak" estates\n' + HEADER + "Maple Court,a@example.com; b@example.com\nCôte House,c@example.com",
         (HEADER + 'Maple Court,"A <a@example.com>, B <b@example.com>"\nCôte House,c@example.com\n') * 2,
     ],
@@ -85,6 +87,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, sheet):
         (HEADER + "x" * 500_000, "over 500 kB"),
         (HEADER + "x" * 101 + ",a@example.com", "longer than 100"),
         ('"Building" ,Maintenance emails\nMaple,a@example.com', "line 1: a quote"),
+        (HEADER + "Maple\0,a@example.com", "line 2: .* has a control character"),
         (HEADER, "no rows"),
         ("Property,Emails\nMaple,a@example.com", "no header with .* It has: Property, Emails"),
         ("Building,Building,Maintenance emails\n", "two columns"),
@@ -102,6 +105,8 @@ def test_a_doubtful_sheet_is_refused_with_its_cause(tmp_path, sheet, error):
     [
         (('\nsheet = "buildings.csv"', '\nsheet = "buildings.xlsx"'), "is a workbook"),
         (('\nby = "Building"', ""), "go together"),
+        (('\nby = "Building"', '\nby =\xa0"Building"'), "has a no-break space there"),
+        (('\nby = "Building"', "\nby = “Building”"), "has a left double quotation mark there"),
         (('\nby = "Building"', '\nby = "Building"\nto = "a@example.com"'), "not both"),
         (('\nby = "Building"', '\nby = "Building"\nkeywords = "leak"'), "name the field to search"),
     ],

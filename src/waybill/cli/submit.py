@@ -30,6 +30,10 @@ def submit(
         str, typer.Option(metavar="TEXT", help="A row is a repeat only of one with the same label.")
     ] = "",
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as windows-1252.")] = "utf-8",
+    header_line: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="The line that names the columns, if it is unclear."),
+    ] = None,
     resend_unsure: Annotated[
         bool, typer.Option("--resend-unsure", help="Submit rows that an old, interrupted run may have sent.")
     ] = False,
@@ -63,7 +67,7 @@ def submit(
     except SubmissionError as error:
         raise SettingsError(str(error)) from None
     routing = routing_of(pinner.settings, form)
-    rows = RowFile(file, encoding, routing.category_field, routing.categories)
+    rows = RowFile(file, encoding, routing.category_field, routing.categories, header_line or 0)
     if rows.header and rows.header.line > 1:
         print(f"The header is line {rows.header.line}. What is above it is skipped.", file=sys.stderr)
     job = Import(pinner, clock, form, report, label, when, resend_unsure)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
@@ -29,10 +30,7 @@ def load_settings(path: Path) -> Settings:
     """The file with the environment laid over it. Every path in the result is absolute."""
     if not path.exists():
         raise SettingsError(f"There is no {path}. Run `waybill init .` to write one, or pass --config FILE.")
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}.") from None
+    document = _parsed(path)
     origins = override(document, os.environ)
     settings = _validated(document, path, origins)
     if key_files := {name: file for name, each in settings.providers.items() if (file := each.api_key_file)}:
@@ -42,6 +40,25 @@ def load_settings(path: Path) -> Settings:
             origins["providers", name, "api_key"] = str(file)
         settings = _validated(document, path, origins)
     return settings.model_copy(update={"rules": list(map(_with_rows, settings.rules))})
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.{_lookalike(text, str(error))}") from None
+
+
+def _lookalike(text: str, error: str) -> str:
+    """A pasted no-break space or curly quote cannot be told from the plain one by eye."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii() and not character.isalnum():
+            return (
+                f" It has a {unicodedata.name(character, 'hidden character').lower()} there. Type it afresh."
+            )
+    return ""
 
 
 def _validated(document: dict[str, Any], path: Path, origins: dict[Key, str]) -> Settings:

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from waybill.domain.cells import DELIMITERS, QuoteError, csv_records, trial_records
+from waybill.domain.cells import QuoteError, is_footer
+from waybill.domain.header_row import could_be_names, find_header, records_below
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import MAX_LABEL_LENGTH
 from waybill.domain.spelling import fold, fold_choice
@@ -13,8 +14,6 @@ MAX_BYTES = 500_000  # the rows go into the settings' revision, which is one Kaf
 MAX_ROWS = 1_000
 MAX_RECIPIENTS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-
-_HEAD_LINES = 100
 
 Row = tuple[int, list[str]]
 
@@ -43,6 +42,8 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
                 continue
             if not fold(name):
                 raise ValueError(f'"{by_column}" is blank. Give each row a name, with no merged cells')
+            if re.search(r"[\x00-\x08\x0e-\x1f\x7f]", name):
+                raise ValueError(f"{name!r} has a control character, so no form would match it")
             if len(name) > MAX_LABEL_LENGTH:
                 raise ValueError(f'"{by_column}" is longer than {MAX_LABEL_LENGTH} characters')
             addresses = _addresses(name, typed)
@@ -59,26 +60,18 @@ def parse_sheet(path: Path, text: str, by_column: str, to_column: str) -> dict[s
 
 
 def _table(path: Path, text: str, *columns: str) -> tuple[list[str], list[Row]]:
-    """The header is the first row that names the columns. That settles the delimiter, and passes over a title."""
-    widest: list[str] = []
-    faults: list[QuoteError] = []
+    """The folded header, and the rows below it."""
     lines = [line + "\n" for line in text.split("\n")]
-    for delimiter in DELIMITERS:
-        records, found = trial_records(lines[:_HEAD_LINES], delimiter)
-        faults += found
-        for line, cells in records:
-            header = list(map(fold, cells))
-            if all(fold(column) in header for column in columns):
-                if twice := [column for column in columns if header.count(fold(column)) > 1]:
-                    raise SettingsError(f'{path}, line {line}: two columns are named "{twice[0]}".')
-                return header, list(csv_records(lines[line - 1 :], delimiter, line - 1))
-            if "@" not in "".join(cells):
-                widest = max(widest, list(filter(None, cells)), key=len)
-    if faults and len(widest) < 2:
-        raise faults[0]
-    wanted = " and ".join(f'"{column}"' for column in columns)
-    seen = f" It has: {', '.join(widest[:30])}." if widest else ""
-    raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")
+    header = find_header(lines, set(map(fold, columns)))
+    names = list(map(fold, header.names))
+    if any(fold(column) not in names for column in columns):
+        wanted = " and ".join(f'"{column}"' for column in columns)
+        found = ", ".join(filter(None, header.names[:30]))
+        seen = f" It has: {found}." if could_be_names(header.names) else ""
+        raise SettingsError(f"{path} has no header with {wanted}.{seen} Set by_column and to_column to suit.")
+    if twice := [column for column in columns if names.count(fold(column)) > 1]:
+        raise SettingsError(f'{path}, line {header.line}: two columns are named "{twice[0]}".')
+    return names, [(line, cells) for line, cells in records_below(header, lines) if not is_footer(cells)]
 
 
 def _addresses(name: str, cell: str) -> list[str]:

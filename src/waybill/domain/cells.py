@@ -1,10 +1,26 @@
 """The cells of a CSV file, as people save and edit one."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 
 DELIMITERS = ",;\t|"
 MAX_LINE_LENGTH = 4_000_000
+
+_FOOTER_LENGTH = 80
+_TOTAL = re.compile(
+    r"(([^\W\d]+ ){0,3}(sub-?)?totals?|totale[ns]?|totaal|sum|summe|suma|gesamt|razem|count)"
+    r"( (of )?(rows|records|requests|forms|amount|general|général))?\b",
+    re.IGNORECASE,
+)
+_FIGURES = re.compile(r"([\W\d]*\d ?[^\W\d]+\b)?[\W\d]*")  # as in `$1,200.00` and `3 requests`
+_STAMP = re.compile(
+    r"(report )?(exported|generated|printed)( on| at|:).*\d.*|page \d+ of \d+|end of (report|file|list)\W*"
+    r"|\W*\d+ (rows?|records?)( \w+)?\W*",
+    re.IGNORECASE,
+)
+
+_UNIT = re.compile(r"[$€£¥%#]|[(\[].{1,12}[)\]]|USD|EUR|GBP|kg|cm|mm|km|m²?|sq ?ft|°[CF]|days|hours|count")
 
 
 class QuoteError(ValueError):
@@ -33,21 +49,20 @@ def csv_records(lines: Iterable[str], delimiter: str, before: int = 0) -> Iterat
         raise QuoteError(start) from None
 
 
-def trial_records(
-    head: Sequence[str], delimiter: str
-) -> tuple[list[tuple[int, list[str]]], list[QuoteError]]:
-    """For finding a header in a file's first lines. It goes on past a quote that is out of place, which may
-    be in a title, or be so only by this delimiter."""
-    records: list[tuple[int, list[str]]] = []
-    faults: list[QuoteError] = []
-    while True:
-        read = faults[-1].line if faults else 0
-        try:
-            records.extend(csv_records(head[read:], delimiter, read))
-        except QuoteError as error:
-            faults.append(error)
-        else:
-            return records, faults
+def is_footer(cells: list[str]) -> bool:
+    """Whether a row is a total or a report's closing line, and not data."""
+    label, *rest = filter(None, cells)
+    if len(label) > _FOOTER_LENGTH:
+        return False
+    if total := _TOTAL.match(label):
+        figures = [label[total.end() :], *rest]
+        return all(len(cell) <= _FOOTER_LENGTH and _FIGURES.fullmatch(cell) for cell in figures)
+    return not rest and bool(_STAMP.fullmatch(label))
+
+
+def is_units(cells: list[str]) -> bool:
+    """Whether a row only gives some columns their units, as in `,,$,(kg)`."""
+    return "" in cells and all(map(_UNIT.fullmatch, filter(None, cells)))
 
 
 def _trimmed(line: str, blanks: str) -> str:

@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import structlog
 
 from waybill.consumers import projector_avro as avro
 from waybill.consumers.projector_avro import Listed
-from waybill.domain.control import QueueDefinition, SettingsRevision, TemplateRevision, subject_of
+from waybill.control import refuse_newer
+from waybill.domain.control import Format, QueueDefinition, SettingsRevision, TemplateRevision, subject_of
 from waybill.domain.events import CommandApplied, Correction, DeliveryRequested, Duplicate, Notice, SetAside
 from waybill.errors import UnavailableError, WaybillError
 from waybill.ports import Clock, Place, Record
@@ -28,6 +30,8 @@ _REPEAT = {
 }
 _WAITING = {"type": "'DeliveryRequested'", "standing": "'waiting'", "offset": "position"}
 _POSITIONS_PER_RECORD = 10_000
+
+_logger = structlog.get_logger()
 
 
 class RowWriter:
@@ -63,8 +67,8 @@ class RowWriter:
                         lists[header].append(Listed(place.shard, record.offset, array))
                     else:
                         notices += _notice_rows(record)
-                except codec.UndecodableError:
-                    notices.append(_undecodable_row(place, record.offset))
+                except codec.UndecodableError as error:
+                    notices.append(_undecodable_row(place, record.offset, str(error)))
         # What explains an event is stored before it, or a query in between would show the wrong owner.
         # A command's result comes after them, since it is what the command's sender waits for.
         results = [row for row in notices if row["type"] == CommandApplied.__name__]
@@ -98,7 +102,10 @@ class RowWriter:
             damaged = {listed for listed in arrays if not _decodes(layout.header + listed.array)}
             if not damaged:
                 raise
-            rows = [_undecodable_row(Place(topics.EVENTS, shard), offset) for shard, offset, _ in damaged]
+            rows = [
+                _undecodable_row(Place(topics.EVENTS, shard), offset, "the record is damaged")
+                for shard, offset, _ in damaged
+            ]
             await self._write_json("notice_rows", rows)
             await self._write_events(layout, [listed for listed in arrays if listed not in damaged])
 
@@ -171,13 +178,16 @@ def _notice_rows(record: Record) -> list[Row]:
     ]
 
 
-def _undecodable_row(place: Place, offset: int) -> Row:
+def _undecodable_row(place: Place, offset: int, cause: str) -> Row:
+    _logger.error("record_not_projected", topic=place.topic, shard=place.shard, offset=offset, cause=cause)
     document = _document({"topic": place.topic, "shard": place.shard, "offset": offset})
     return {"series": "Undecodable", "type": "Undecodable", "document": document}
 
 
 def _definition_rows(record: Record) -> list[Row]:
     entry = codec.decode_entry(record.value)
+    if isinstance(entry, Format):
+        refuse_newer(entry.version)
     if not isinstance(entry, TemplateRevision | SettingsRevision | QueueDefinition):
         return []
     return [{"kind": type(entry).__name__, "name": subject_of(entry), "document": _document(entry)}]

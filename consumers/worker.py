@@ -1,6 +1,7 @@
 """A member of the consumer group: runs the shards that it is given, through any outage."""
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 
 import structlog
@@ -31,6 +32,11 @@ class _Tenure:
         self.trouble = "it is being taken"
         self.shard: shards.Shard | None = None
         self.task = asyncio.create_task(self._run())
+
+    def faults(self) -> list[str]:
+        if self.trouble:
+            return [self.trouble]
+        return self.shard.faults() if self.shard else []
 
     async def end(self) -> None:
         """Finishes what is in flight, unless Kafka is not there to record it."""
@@ -77,7 +83,7 @@ class Worker:
         self._tenures: dict[int, _Tenure] = {}
         self._times: dict[int, ShardTime] = {}
         self._membership: Membership | None = None
-        self._trouble = "Joining the consumer group."
+        self._trouble = "Connecting to Kafka."
         self._stopping = asyncio.Event()
         self._failure: BaseException | None = None
 
@@ -87,12 +93,12 @@ class Worker:
             return
         self._recovery.operator_acted()
         watchers = [
-            *map(asyncio.create_task, (self._station.control.follow(self._wake), self._watch_kafka()))
+            self._watched(self._station.control.follow(self._wake)),
+            self._watched(self._watch_kafka()),
         ]
-        for task in watchers:
-            task.add_done_callback(self._ended)
         try:
             self._membership = await self._station.log.join(self._station.worker, self._assign)
+            watchers.append(self._watched(self._membership.watch()))
             await self._stopping.wait()
             await self._assign(frozenset())
             await self._membership.leave()
@@ -115,10 +121,13 @@ class Worker:
 
     def problems(self) -> list[str]:
         """Why it cannot do its job just now, if it cannot."""
-        found = [self._trouble] if self._trouble else []
-        found += [
-            f"Shard {number}: {tenure.trouble}" for number, tenure in self._tenures.items() if tenure.trouble
-        ]
+        faults = (
+            self._trouble,
+            self._station.control.fault,
+            self._membership.fault if self._membership else "",
+        )
+        found = list(dict.fromkeys(filter(None, faults)))
+        found += [f"Shard {n}: {fault}" for n, tenure in self._tenures.items() for fault in tenure.faults()]
         if any(time.stepped_within(_CLOCK_STEP_SHOWN_MS) for time in self._times.values()):
             found.append("The clock has just stepped.")
         return found
@@ -128,9 +137,7 @@ class Worker:
             try:
                 await self._station.control.open(self._station.setup.queues.values())
             except UnavailableError as error:
-                if self._trouble != str(error):
-                    logger.warning("waiting_for_kafka", cause=str(error))
-                self._trouble = str(error)
+                self._wait_for_kafka(error)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), 0.5)
             else:
@@ -146,7 +153,12 @@ class Worker:
                 await self._station.log.bounds([CONTROL])
                 self._trouble = ""
             except UnavailableError as error:
-                self._trouble = str(error)
+                self._wait_for_kafka(error)
+
+    def _wait_for_kafka(self, error: UnavailableError) -> None:
+        if self._trouble != str(error):
+            logger.warning("waiting_for_kafka", cause=str(error))
+        self._trouble = str(error)
 
     async def _assign(self, numbers: frozenset[int]) -> None:
         assert self._membership
@@ -177,6 +189,11 @@ class Worker:
     def _wake(self) -> None:
         for tenure in self._tenures.values():
             tenure.post.wake.set()
+
+    def _watched(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._ended)
+        return task
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         """An error that is not an outage is a fault: the worker leaves, and others take its shards."""

@@ -17,6 +17,10 @@ class UnavailableError(WaybillError):
     """Kafka, ClickHouse or the file store did not answer. Trying again later may work."""
 
 
+class DeniedError(UnavailableError):
+    """Kafka refused the login, or denied a right. Trying again works once that has been put right."""
+
+
 class SubmissionError(WaybillError):
     """A submission cannot be accepted as it is. Do not log the message: it may quote a field's name."""
 

@@ -1,6 +1,7 @@
 """The raw audit trail, one event at a time, straight from Kafka."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextlib import aclosing
@@ -10,11 +11,14 @@ from typing import NamedTuple
 
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.load import load_settings
+from waybill.cursor import Cursor
 from waybill.domain.events import Event
-from waybill.errors import UnavailableError
+from waybill.errors import DeniedError, UnavailableError, WaybillError
 from waybill.journal import scan
-from waybill.ports import Log, Place, Record
+from waybill.ports import Batch, Bounds, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
+
+_logger = logging.getLogger(__name__)  # this runs in other people's programs, which do not set up structlog
 
 
 class Logged(NamedTuple):
@@ -81,21 +85,58 @@ def _log_of(config: ConfigPath) -> KafkaLog:
 
 async def _batches(log: Log, follow: bool, start: Starts) -> AsyncGenerator[Iterator[Logged]]:
     await log.prepare([topics.EVENTS])
-    positions = {Place(topics.EVENTS, shard): (start or {}).get(shard, 0) for shard in range(log.shards)}
+    bounds = await log.bounds([Place(topics.EVENTS, shard) for shard in range(log.shards)])
+    cursors = {place: _first(place, (start or {}).get(place.shard, 0), at) for place, at in bounds.items()}
     async with aclosing(log.reader(follow=follow)) as reader:
         if not follow:
-            for place, bounds in (await log.bounds(positions)).items():
-                async for records in scan(reader, place, max(positions[place], bounds.start), bounds.end):
+            for place, cursor in cursors.items():
+                async for records in scan(reader, place, cursor.offset, bounds[place].end):
                     yield _each(place, records)
         while follow:
-            try:
-                batches = await reader.read(positions)
-            except UnavailableError:
-                await asyncio.sleep(0.5)
-                continue
-            for place, batch in batches.items():
-                positions[place] = batch.next_offset
+            for place, batch in (await _read_on(log, reader, cursors)).items():
+                cursors[place] = cursors[place].after(batch)
                 yield _each(place, batch.records)
+
+
+def _first(place: Place, offset: int, bounds: Bounds) -> Cursor:
+    if offset > bounds.end:
+        raise _lost(place)
+    if offset < bounds.start:
+        _logger.warning(
+            "Shard %d's events before offset %d are no longer in Kafka.", place.shard, bounds.start
+        )
+    return Cursor(place, max(offset, bounds.start), start=bounds.start)
+
+
+async def _read_on(log: Log, reader: Reader, cursors: Mapping[Place, Cursor]) -> dict[Place, Batch]:
+    """Through any outage, after which the log must prove to be the one that was being read."""
+    fault = ""
+    while True:
+        try:
+            if fault:
+                await _require_valid(log, cursors)
+            return await reader.read({place: cursor.offset for place, cursor in cursors.items()})
+        except DeniedError:
+            raise
+        except UnavailableError as error:
+            if not fault:
+                _logger.warning("%s Waiting to go on.", error)
+            fault = str(error)
+            await asyncio.sleep(0.5)
+
+
+async def _require_valid(log: Log, cursors: Mapping[Place, Cursor]) -> None:
+    async with aclosing(log.reader()) as reader:
+        for place, bounds in (await log.bounds(cursors)).items():
+            if not await cursors[place].is_valid(reader, bounds):
+                raise _lost(place)
+
+
+def _lost(place: Place) -> WaybillError:
+    return WaybillError(
+        f"Shard {place.shard}'s events are not the ones that were read before: the log was damaged, restored "
+        "or moved. Going on would skip some. Read them again from the start."
+    )
 
 
 def _each(place: Place, records: list[Record]) -> Iterator[Logged]:

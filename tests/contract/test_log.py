@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.kafka import KafkaLog
 from waybill.errors import UnavailableError
-from waybill.journal import scan
+from waybill.journal import read_next, scan
 from waybill.ports import Place, Write
 from waybill.schemas import topics
 
@@ -80,6 +80,15 @@ async def test_a_trimmed_offset_reads_from_the_start(ready):
     await ready.trim({REQUESTS: 1})
     assert (await ready.bounds([REQUESTS]))[REQUESTS] == (1, 2)
     assert await values(ready, REQUESTS) == [b"new"]
+
+
+@pytest.mark.parametrize("follow", [False, True])
+async def test_a_position_past_the_end_is_an_error_and_never_a_new_start(ready, follow):
+    await ready.append([Write(*REQUESTS, b"r")])
+    async with aclosing(ready.reader(follow=follow)) as reader:
+        with pytest.raises(UnavailableError, match=r"is shorter|ends before"):
+            await read_next(reader, REQUESTS, 5)
+        assert [record.value for record in (await read_next(reader, REQUESTS, 0)).records] == [b"r"]
 
 
 async def test_a_time_finds_its_offset_or_else_the_end(ready):

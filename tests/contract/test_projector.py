@@ -17,7 +17,8 @@ from waybill.audit.timeline import timeline
 from waybill.config.audit import ClickHouseSettings
 from waybill.control import Control
 from waybill.domain import events as e
-from waybill.errors import SettingsError, UnavailableError
+from waybill.domain.control import FORMAT_VERSION, Format
+from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.ports import Write
 from waybill.schemas import codec, topics
 from waybill.stream import read_log
@@ -70,18 +71,49 @@ async def test_undecodable_records_are_counted_and_passed(world):
     assert streamed == [*before.events, *[None] * len(bad), *after.events]
 
 
+async def test_an_emergency_admitted_out_of_turn_hides_no_form_that_waits_before_it(world):
+    waiting, urgent = Trail(), Trail(T0 + 1, hazard="gas", offset=1)
+    await world.caught_up()
+    await world.log.append([waiting.request(), urgent.request()])
+    await world.project(urgent)
+    assert await states(world) == {waiting.id: "pending", urgent.id: "pending"}
+
+
+async def test_a_newer_format_stops_a_running_projector(log, tmp_path):
+    async with opened(tmp_path) as store:
+        with pytest.raises(SettingsError, match="Upgrade Waybill"):
+            async with projecting(log, store) as projection:
+                await projection.project(Trail())
+                await Control(log).publish([Format(FORMAT_VERSION + 1)])
+                await eventually(lambda: "format" in projection.projector.fault)
+
+
+async def test_an_entry_of_control_in_an_unknown_schema_is_refused_until_it_is_replaced(log):
+    control = Control(log)
+    await control.open()
+    await log.append([Write(topics.CONTROL, 0, b"\xc3\x01" + bytes(20), b"Format/")])
+    for reader in (control, control, Control(log)):
+        with pytest.raises(SettingsError, match="'Format/' has a schema that this Waybill does not know"):
+            await reader.catch_up()
+    await control.publish([Format(FORMAT_VERSION)])
+    await Control(log).open()
+
+
 async def test_every_type_of_event_is_projected_whole_and_can_be_told(world):
 
     who = {"actor": "ops", "note": "why \x1b[2J"}
     trail = Trail(send_at=T0 + 1, audit_fields={"a": "é"}).step(e.Quarantined, 1, reason="links").corrected(2)
     trail.step(e.FailedOver, 3, provider="spare", previous_provider="main", reason="unreachable")
-    trail.attempted(3).deferred(4, in_doubt=True).failed(5).corrected(6, "review").sent(7)
+    trail.attempted(3).deferred(4, in_doubt=True).step(e.Reissued, 4, provider="main")
+    trail.step(e.BroughtForward, 4, provider="main", next_attempt_at=T0 + 5).failed(5).corrected(
+        6, "review"
+    ).sent(7)
     trail.acted(e.MarkedSent, 8).acted(e.Discarded, 9).feedback(10, "delayed").remark(e.Duplicate, 11, "r")
     trail.remark(e.Forwarded, 12, "f", queue="leasing", **who).remark(e.ContentRead, 13, "c", actor="amy")
     trail.remark(e.Erased, 14, "c", **who)
     assert set(map(type, trail.events)) == {cls for cls in codec.EVENT_TYPES if not issubclass(cls, e.Notice)}
     await world.project(trail)
-    [history], _ = await read_histories(world.store, "lookup", [trail.id])
+    [history] = await read_histories(world.store, "lookup", [trail.id])
     assert history.events == trail.events
     assert "\x1b" not in timeline(await world.audit.why(trail.id))
 
@@ -167,6 +199,12 @@ async def test_following_the_stream_gives_events_as_they_come(log):
         following = asyncio.ensure_future(anext(stream))
         await Projection(log, None).write(trail, shard=1)
         assert await following == (1, 0, trail.events[0])
+
+
+async def test_the_stream_refuses_a_start_past_the_end(log):
+    await Control(log).open()
+    with pytest.raises(WaybillError, match="not the ones that were read before"):
+        await anext(read_log(log, start={1: 5}))
 
 
 async def test_no_query_sees_a_delivery_as_sent_by_the_queue_that_it_was_moved_from(world, monkeypatch):

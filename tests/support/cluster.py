@@ -18,7 +18,9 @@ READY_TIMEOUT_S = 120
 class Cluster:
     """Every node is both broker and controller, so three survive the loss of one. Nodes count from 0."""
 
-    def __init__(self, dir, brokers=3, tls=True, mechanism="SCRAM-SHA-512"):
+    def __init__(self, dir, brokers=3, tls=True, mechanism="SCRAM-SHA-512", guest=""):
+        """`guest` names a second PLAIN user, with the same password, who may do only what ACLs allow."""
+        self.guest = guest
         self.dir = Path(dir).absolute()
         self.mechanism = mechanism
         self.security_protocol = "SASL_SSL" if tls else "SASL_PLAINTEXT"
@@ -63,6 +65,9 @@ class Cluster:
     def pid(self, i):
         return self._nodes[i].pid
 
+    def data(self, i):
+        return self.dir / f"node-{i}" / "data"
+
     def client_options(self):
         """Keyword arguments for any kafka-python client."""
         return {
@@ -78,6 +83,8 @@ class Cluster:
         self.dir.mkdir(parents=True, exist_ok=True)
         security = self._tls_properties() if self.ca_file else {}
         format_options = []
+        if self.guest:
+            security |= self._acl_properties()
         if self.mechanism != "PLAIN":
             security |= self._scram_properties()
             format_options = [f"--add-scram={self.mechanism}=[name={self.username},password={self.password}]"]
@@ -102,6 +109,17 @@ class Cluster:
             "ssl.keystore.location": "../node.pem",
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": "../ca.pem",
+        }
+
+    def _acl_properties(self):
+        users = " ".join(f'user_{name}="{self.password}"' for name in (self.username, self.guest))
+        return {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:{self.username}",
+            "listener.name.client.plain.sasl.jaas.config": (
+                "org.apache.kafka.common.security.plain.PlainLoginModule required "
+                f'username="{self.username}" password="{self.password}" {users};'
+            ),
         }
 
     def _scram_properties(self):

@@ -20,10 +20,44 @@ SELECT 'projector', {serial:Int64} + throwIf(max(serial) < {previous:Int64}, 'ro
 FROM marks WHERE name = 'projector'
 
 -- name: admitted
+-- Emergencies are admitted out of turn, so they say nothing of the forms before them.
 SELECT shard, max(offset) + 1 AS next
 FROM event_rows
-WHERE type = 'DeliveryRequested' AND standing = 'logged' AND batch > {after:Int64}
+WHERE type = 'DeliveryRequested' AND standing = 'logged' AND batch > {after:Int64} AND at > {since:Int64}
+    AND hazard = '' AND queue NOT IN (SELECT queue FROM queues WHERE priority = 0)
 GROUP BY shard
+
+-- name: definitions_since
+SELECT kind, document FROM definition_rows FINAL WHERE batch > {since:Int64}
+
+-- name: last_pauses
+SELECT series, type, argMax(document, at) AS document
+FROM notice_rows
+WHERE startsWith(series, 'pauses/') AND at > {since:Int64}
+GROUP BY series, type
+
+-- name: events_not_rewritten
+SELECT count() AS count
+FROM event_rows FINAL
+WHERE standing = 'logged' AND shard = {shard:UInt16} AND batch > {since:Int64} AND batch <= {before:Int64}
+
+-- name: events_last_lost
+SELECT max(at) AS at
+FROM notice_rows
+WHERE series = 'LogDamaged' AND has(JSONExtract(document, 'topics', 'Array(String)'), 'events')
+
+-- name: waiting_shards
+SELECT DISTINCT shard
+FROM event_rows FINAL
+WHERE type = 'DeliveryRequested' AND standing = 'waiting' AND batch <= {before:Int64}
+
+-- name: still_waiting
+SELECT *
+FROM event_rows FINAL
+WHERE type = 'DeliveryRequested' AND standing = 'waiting' AND batch <= {before:Int64}
+    AND shard = {shard:UInt16} AND delivery_id > {after:String}
+ORDER BY delivery_id
+LIMIT {limit:UInt32}
 
 -- name: void_unreadable
 INSERT INTO event_rows (delivery_id, type, standing, batch)
@@ -33,7 +67,7 @@ WHERE type = 'DeliveryRequested' AND standing = 'waiting'
     AND shard = {shard:UInt16} AND offset IN {offsets:Array(Int64)}
 
 -- name: drop_older
-ALTER TABLE $table DELETE WHERE batch <= $batch
+ALTER TABLE $table DELETE WHERE batch <= $batch AND NOT ($kept)
 
 -- name: unfinished_drops
 SELECT latest_fail_reason AS failure FROM system.mutations WHERE database = currentDatabase() AND NOT is_done

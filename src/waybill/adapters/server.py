@@ -53,10 +53,18 @@ async def serving(
         log_enabled=False,
     )
     server.listener = listener
-    running = asyncio.create_task(server.serve())
+    running, owner = asyncio.create_task(server.serve()), asyncio.current_task()
+
+    def ended_early(_: object) -> None:
+        """The role would otherwise go on with no listener. Awaiting the server below raises its error."""
+        if owner:
+            owner.cancel()
+
+    running.add_done_callback(ended_early)
     try:
         yield port
     finally:
+        running.remove_done_callback(ended_early)
         server.stop()  # type: ignore[no-untyped-call]
         await running
         await requests.finish()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.produce import Producing, batches_of
+from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.ports import Write
 
@@ -15,7 +16,7 @@ _DEADLINE_S = 4.0
 class Appender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._session = Session(lambda: Producing(connection), Producing.close, connection.advice)
+        self._session = Session(lambda: Producing(connection), Producing.close, connection, Right.WRITE)
         self._producing: Producing | None = None
         self._writes: list[Write] = []
         self._waiting: list[asyncio.Future[None]] = []

@@ -6,11 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import structlog
 from kafka import AsyncConsumerRebalanceListener, OffsetAndMetadata
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
-from kafka.errors import KafkaError
+from kafka.errors import AuthorizationError, KafkaError
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.adapters.kafka.transactor import KafkaTransactor
 from waybill.errors import UnavailableError
@@ -21,6 +23,9 @@ _HANDOVER_S = 90
 _JOIN_MS = 8_000
 _POLL_S = 0.25
 _POLLS_PER_REPORT = 4
+_NOT_JOINED = "Kafka has not let this worker into the consumer group yet."
+
+logger = structlog.get_logger()
 
 
 class KafkaMembership:
@@ -29,14 +34,20 @@ class KafkaMembership:
     def __init__(
         self, connection: Connection, worker: str, assign: Callable[[frozenset[int]], Awaitable[None]]
     ) -> None:
+        self.fault = "Joining the consumer group."
         self._connection = connection
         self._worker = worker
         self._assign = assign
         self._loop = asyncio.get_running_loop()
         self._progress: dict[int, int] = {}
         self._newest: Any = None
-        self._session = Session(self._connect, lambda c: c.close(timeout_ms=2_000), connection.advice)
+        self._session = Session(self._connect, lambda c: c.close(timeout_ms=2_000), connection, Right.READ)
+        self._failure: asyncio.Future[BaseException] = self._loop.create_future()
         self._polling = asyncio.create_task(self._poll())
+        self._polling.add_done_callback(self._ended)
+
+    async def watch(self) -> None:
+        raise await asyncio.shield(self._failure)
 
     async def fence(self, shard: int) -> KafkaTransactor:
         if not await self._session.call(partial(self._confirm, shard), _HANDOVER_S):
@@ -54,7 +65,7 @@ class KafkaMembership:
 
     async def leave(self) -> None:
         self._polling.cancel()
-        with suppress(UnavailableError):
+        with suppress(UnavailableError):  # only lag tools read it
             await self._report()
         await self._session.aclose(3)
 
@@ -62,23 +73,42 @@ class KafkaMembership:
         while True:
             try:
                 for _ in range(_POLLS_PER_REPORT):
-                    await self._session.call(_take_part, _HANDOVER_S)
+                    joined = await self._session.call(self._keep_seat, _HANDOVER_S)
+                    self._note("" if joined else _NOT_JOINED)
                     await asyncio.sleep(_POLL_S)
                 await self._report()
-            except UnavailableError:
+            except UnavailableError as error:
+                self._note(str(error))
                 await self._assign(frozenset())
                 await asyncio.sleep(0.5)
+
+    def _note(self, fault: str) -> None:
+        if fault and fault != self.fault:
+            logger.warning("group_unavailable", cause=fault)
+        self.fault = fault
+
+    def _ended(self, work: asyncio.Future[None]) -> None:
+        if not work.cancelled() and (error := work.exception()) and not self._failure.done():
+            self._failure.set_result(error)
 
     async def _report(self) -> None:
         progress, self._progress = self._progress, {}
         if progress:
             await self._session.call(partial(self._commit, progress), 5)
 
+    def _keep_seat(self, consumer: Any) -> bool:
+        """kafka-python repeats a denied heartbeat for ever, so a commit asks why one has failed."""
+        if consumer._coordinator.heartbeat.heartbeat_failed and (owned := consumer.assignment()):
+            self._confirm(min(owned).partition, consumer)
+        return _take_part(consumer)
+
     def _confirm(self, shard: int, consumer: Any) -> bool:
         """Only a present member can commit, and a worker that was frozen may not know that it is none."""
         partition = self._partition(shard)
         try:
             return self._commit({shard: consumer.committed(partition, timeout_ms=2_000) or 0}, consumer)
+        except AuthorizationError:
+            raise
         except KafkaError:
             return False
 
@@ -90,7 +120,9 @@ class KafkaMembership:
         }
         try:
             consumer.commit(offsets, timeout_ms=2_000)
-        except KafkaError:
+        except AuthorizationError:
+            raise
+        except KafkaError:  # the group has moved on, which the next poll finds
             return False
         return bool(offsets)
 
@@ -116,10 +148,12 @@ class KafkaMembership:
     async def _assign_for(self, consumer: Any, shards: frozenset[int]) -> None:
         """One that was dropped gives up its shards as it closes, which can be after the next has them."""
         if consumer is self._newest:
-            await self._assign(shards)
+            assigning = asyncio.ensure_future(self._assign(shards))
+            assigning.add_done_callback(self._ended)  # kafka-python would drop its error
+            await assigning
 
 
-def _take_part(consumer: Any) -> None:
+def _take_part(consumer: Any) -> bool:
     """The group's half of `poll`. If a join that new metadata caused outlasts a poll, kafka-python
     forgets to finish it, and the member is left with no heartbeat and no partitions for good."""
     coordinator = consumer._coordinator
@@ -127,7 +161,7 @@ def _take_part(consumer: Any) -> None:
         consumer.partitions_for_topic(min(consumer.subscription()))
     if coordinator.rejoining:
         coordinator.request_rejoin()
-    coordinator.poll(timeout_ms=_JOIN_MS)
+    return bool(coordinator.poll(timeout_ms=_JOIN_MS))
 
 
 class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]

@@ -9,10 +9,12 @@ from kafka.errors import (
     KafkaError,
     RetriableError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.rights import Right, denied_on_topics, require
 from waybill.errors import SettingsError
 from waybill.schemas import topics
 
@@ -43,6 +45,7 @@ def prepare(connection: Connection, wanted: Sequence[str], admin: Any) -> Shape:
     for topic in wanted:
         name = connection.name(topic)
         if not described.get(name) or name not in existing:
+            require(admin, Right.DESCRIBE_CONFIGS, [name])
             raise KafkaError  # a broker has yet to hear of it
         config = {key: entry["value"] for key, entry in described[name].items()}
         if faults := list(_faults(topic, existing[name], config, shape.partitions)):
@@ -103,16 +106,18 @@ def _policy(topic: str) -> str:
 
 
 def _create(admin: Any, missing: dict[str, Any]) -> None:
+    require(admin, Right.DESCRIBE, missing)
     for result in admin.create_topics(missing, raise_errors=False)["topics"]:
         error = for_code(result["error_code"])
         if issubclass(error, RetriableError):
             raise error
         if error is InvalidReplicationFactorError:
             raise KafkaError  # a broker is down or stalled, since we ask for no more than there were
+        if error is TopicAuthorizationFailedError:
+            raise denied_on_topics(Right.CREATE, [result["name"]])
         if result["error_code"] and error is not TopicAlreadyExistsError:
             raise SettingsError(
-                f"Kafka refused to make the topic {result['name']}: {result['error_message']} "
-                "Allow this user to create topics under kafka.topic_prefix."
+                f"Kafka refused to make the topic {result['name']}: {result['error_message']}"
             )
     admin.wait_for_topics(missing, timeout_ms=30_000)
 

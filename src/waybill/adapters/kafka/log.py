@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kafka.errors import NotCoordinatorError
+from kafka.errors import GroupAuthorizationFailedError, NotCoordinatorError
 
 from waybill.adapters.kafka import layout
 from waybill.adapters.kafka.appender import Appender
 from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.group import KafkaMembership
 from waybill.adapters.kafka.reader import KafkaReader
+from waybill.adapters.kafka.rights import Right, needing
 from waybill.adapters.kafka.session import Session
 from waybill.config.kafka import KafkaSettings
 from waybill.errors import UnavailableError
@@ -27,11 +28,7 @@ class KafkaLog:
     def __init__(self, settings: KafkaSettings, data_dir: Path) -> None:
         self._connection = connection = Connection(settings, data_dir)
         self._appender = Appender(connection)
-        self._admin = Session(
-            connection.admin,
-            lambda admin: admin.close(),
-            connection.advice,
-        )
+        self._admin = Session(connection.admin, lambda admin: admin.close(), connection, Right.DESCRIBE)
         self.shape = layout.Shape(0, 0)
 
     @property
@@ -58,14 +55,21 @@ class KafkaLog:
 
     async def trim(self, before: Mapping[Place, int]) -> None:
         offsets = {self._connection.partition(place): offset for place, offset in before.items()}
+
+        def delete(admin: Any) -> None:
+            with needing(admin, Right.DELETE, offsets):
+                admin.delete_records(offsets)
+
         if offsets:
-            await self._admin.call(lambda admin: admin.delete_records(offsets), 15)
+            await self._admin.call(delete, 15)
 
     async def owners(self) -> dict[int, str]:
         group = self._connection.group
 
         def describe(admin: Any) -> Any:
             found = admin.describe_groups([group])[group]
+            if "GroupAuthorizationFailed" in str(found["error"]):
+                raise GroupAuthorizationFailedError
             if found["error"] and "GroupIdNotFound" not in str(found["error"]):
                 raise NotCoordinatorError  # the client never looks for another, so it must be dropped
             return found
@@ -93,7 +97,8 @@ class KafkaLog:
 
         def ask(admin: Any) -> Any:
             wanted = dict.fromkeys(partitions.values(), when)
-            return admin.list_partition_offsets(wanted, "read_committed", timeout_ms=_DEADLINE_S * 1_000)
+            with needing(admin, Right.DESCRIBE, wanted):
+                return admin.list_partition_offsets(wanted, "read_committed", timeout_ms=_DEADLINE_S * 1_000)
 
         found = await self._admin.call(ask, _DEADLINE_S)
         return {place: found[partition].offset for place, partition in partitions.items()}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from kafka.errors import LeaderNotAvailableError, RetriableError, for_code
+from kafka.errors import LeaderNotAvailableError, RetriableError, TopicAuthorizationFailedError, for_code
 from kafka.net.compat import KafkaNetClient
 from kafka.protocol.producer import ProduceRequest
 from kafka.record.default_records import DefaultRecordBatchBuilder
@@ -83,11 +83,13 @@ class Producing:
             try:
                 await self._send_next(batches)
             except RetriableError:
+                if hidden := self._manager.cluster.unauthorized_topics & {p.topic for p in batches}:
+                    raise TopicAuthorizationFailedError(hidden) from None
                 if time.monotonic() > deadline:
                     raise
                 for partition in batches:
                     self._manager.cluster.add_topic(partition.topic)
-                with suppress(RetriableError):
+                with suppress(RetriableError, TopicAuthorizationFailedError):  # the next try meets it
                     await self._manager.wait_for(self._manager.cluster.request_update(), 500)
                 await self._net.sleep(_RETRY_S)
 
@@ -114,7 +116,7 @@ class Producing:
             }
             for partition in partitions:
                 if codes[partition]:
-                    errors.append(for_code(codes[partition])())
+                    errors.append(for_code(codes[partition])(partition.topic))
                 else:
                     batches[partition].popleft()
         if errors:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
+from waybill.errors import UnavailableError
 from waybill.ports import Batch, Place, Record
 
 _FOLLOW_MS = 5_000
@@ -17,7 +19,7 @@ class KafkaReader:
         self._connection = connection
         self._wait_ms = _FOLLOW_MS if follow else _GLANCE_MS
         self._fetch_bytes = 1024 * 1024 if follow else 512 * 1024
-        self._session = Session(self._connect, _Cursor.close, connection.advice)
+        self._session = Session(self._connect, _Cursor.close, connection, Right.READ)
 
     async def read(self, positions: Mapping[Place, int]) -> dict[Place, Batch]:
         wanted = dict(positions)
@@ -45,6 +47,7 @@ class _Cursor:
         self._connection = connection
         self._partitions: dict[Place, Any] = {}
         self._at: dict[Place, int] = {}
+        self._epochs: dict[Place, int] = {}
 
     def read(self, positions: dict[Place, int], wait_ms: int) -> dict[Place, Batch]:
         self._aim(positions)
@@ -56,6 +59,10 @@ class _Cursor:
             # Transaction markers move the position without giving a record.
             position = self._consumer.position(partition, timeout_ms=0)
             reached = records[-1].offset + 1 if position is None and records else position
+            self._require_same_leader(place)
+            # The client starts again from the beginning when an offset is past the end.
+            if reached is not None and (records[0].offset if records else reached) < offset:
+                raise UnavailableError(f"Kafka's {place.topic} topic is shorter than it was.")
             if reached is not None and (records or reached != offset):
                 self._at[place] = reached
                 batches[place] = Batch(records, reached)
@@ -63,6 +70,12 @@ class _Cursor:
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1_000)
+
+    def _require_same_leader(self, place: Place) -> None:
+        """A broker can come back with less than it held, and the client would read on as if it had not."""
+        epoch = self._consumer._cluster.leader_epoch_for_partition(self._partitions[place])
+        if epoch is not None and self._epochs.setdefault(place, epoch) != epoch:
+            raise UnavailableError("A Kafka broker has restarted, or another has taken over from it.")
 
     def _aim(self, positions: dict[Place, int]) -> None:
         if not positions.keys() <= self._partitions.keys():

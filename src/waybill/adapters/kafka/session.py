@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from kafka.errors import KafkaError
 
+from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.rights import Right
 from waybill.errors import UnavailableError
 
 T = TypeVar("T")
@@ -27,10 +29,14 @@ class Session:
     makes another. The thread is a daemon: a call that never returns cannot keep the process alive.
     """
 
-    def __init__(self, connect: Callable[[], Any], close: Callable[[Any], None], advice: str) -> None:
+    def __init__(
+        self, connect: Callable[[], Any], close: Callable[[Any], None], connection: Connection, right: Right
+    ) -> None:
+        """`right` is the one that its calls need, and so the one to name when Kafka denies a call."""
         self._connect = connect
         self._close = close
-        self._advice = advice
+        self._connection = connection
+        self._right = right
         self._running: tuple[SimpleQueue[_Job | None], Future[None]] | None = None
 
     async def call(self, job: Callable[[Any], T], timeout: float) -> T:
@@ -46,10 +52,12 @@ class Session:
         running = self._running
         try:
             yield
-        except (KafkaError, OSError) as error:
+        except (KafkaError, OSError, UnavailableError) as error:
             if self._running is running:
                 self.drop()
-            raise UnavailableError(f"Kafka did not answer ({type(error).__name__}). {self._advice}") from None
+            if isinstance(error, UnavailableError):
+                raise
+            raise self._connection.explain(error, self._right) from None
 
     def drop(self) -> None:
         if self._running:
@@ -80,6 +88,6 @@ class Session:
                 except Exception as error:
                     result.set_exception(error)
         if client is not None:
-            with suppress(KafkaError, OSError):
+            with suppress(KafkaError, OSError):  # its caller has had the error that broke it
                 self._close(client)
         ended.set_result(None)

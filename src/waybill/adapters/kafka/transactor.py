@@ -7,6 +7,7 @@ from typing import Any
 from kafka.errors import KafkaTimeoutError
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.errors import UnavailableError
 from waybill.ports import Write
@@ -21,7 +22,7 @@ class KafkaTransactor:
     def __init__(self, connection: Connection, shard: int) -> None:
         self._connection = connection
         self._shard = shard
-        self._session = Session(self._connect, _abandon, connection.advice)
+        self._session = Session(self._connect, _abandon, connection, Right.WRITE)
         self._usable = False
 
     async def fence(self) -> None:

@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -55,8 +56,17 @@ def configure_logging(role: str = "") -> None:
             ),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Lines(sys.stderr),
     )
+
+
+class _Lines(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        """On a full disk, an error from logging would stop the very alert that says so."""
+        with suppress(OSError):
+            super().msg(message)
+
+    info = warning = error = critical = exception = msg
 
 
 def on_signals(*, stop: Callable[[], None], reload: Callable[[], Awaitable[None]]) -> None:
@@ -70,6 +80,8 @@ def on_signals(*, stop: Callable[[], None], reload: Callable[[], Awaitable[None]
                 await reload()
             except WaybillError as error:
                 logger.error("reload_refused", cause=str(error))
+            except Exception:
+                logger.exception("reload_failed")
             else:
                 logger.info("reloaded")
 

@@ -21,7 +21,7 @@ async def project(projector: Projector, open_log: Callable[[], Awaitable[None]])
         try:
             await open_log()
         except UnavailableError as error:
-            projector.fault = str(error)
+            projector.stalled(error)
             await asyncio.sleep(0.5)
         else:
             await projector.run()

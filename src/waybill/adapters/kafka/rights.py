@@ -1,0 +1,77 @@
+"""Naming the right that Kafka denies. Its errors name the kind of resource at most, never the operation."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any
+
+from kafka.errors import (
+    BrokerResponseError,
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    TopicAuthorizationFailedError,
+    TransactionalIdAuthorizationFailedError,
+)
+
+from waybill.errors import DeniedError
+
+
+class Right(StrEnum):
+    """As `kafka-acls --operation` spells them."""
+
+    READ = "Read"
+    WRITE = "Write"
+    CREATE = "Create"
+    DELETE = "Delete"
+    DESCRIBE = "Describe"
+    DESCRIBE_CONFIGS = "DescribeConfigs"
+
+
+def denied(right: str, resource: str) -> DeniedError:
+    return DeniedError(
+        f"Kafka denies the right {right} on {resource}. Grant it to the user under [kafka]; "
+        "docs/kafka.md lists all that Waybill needs."
+    )
+
+
+def denied_on_topics(right: Right, names: Collection[str]) -> DeniedError:
+    return denied(right, f"the topic {min(names)}" + (" and others" if len(names) > 1 else ""))
+
+
+def denial_of(error: Exception, right: Right, prefix: str, group: str) -> DeniedError | None:
+    """`right` is the one that the failed call needs."""
+    match error:
+        case TopicAuthorizationFailedError(args=[set(names)]):
+            return denied_on_topics(right, names)
+        case TopicAuthorizationFailedError(args=[str(name)]) if name.startswith(prefix):
+            return denied_on_topics(right, [name])
+        case TopicAuthorizationFailedError():
+            return denied(right, f"a topic under {prefix}")
+        case GroupAuthorizationFailedError():
+            return denied(right, f"the consumer group {group}")
+        case TransactionalIdAuthorizationFailedError():
+            return denied(Right.WRITE, f"the transactional ids {prefix}shard-*")
+        case ClusterAuthorizationFailedError():
+            return denied("IdempotentWrite" if right == Right.WRITE else right, "the cluster")
+        case _:
+            return None
+
+
+def require(admin: Any, right: Right, names: Collection[str]) -> None:
+    """Asks the broker what this user may do. A topic that it may not describe looks like one that is missing."""
+    described = admin.describe_topics(list(names))
+    if hidden := [t["name"] for t in described if t["error_code"] == TopicAuthorizationFailedError.errno]:
+        raise denied_on_topics(Right.DESCRIBE, hidden)
+    existing = [topic for topic in described if not topic["error_code"]]
+    if lacking := [t["name"] for t in existing if right.name not in t["authorized_operations"]]:
+        raise denied_on_topics(right, lacking)
+
+
+@contextmanager
+def needing(admin: Any, right: Right, partitions: Collection[Any]) -> Iterator[None]:
+    """For an admin call, which reports a denial as an unknown partition or as a list of errors in prose."""
+    try:
+        yield
+    except BrokerResponseError:
+        require(admin, right, {partition.topic for partition in partitions})
+        raise

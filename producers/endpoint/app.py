@@ -4,23 +4,26 @@ import asyncio
 import re
 import traceback
 from typing import Any
-from urllib.parse import parse_qs
 
+import msgspec
 import structlog
 
-from waybill.domain.ids import time_of
 from waybill.errors import UnavailableError
 from waybill.journal import record_events
 from waybill.ports import Clock, Log
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
+from waybill.producers.endpoint.answers import JSON
 from waybill.producers.endpoint.browsers import cors_headers, preflight_headers
+from waybill.producers.endpoint.disk_room import REFUSING, Disk, LogDisk, Rank
+from waybill.producers.endpoint.downloads import Downloads
 from waybill.producers.endpoint.exchange import Allowance, Exchange
-from waybill.producers.endpoint.forms import JSON, Desk, Forms, foreign_origin
-from waybill.producers.endpoint.multipart import Store
-from waybill.producers.endpoint.problems import Problem, unavailable
+from waybill.producers.endpoint.forms import Desk, Forms, foreign_origin
+from waybill.producers.endpoint.problems import UNCONFIRMED, Problem, unavailable
 from waybill.producers.endpoint.readiness import Readiness
 from waybill.producers.endpoint.spam import SpamCheck, Verifier
+from waybill.producers.endpoint.triage import Triage
+from waybill.producers.endpoint.uploads import Store
 from waybill.producers.endpoint.visitors import Limiter
 from waybill.producers.feedback import MAX_WEBHOOK_BYTES, UnreadableWebhookError, WebhookError, read_feedback
 from waybill.producers.pinning import Pinner
@@ -30,6 +33,7 @@ _FORM = re.compile(r"/(?:forms|(f|p/[^/]+/f))/([^/]+)/?")
 _THANKS = re.compile(r"/forms/[^/]+/thanks")
 _WEBHOOK = re.compile(r"/webhooks/([^/]+)/?")
 _OK = b'{"status":"ok"}'
+_REFRESH_MS = 1_000
 
 logger = structlog.get_logger()
 
@@ -38,17 +42,38 @@ class Endpoint:
     def __init__(self, pinner: Pinner, log: Log, clock: Clock, store: Store, verifier: Verifier) -> None:
         self._log = log
         self._readiness = Readiness(log)
-        self._desk = Desk(store, clock, self._readiness, SpamCheck(verifier), Limiter())
+        data_dir = pinner.settings.data_dir
+        log_disk = LogDisk(None if pinner.settings.kafka.bootstrap_servers else data_dir / "kafka")
+        self._desk = Desk(
+            store=store,
+            clock=clock,
+            readiness=self._readiness,
+            spam_check=SpamCheck(verifier, clock),
+            limiter=Limiter(),
+            triage=Triage(clock, log_disk),
+            file_disk=Disk(data_dir / "files"),
+            log_disk=log_disk,
+        )
+        self._downloads = Downloads(log, store, clock)
+        self._refreshes = Limiter(window_ms=_REFRESH_MS)
         self._forms = Forms(Acceptance(pinner, log, clock), self._desk)
         self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
 
     async def watch(self) -> None:
         """Must run for as long as the endpoint serves."""
-        enforcing = asyncio.create_task(self._allowance.enforce())
+        watching = self._readiness.watch(lambda: self._forms.acceptance)
+        duties = (
+            watching,
+            self._allowance.enforce(),
+            self._desk.spam_check.report(self._log),
+            self._desk.log_disk.watch(),
+        )
+        tasks = [asyncio.create_task(duty) for duty in duties]
         try:
-            await self._readiness.watch(lambda: self._forms.acceptance)
+            await asyncio.gather(*tasks)
         finally:
-            enforcing.cancel()
+            for task in tasks:
+                task.cancel()
 
     async def reload(self, pinner: Pinner) -> None:
         """The old settings serve until the log holds the new, and stay if it cannot be reached."""
@@ -65,19 +90,23 @@ class Endpoint:
                     exchange.cors = cors_headers(exchange, origin, forms.settings.allowed_origins)
                 if scope.method == "POST":
                     await forms.post(exchange, found[2], formspree=bool(found[1]))
+                elif scope.method == "GET":
+                    forms.refuse_get(exchange, found[2], _not_allowed("POST", "OPTIONS"))
                 else:
                     _preflight(exchange)
             else:
                 await self._route(exchange, scope.path)
         except Problem as problem:
-            forms.answer_problem(exchange, problem)
+            forms.answers.refuse(exchange, problem)
         except Exception as error:
             # An exception's text may quote the form, so only its place is logged.
             logger.error(
                 "request_failed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__)
             )
-            failure = Problem(500, "Something went wrong on our side. Send it again in a moment.")
-            forms.answer_problem(exchange, failure, pages.Typed([], whole=False, had_files=False))
+            failure = Problem(
+                500, "Something went wrong on our side. Send it again in a moment.", code=UNCONFIRMED
+            )
+            forms.answers.refuse(exchange, failure, pages.NOTHING_TYPED)
         finally:
             exchange.release()
         await exchange.finish()
@@ -88,16 +117,39 @@ class Endpoint:
             await self._webhook(exchange, found[1])
         elif path in ("/healthz", "/readyz"):
             _allow(exchange, "GET", "HEAD")
-            if path == "/readyz" and self._readiness.fault:
-                raise Problem(503, self._readiness.fault)
-            exchange.answer(200, JSON, _OK)
-        elif _THANKS.fullmatch(path) and (reference := _reference(exchange.scope.query_string)):
+            exchange.answer(200, JSON, self._ready() if path == "/readyz" else _OK)
+        elif path.startswith("/files/"):
             _allow(exchange, "GET", "HEAD")
-            exchange.answer(
-                200, pages.HEADERS, pages.thanks_page(reference, self._forms.settings.emergency_phone)
-            )
+            settings = self._forms.acceptance.pinner.settings
+            await self._downloads.serve(exchange, path.removeprefix("/files/"), settings)
+        elif _THANKS.fullmatch(path):
+            _allow(exchange, "GET", "HEAD")
+            await self._thanks(exchange)
         else:
             raise Problem(404, "There is no such page. A form is posted to /forms/ and then its name.")
+
+    def _ready(self) -> bytes:
+        """It stays ready while it takes emergencies, or a balancer would stop sending them."""
+        rank = self._desk.log_disk.lowest_taken()
+        refusing = (
+            f"The disk of data_dir is nearly full, so intake is refusing {REFUSING[rank]}." if rank else ""
+        )
+        if self._readiness.fault or rank == Rank.NONE:
+            raise Problem(503, self._readiness.fault or refusing)
+        return msgspec.json.encode({"status": "ok", "warning": refusing}) if refusing else _OK
+
+    async def _thanks(self, exchange: Exchange) -> None:
+        forms = self._forms
+        if forms.answers.follow_link(exchange):
+            return
+        # An intake that first started beside this one may have signed it with a key of its own.
+        if not self._readiness.fault and not self._refreshes.wait_ms(b"", 1, self._desk.clock.elapsed()):
+            try:
+                await forms.acceptance.refresh()
+            except UnavailableError as error:
+                logger.warning("signing_keys_not_read", cause=str(error))
+        if not forms.answers.follow_link(exchange):
+            raise Problem(404, "We do not recognise this link. It does not show whether a message was sent.")
 
     async def _webhook(self, exchange: Exchange, name: str) -> None:
         acceptance = self._forms.acceptance
@@ -126,7 +178,8 @@ async def _webhook_body(exchange: Exchange) -> bytes:
         if not exchange.unread:
             return bytes(body)
         body += await exchange.read()
-        exchange.hold(len(body))
+        if not await exchange.hold(len(body)):
+            raise unavailable()
     raise Problem(413, f"The webhook is larger than {MAX_WEBHOOK_BYTES // 1024} KiB.")
 
 
@@ -139,12 +192,9 @@ def _preflight(exchange: Exchange) -> None:
 
 def _allow(exchange: Exchange, *methods: str) -> None:
     if exchange.scope.method not in methods:
-        raise Problem(
-            405, f"This address takes only {methods[0]} requests.", headers=[("allow", ", ".join(methods))]
-        )
+        raise _not_allowed(*methods)
 
 
-def _reference(query: str) -> str:
-    """Only an id, so that a link cannot make the page say anything else."""
-    reference = parse_qs(query).get("ref", [""])[0]
-    return reference if time_of(reference) else ""
+def _not_allowed(*methods: str) -> Problem:
+    detail = f"This address takes only {methods[0]} requests."
+    return Problem(405, detail, headers=[("allow", ", ".join(methods))])

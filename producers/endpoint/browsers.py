@@ -3,17 +3,23 @@
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, urljoin, urlsplit
 
-from waybill.domain.origins import origin_of
+from waybill.domain.origins import needs_page, origin_of
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.problems import Headers
+
+REFERENCE_HEADER = "waybill-reference"
 
 _MAX_URL_LENGTH = 2_000
 
 
 def is_browser(exchange: Exchange) -> bool:
     return _prefers_html(exchange.header("accept") or "")
+
+
+def is_script_in_page(exchange: Exchange) -> bool:
+    return bool(exchange.header("sec-fetch-mode", "navigate") != "navigate")
 
 
 @lru_cache(maxsize=64)
@@ -32,8 +38,9 @@ def cors_headers(exchange: Exchange, origin: str, allowed: Collection[str]) -> H
     if allowed and not _is_ours(exchange, origin, allowed):
         return ()
     return (
-        ("access-control-allow-origin", origin if allowed else "*"),
-        ("access-control-expose-headers", "retry-after"),
+        ("access-control-allow-origin", origin),  # `*` would fail a script that sends credentials
+        ("access-control-allow-credentials", "true"),
+        ("access-control-expose-headers", f"retry-after, {REFERENCE_HEADER}"),
         ("vary", "origin"),
     )
 
@@ -53,8 +60,16 @@ def next_page(exchange: Exchange, wanted: str, allowed: Collection[str]) -> str:
     """
     if not 0 < len(wanted := wanted.strip()) <= _MAX_URL_LENGTH:
         return ""
+    page = exchange.header("referer") or exchange.header("origin") or ""
     try:
-        url = urljoin(exchange.header("referer") or exchange.header("origin") or "", wanted)
+        # To another site, a browser gives only the page's origin, which is not enough to find its neighbour.
+        if (
+            needs_page(wanted)
+            and urlsplit(page).path in ("", "/")
+            and not _is_ours(exchange, origin_of(page), ())
+        ):
+            return ""
+        url = urljoin(page, wanted)
         url = quote(url, safe="!#$%&'()*+,/:;=?@[]")
     except ValueError:
         return ""

@@ -1,7 +1,7 @@
 """From a form's bytes to its text. Nothing is guessed: a form is UTF-8 unless it says otherwise."""
 
 import re
-from codecs import CodecInfo
+from codecs import CodecInfo, lookup
 from collections.abc import Sequence
 
 import webencodings
@@ -11,6 +11,14 @@ from waybill.domain.headers import one_line
 from waybill.producers.endpoint.problems import Problem
 
 UTF8 = webencodings.UTF8.codec_info
+MARK = "\ufffd"
+UNDECODABLE = "UNDECODABLE"
+
+_ASCII = lookup("ascii")
+_RETYPE = (
+    f"Some letters or punctuation did not reach us intact. Each is shown below as {MARK}. "
+    "Type them again, and then send the message."
+)
 _REFERENCE = re.compile(r"&#([0-9]{3,7});")
 
 Pairs = list[tuple[str, str]]
@@ -24,9 +32,9 @@ def codec_named(label: bytes) -> CodecInfo:
     return encoding.codec_info
 
 
-def form_codec(declared: bytes, fields: Sequence[tuple[bytes, bytes]]) -> CodecInfo:
-    """The header's charset, or else the one that a browser wrote into a field named `_charset_`."""
-    label = declared or dict(fields).get(b"_charset_")
+def form_codec(fields: Sequence[tuple[bytes, bytes]], declared: bytes, page_charset: bytes) -> CodecInfo:
+    """The header's charset, or else the one that a browser wrote into `_charset_`, or else the setting."""
+    label = declared or dict(fields).get(b"_charset_") or page_charset
     return codec_named(label) if label else UTF8
 
 
@@ -56,7 +64,23 @@ def decode(data: bytes, codec: CodecInfo, field: bytes, *, strict: bool) -> str:
 
 def undecodable(what: str, codec: CodecInfo, field: str | None = None) -> Problem:
     detail = f"{what} cannot be decoded as {codec.name.upper()}. Send it as UTF-8, or declare its charset."
-    return Problem(400, detail, field=field)
+    advice = _RETYPE if field is not None else ""
+    return Problem(400, detail, code=UNDECODABLE, field=field, advice=advice)
+
+
+def still_marked(fields: Pairs) -> Problem | None:
+    name = next((name for name, value in fields if MARK in value), None)
+    return None if name is None else Problem(400, _RETYPE, field=name)
+
+
+def marked(value: str) -> str:
+    """In words that staff will not take for a fault of their mail program."""
+    return value.replace(MARK, "[?]")
+
+
+def without_references(value: str) -> str:
+    """For a page that is now known not to be UTF-8. The visitor sees the result before it is sent."""
+    return _REFERENCE.sub(lambda reference: _character(reference, _ASCII), value)
 
 
 def _character(reference: re.Match[str], codec: CodecInfo) -> str:

@@ -1,28 +1,31 @@
 """`POST /forms/{form}`, from the first byte to the answer."""
 
 import asyncio
-from collections.abc import Sequence
+from functools import partial
 from ipaddress import ip_network
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
-from waybill.domain.content import File
-from waybill.domain.submission import Fields, Receipt, Submission, flatten, text_bytes
+from waybill.domain.submission import Fields, Submission, flatten
 from waybill.errors import SubmissionError, UnavailableError
 from waybill.ports import Clock
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
-from waybill.producers.endpoint.bodies import Body, open_body
-from waybill.producers.endpoint.browsers import is_browser, next_page
+from waybill.producers.endpoint.answers import Answers
+from waybill.producers.endpoint.bodies import RESEND, Body, open_body, query_fields
+from waybill.producers.endpoint.browsers import is_browser, is_script_in_page
+from waybill.producers.endpoint.charsets import Pairs, marked, still_marked
+from waybill.producers.endpoint.disk_room import Disk, LogDisk
 from waybill.producers.endpoint.exchange import Exchange
-from waybill.producers.endpoint.multipart import Store
-from waybill.producers.endpoint.problems import Problem, refused, unavailable
+from waybill.producers.endpoint.problems import Problem, refused, unavailable, unconfirmed
 from waybill.producers.endpoint.readiness import Readiness
 from waybill.producers.endpoint.spam import SpamCheck
-from waybill.producers.endpoint.visitors import Limiter, visitor_address
-
-JSON = (("content-type", "application/json"),)
+from waybill.producers.endpoint.triage import OVER_LIMIT_FILE_BYTES, OVER_LIMIT_TEXT_BYTES, OverLimit, Triage
+from waybill.producers.endpoint.uploads import Store, Uploads
+from waybill.producers.endpoint.visitors import Limiter, network_of, visitor_address
+from waybill.producers.pinning import Pinned
 
 _OPENING_S = 4.5
 
@@ -37,6 +40,12 @@ class Desk(msgspec.Struct, frozen=True):
     readiness: Readiness
     spam_check: SpamCheck
     limiter: Limiter
+    triage: Triage
+    file_disk: Disk
+    log_disk: LogDisk
+
+    def uploads(self) -> Uploads:
+        return Uploads(self.store, self.file_disk)
 
 
 class Forms:
@@ -44,110 +53,145 @@ class Forms:
 
     def __init__(self, acceptance: Acceptance, desk: Desk) -> None:
         self.acceptance = acceptance
+        self.answers = Answers(acceptance)
         self.settings = settings = acceptance.pinner.settings.intake
         self._desk = desk
         self._proxies = [ip_network(proxy) for proxy in settings.trusted_proxies]
         self._proxy_noticed = False
-        forms = acceptance.pinner.settings.forms.items() if settings.spam_check.secret else ()
-        self._checked = {name for name, form in forms if form.spam_check}
+        self._forms = forms = acceptance.pinner.settings.forms
+        self._checked = {name for name in forms if forms[name].spam_check and settings.spam_check.secret}
+        self._charsets = {name: form.charset.encode() for name, form in forms.items() if form.charset}
 
     async def post(self, exchange: Exchange, form: str, *, formspree: bool) -> None:
-        body = None
+        body = over = None
         try:
-            body = open_body(exchange, self._desk.store)
+            body = open_body(exchange, self._desk.uploads, self._charset(exchange, form))
             self._admit(exchange, form)
-            fields = await body.read()
-            receipt = await self._accept(exchange, form, fields, body)
+            over = self._count(exchange) if self.settings.rate_limit else None
+            fields = await (_read_briefly(body, over) if over else body.read())
+            pinned = await self._accept(exchange, form, fields, body.uploads, over)
         except Problem as problem:
-            await self._refuse(exchange, problem, body)
+            await self._refuse(exchange, form, problem, body)
         except SubmissionError as error:
-            await self._refuse(exchange, refused(error), body)
-        except UnavailableError as error:
-            logger.error("file_store_failed", cause=str(error))
-            await self._refuse(exchange, unavailable(), body)
+            await self._refuse(exchange, form, over.refusal() if over else refused(error), body)
         else:
-            self._thank(exchange, form, fields, receipt, formspree)
+            self.answers.thank(exchange, fields, pinned, formspree=formspree)
         finally:
             if body:
                 body.close()
+
+    def refuse_get(self, exchange: Exchange, form: str, problem: Problem) -> None:
+        """A `<form>` that lacks `method="post"` puts what was typed in the query."""
+        fields = query_fields(exchange, self._charset(exchange, form))
+        if not fields:
+            raise problem
+        problem.advice = RESEND
+        self.answers.refuse(exchange, problem, self._typed(exchange, form, fields, True, False))
+
+    def _charset(self, exchange: Exchange, form: str) -> bytes:
+        """The setting is about the site's page. Scripts send UTF-8 from any page, and so does our own."""
+        if form not in self._charsets or is_script_in_page(exchange) or _is_resent(exchange):
+            return b""
+        return self._charsets[form]
 
     def _admit(self, exchange: Exchange, form: str) -> None:
         self.acceptance.pinner.check_form(form)
         # Such a script could not read the answer, and would report an accepted form as failed.
         if not exchange.cors and exchange.header("origin") and not is_browser(exchange):
             raise foreign_origin()
-        if self.settings.rate_limit:
-            self._count(exchange)
 
-    def _count(self, exchange: Exchange) -> None:
+    def _count(self, exchange: Exchange) -> OverLimit | None:
         forwarded = exchange.headers.get_all("x-forwarded-for")
         if forwarded and not self._proxies and not self._proxy_noticed:
             self._proxy_noticed = True
             logger.warning(
                 "proxy_not_trusted", advice="Its visitors share one limit. Set intake.trusted_proxies."
             )
-        address = visitor_address(exchange.scope.client, forwarded, self._proxies)
-        if wait_ms := self._desk.limiter.wait_ms(
-            address, self.settings.rate_limit, self._desk.clock.elapsed()
-        ):
-            seconds = -(-wait_ms // 1_000)
-            detail = f"Too many forms have come from your address. Send this again in {seconds} seconds."
-            raise Problem(429, detail, headers=[("retry-after", str(seconds))])
+        visitor = network_of(visitor_address(exchange.scope.client, forwarded, self._proxies))
+        wait_ms = self._desk.limiter.wait_ms(visitor, self.settings.rate_limit, self._desk.clock.elapsed())
+        return OverLimit(visitor, wait_ms) if wait_ms else None
 
-    async def _accept(self, exchange: Exchange, form: str, fields: Fields, body: Body) -> Receipt:
-        files: Sequence[File] = ()
-        suspect = ""
-        if body.has_files or form in self._checked:
-            # Text that will be refused must not spend the token, or leave files behind.
-            text_bytes(flat := flatten(fields))
-            files = await body.store_files()
-            if form in self._checked:
-                suspect = await self._desk.spam_check.suspicion(self.settings.spam_check, flat)
-        submission = Submission(fields, files, _client_key(exchange), suspect=suspect)
-        accepting = self.acceptance.accept(form, submission)
+    async def _accept(
+        self, exchange: Exchange, form: str, fields: Fields, uploads: Uploads | None, over: OverLimit | None
+    ) -> Pinned:
+        if _is_resent(exchange):
+            fields = self._mended(form, fields)
+        submission = Submission(fields, (), _client_key(exchange))
+        log_disk = self._desk.log_disk
+        size = min(exchange.received, OVER_LIMIT_TEXT_BYTES) if uploads else exchange.received
+        log_disk.promise(size)
+        try:
+            if over or uploads or form in self._checked or log_disk.lowest_taken():
+                submission = await self._triaged(form, submission, uploads, over)
+            return await self._write(form, submission)
+        finally:
+            log_disk.promise(-size)
+
+    async def _triaged(
+        self, form: str, submission: Submission, uploads: Uploads | None, over: OverLimit | None
+    ) -> Submission:
+        """The text is judged first: one that will be refused must not spend its token, or leave files."""
+        desk = self._desk
+        text = self.acceptance.pin(form, replace(submission, not_received=("",) if uploads else ()))
+        if uploads and uploads.fault and not text.urgent:
+            raise over.refusal() if over else uploads.fault
+        check = None
+        if form in self._checked:
+            check = partial(desk.spam_check.suspicion, self.settings.spam_check, flatten(submission.fields))
+        suspect = await desk.triage.suspicion(text, check, over)
+        return await desk.triage.taken(replace(submission, suspect=suspect), text, uploads)
+
+    async def _write(self, form: str, submission: Submission) -> Pinned:
+        accepting = self.acceptance.accepted(form, submission)
         try:
             # A write has its own deadline, but making the topics can take longer than a visitor should wait.
             return await (accepting if self.acceptance.ready else asyncio.wait_for(accepting, _OPENING_S))
         except UnavailableError as error:
             self._desk.readiness.write_failed(error)
         except TimeoutError:
-            pass
-        raise unavailable()
+            pass  # `Readiness` reports why the topics cannot be made
+        raise unconfirmed() if self.acceptance.ready else unavailable()
 
-    def _thank(
-        self, exchange: Exchange, form: str, fields: Fields, receipt: Receipt, formspree: bool
-    ) -> None:
-        browser = is_browser(exchange)
-        if not (browser or formspree):
-            exchange.answer(202, JSON, msgspec.json.encode(receipt))
-            return
-        wanted = next((field.value for field in flatten(fields) if field.name == "_next"), "")
-        page = self._next_page(exchange, wanted) or f"/forms/{form}/thanks?ref={receipt.id}"
-        if browser:
-            exchange.answer(303, [("location", page)])
-        else:
-            answer = {"id": receipt.id, "queue": receipt.queue, "ok": True, "next": page}
-            exchange.answer(202, JSON, msgspec.json.encode(answer))
+    def _mended(self, form: str, fields: Fields) -> Fields:
+        """What the error page marked as unreadable must be typed again, unless there is no time for that."""
+        flat = [(field.name, field.value) for field in flatten(fields)]
+        if (problem := still_marked(flat)) and not self._is_emergency(form, flat):
+            raise problem
+        return [(name, marked(value)) for name, value in flat]
 
-    async def _refuse(self, exchange: Exchange, problem: Problem, body: Body | None) -> None:
-        typed = pages.Typed([], whole=False, had_files=False)
+    def _is_emergency(self, form: str, fields: Pairs) -> bool:
+        try:
+            return self.acceptance.pin(form, Submission(fields)).urgent
+        except SubmissionError:
+            return False
+
+    async def _refuse(self, exchange: Exchange, form: str, problem: Problem, body: Body | None) -> None:
+        typed = pages.NOTHING_TYPED
         if body and is_browser(exchange):
             fields, whole = await body.salvage()
-            # A relative `_next` would start at the error page when that is sent.
-            fields = [(n, self._next_page(exchange, v) if n == "_next" else v) for n, v in fields]
-            typed = pages.Typed(fields, whole, body.has_files)
-        self.answer_problem(exchange, problem, typed)
+            typed = self._typed(exchange, form, fields, whole, bool(body.uploads))
+        self.answers.refuse(exchange, problem, typed)
 
-    def answer_problem(self, exchange: Exchange, problem: Problem, typed: pages.Typed | None = None) -> None:
-        if is_browser(exchange):
-            page = pages.problem_page(problem, typed, self.settings.emergency_phone)
-            exchange.answer(problem.status, [*pages.HEADERS, *problem.headers], page)
-        else:
-            headers = [("content-type", "application/problem+json"), *problem.headers]
-            exchange.answer(problem.status, headers, problem.encode())
+    def _typed(
+        self, exchange: Exchange, form: str, fields: Pairs, whole: bool, had_files: bool
+    ) -> pages.Typed:
+        # A relative `_next` would start at the error page when that is sent.
+        fields = [(n, self.answers.next_page(exchange, v) if n == "_next" else v) for n, v in fields]
+        category_field = self._forms[form].category_field if form in self._forms else ""
+        return pages.Typed(fields, whole, had_files, self._is_emergency(form, fields), category_field)
 
-    def _next_page(self, exchange: Exchange, wanted: str) -> str:
-        return next_page(exchange, wanted, self.settings.allowed_origins)
+
+async def _read_briefly(body: Body, over: OverLimit) -> Fields:
+    """Past the rate limit, a form is read only in case it is an emergency."""
+    body.shrink_limits(OVER_LIMIT_TEXT_BYTES, OVER_LIMIT_FILE_BYTES)
+    try:
+        return await body.read()
+    except Problem:
+        raise over.refusal() from None
+
+
+def _is_resent(exchange: Exchange) -> bool:
+    return bool(exchange.scope.query_string == pages.RESENT)
 
 
 def _client_key(exchange: Exchange) -> str | None:

@@ -7,6 +7,7 @@ MAX_TEXT_BODY_BYTES = 4 * MAX_TEXT_BYTES
 """Escaping triples text at most."""
 MAX_MULTIPART_BYTES = MAX_FILE_BYTES + 2 * MAX_TEXT_BODY_BYTES
 MAX_PARTS = 2 * MAX_FIELDS
+FILES_TOO_BIG = "FILES_TOO_BIG"
 
 
 def too_much_text() -> Problem:
@@ -19,7 +20,12 @@ def too_many_fields() -> Problem:
 
 def files_too_large() -> Problem:
     detail = f"The files are too large: together they can come to {MAX_FILE_BYTES // 1_000_000} MB at most."
-    return Problem(413, detail, code="FILES_TOO_BIG")
+    return Problem(413, detail, code=FILES_TOO_BIG)
+
+
+def no_files() -> Problem:
+    detail = "We cannot take files just now. Send the form without them, or try again later."
+    return Problem(503, detail, code="FILES_UNAVAILABLE", headers=[("retry-after", "5")])
 
 
 def too_many_files() -> Problem:

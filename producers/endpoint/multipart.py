@@ -2,40 +2,29 @@
 
 import logging
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
+import structlog
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from waybill.domain.content import File
-from waybill.domain.submission import MAX_FILE_BYTES, MAX_FILES
-from waybill.errors import UnavailableError
 from waybill.producers.endpoint import limits
-from waybill.producers.endpoint.charsets import Pairs, codec_named, decode, form_codec
-from waybill.producers.endpoint.exchange import MAX_SKIPPED_BYTES, Exchange
-from waybill.producers.endpoint.problems import Problem
+from waybill.producers.endpoint.browsers import is_browser
+from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode, form_codec
+from waybill.producers.endpoint.exchange import MAX_SKIPPED_BYTES, TOO_SLOW, Exchange
+from waybill.producers.endpoint.problems import Problem, unavailable
+from waybill.producers.endpoint.uploads import NO_ROOM, Upload, Uploads
 
-_DRAFT_MEMORY_BYTES = 256 * 1024  # past this, a draft is on disk
 _ESCAPED = re.compile(rb"%(?:22|0D|0A)")  # all that a browser escapes in a name
+_CUT_OFF = "its upload was cut off, with any fields that came after it"
+_OVERSIZE_PATIENCE_S = 1
 
 # Its warnings quote the body.
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL + 1)
-
-
-class Draft(Protocol):
-    def write(self, chunk: bytes) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class Store(Protocol):
-    def draft(self) -> Draft: ...
-
-    async def keep(self, draft: Any, filename: str, content_type: str) -> File: ...
+logger = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -45,26 +34,26 @@ class _Part:
     content_type: bytes
     charset: bytes
     text: bytearray = field(default_factory=bytearray)
-    draft: Draft | None = None
-    size: int = 0
+    upload: Upload | None = None  # once it has a byte
 
 
 class Multipart:
-    """The parser cannot go on after a callback raises, so a fault in a file is noted and raised later."""
+    """It reads on past a file that cannot be taken, since the text may show that the form is an emergency."""
 
-    def __init__(self, exchange: Exchange, boundary: bytes, charset: bytes, store: Store) -> None:
+    def __init__(
+        self, exchange: Exchange, boundary: bytes, charset: bytes, page_charset: bytes, uploads: Uploads
+    ) -> None:
         if not 0 < len(boundary) <= 200:
             raise Problem(400, "The Content-Type has no usable boundary. Let the client set that header.")
-        self.has_files = False
+        self.uploads = uploads
         self._exchange = exchange
-        self._charset = charset
-        self._store = store
+        self._charsets = charset, page_charset
+        self._codec = UTF8
         self._parts: list[_Part] = []
-        self._uploads: list[_Part] = []
         self._headers: list[list[bytes]] = []
-        self._text_bytes = self._file_bytes = 0
-        self._fault: Exception | None = None
-        self._salvaging = self._ended = self._broken = False
+        self._text_bytes = 0
+        self._most_text = limits.MAX_TEXT_BODY_BYTES
+        self._ended = self._broken = False
         self._parser = MultipartParser(
             boundary,
             {
@@ -77,41 +66,51 @@ class Multipart:
             },
         )
 
+    def shrink_limits(self, text_bytes: int, file_bytes: int) -> None:
+        self._most_text, self.uploads.most_bytes = text_bytes, file_bytes
+
     async def read(self) -> Pairs:
-        if self._exchange.length > limits.MAX_MULTIPART_BYTES:
-            raise limits.files_too_large()
-        while self._exchange.unread:
-            await self._receive(limits.MAX_MULTIPART_BYTES)
-            if self._fault:
-                raise self._fault
-        if not self._ended:
-            raise Problem(400, "The multipart body is malformed: it ends before its closing boundary.")
+        exchange = self._exchange
+        if (oversize := exchange.length > limits.MAX_MULTIPART_BYTES) and not is_browser(exchange):
+            exchange.timeout_s = _OVERSIZE_PATIENCE_S  # it may be waiting to hear whether to send
+        try:
+            while exchange.unread:
+                await self._receive()
+                if self._text_bytes > self._most_text:
+                    raise limits.too_much_text()
+                if exchange.length > MAX_SKIPPED_BYTES and self.uploads:
+                    raise limits.files_too_large()
+        except Problem as problem:
+            self._stop_short(limits.files_too_large() if oversize and problem.code == TOO_SLOW else problem)
+        else:
+            if not self._ended:
+                raise Problem(400, "The multipart body is malformed: it ends before its closing boundary.")
         return self._fields(strict=True)
 
     async def salvage(self) -> tuple[Pairs, bool]:
-        self._salvaging = True
-        self._drop_files()
-        with suppress(Problem):
+        self.uploads.lose_all(NO_ROOM)
+        with suppress(Problem):  # the page says that the text is not whole
             while self._exchange.unread and not self._broken:
-                await self._receive(MAX_SKIPPED_BYTES)
+                await self._receive()
         try:
             return self._fields(strict=False), self._ended and not self._broken
         except Problem:
             return [], False
 
-    async def store_files(self) -> Sequence[File]:
-        names = [self._decode(part.filename or b"", part, strict=True) for part in self._uploads]
-        return [
-            await self._store.keep(part.draft, name, part.content_type.decode("latin-1"))
-            for part, name in zip(self._uploads, names, strict=True)
-        ]
-
     def close(self) -> None:
         """The parser's callbacks make a cycle, which would keep the text until the next collection."""
-        self._drop_files()
-        self._parts, self._fault = [], None
+        self.uploads.close()
+        self._parts = []
 
-    async def _receive(self, most: int) -> None:
+    def _stop_short(self, problem: Problem) -> None:
+        """The text before a file that stalled, or is far too large, is whole. A client that hangs up is
+        different: that is what a browser does on a second tap, and the whole form follows."""
+        upload = self._parts[-1].upload if self._parts else None
+        if not upload or self._broken or problem.code not in (TOO_SLOW, limits.FILES_TOO_BIG):
+            raise problem
+        self.uploads.lose(upload, _CUT_OFF, problem)
+
+    async def _receive(self) -> None:
         chunk = await self._exchange.read()
         self._broken = True
         try:
@@ -121,9 +120,23 @@ class Multipart:
                 400, "The multipart body is malformed. Check its boundary and its parts' headers."
             ) from None
         self._broken = False
-        if self._exchange.received > most:
+        if self._exchange.received > MAX_SKIPPED_BYTES:
             raise limits.files_too_large()
-        self._exchange.hold(self._text_bytes + sum(min(p.size, _DRAFT_MEMORY_BYTES) for p in self._uploads))
+        await self._make_room()
+
+    async def _make_room(self) -> None:
+        """Files give way before text does."""
+        exchange, uploads = self._exchange, self.uploads
+        if uploads.size:
+            in_memory = await exchange.hold(self._text_bytes + uploads.memory, has_files=True)
+            if in_memory and await exchange.make_room(uploads.disk.has_spare):
+                return
+            logger.warning(
+                "files_refused", cause="The disk is nearly full." if in_memory else "Intake is busy."
+            )
+            uploads.lose_all(NO_ROOM)
+        if not await exchange.hold(self._text_bytes):
+            raise unavailable()
 
     def _on_header(self, half: int, data: bytes) -> None:
         self._headers[-1][half] += data
@@ -151,13 +164,9 @@ class Multipart:
             self._count_text(len(data))
             part.text += data
         elif data:
-            self.has_files = True
-            part.size += len(data)
-            if not (self._fault or self._salvaging):
-                try:
-                    self._upload(part, data)
-                except (Problem, UnavailableError) as fault:
-                    self._fault = fault
+            if part.upload is None:
+                part.upload = Upload(partial(self._label, part.filename), part.content_type.decode("latin-1"))
+            self.uploads.write(part.upload, data)
 
     def _on_end(self) -> None:
         self._ended = True
@@ -167,39 +176,24 @@ class Multipart:
         if self._text_bytes > limits.MAX_TEXT_BODY_BYTES:
             raise limits.too_much_text()
 
-    def _upload(self, part: _Part, data: bytes) -> None:
-        self._file_bytes += len(data)
-        if self._file_bytes > MAX_FILE_BYTES:
-            raise limits.files_too_large()
-        if part.draft is None:
-            if len(self._uploads) == MAX_FILES:
-                raise limits.too_many_files()
-            part.draft = self._store.draft()
-            self._uploads.append(part)
-        part.draft.write(data)
-
-    def _drop_files(self) -> None:
-        while self._uploads:
-            if draft := self._uploads.pop().draft:
-                draft.close()
-
     def _fields(self, *, strict: bool) -> Pairs:
-        self._codec = form_codec(self._charset, [(part.name, bytes(part.text)) for part in self._parts])
+        self._codec = form_codec([(part.name, bytes(part.text)) for part in self._parts], *self._charsets)
         fields = []
         for part in self._parts:
             if part.filename is None:
                 codec = codec_named(part.charset) if part.charset else self._codec
                 value = decode(bytes(part.text), codec, part.name, strict=strict)
-            elif part.filename and not part.size and strict:
+            elif part.filename and not part.upload and strict:
                 # There is nothing to attach, yet the visitor believes that they sent something.
-                value = f"{self._decode(part.filename, part, strict=True)} (an empty file)"
+                value = f"{self._label(part.filename)} (an empty file)"
             else:
                 continue
-            fields.append((self._decode(part.name, part, strict=strict), value))
+            fields.append((decode(part.name, self._codec, part.name, strict=strict), value))
         return fields
 
-    def _decode(self, data: bytes, part: _Part, *, strict: bool) -> str:
-        return decode(data, self._codec, part.name, strict=strict)
+    def _label(self, filename: bytes) -> str:
+        """A visitor cannot retype a file's name, so one that is not text is no reason to refuse the form."""
+        return decode(filename, self._codec, b"", strict=False).replace("\ufffd", "_")
 
 
 def _unescape(name: bytes) -> bytes:

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 
 from minijinja import Environment
 
-from waybill.domain.hidden import TOKEN_FIELDS
+from waybill.domain.hidden import HIDDEN
+from waybill.domain.nesting import ADDRESS_FIELDS, NAME_FIELDS, unwrapped
 from waybill.domain.spelling import fold
-from waybill.producers.endpoint.charsets import Pairs
-from waybill.producers.endpoint.problems import Problem
+from waybill.producers.endpoint.charsets import MARK, UNDECODABLE, Pairs, without_references
+from waybill.producers.endpoint.problems import UNCONFIRMED, Problem
+
+RESENT = "again"
+"""The query of a form that is sent from the error page."""
 
 _FOLDER = Path(__file__).parent
 _STYLE = (_FOLDER / "page.css").read_text("utf-8")
@@ -19,6 +23,8 @@ _STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
 _PAGES = Environment(templates={"page.html": (_FOLDER / "page.html").read_text("utf-8")})
 _PHONE = re.compile(r"\+?\d[\d ().-]*")
 _ONE_LINE = 60
+_SHORT_ANSWERS = (*ADDRESS_FIELDS, *NAME_FIELDS, "firstname", "lastname", "phone", "telephone")
+_PROSE = re.compile(r"(?:message|comments?|description|details|body|notes?|help)\??$")
 
 HEADERS = (
     ("content-type", "text/html; charset=utf-8"),
@@ -27,40 +33,74 @@ HEADERS = (
 )
 
 
+class Thanks(NamedTuple):
+    id: str
+    reference: str
+    urgent: bool
+    onward: str  # where `_next` leads
+
+
 class Typed(NamedTuple):
     """What is left of a refused form."""
 
     fields: Pairs
     whole: bool
     had_files: bool
+    urgent: bool = False
+    category_field: str = ""
 
 
-def thanks_page(reference: str, phone: str) -> bytes:
-    groups = [reference[start : start + 5] for start in range(0, 20, 5)] + [reference[20:]]
-    return _render(phone, reference=groups)
+NOTHING_TYPED = Typed([], whole=False, had_files=False)
+
+
+def thanks_page(thanks: Thanks, phone: str, not_received: tuple[str, ...] = ()) -> bytes:
+    groups = [thanks.reference[:4], thanks.reference[4:]]
+    return _render(phone, **thanks._asdict(), groups=groups, not_received=not_received)
 
 
 def problem_page(problem: Problem, typed: Typed | None, phone: str) -> bytes:
     if typed is None:
-        return _render(phone, detail=problem.detail)
-    # This page is in UTF-8, whatever the form's was.
-    boxes = [_box(name, value, problem) for name, value in typed.fields if fold(name) != "_charset"]
+        return _render(phone, detail=problem.advice)
     return _render(
-        phone, detail=problem.detail, posted=True, boxes=boxes, whole=typed.whole, files=typed.had_files
+        phone,
+        detail=problem.advice,
+        posted=True,
+        in_doubt=problem.code == UNCONFIRMED,
+        urgent=typed.urgent,
+        boxes=_boxes(typed, problem),
+        whole=typed.whole,
+        files=typed.had_files,
+        resent=RESENT,
     )
 
 
-def _box(name: str, value: str, problem: Problem) -> dict[str, Any]:
-    label = "Your email address" if name == "_replyto" else re.sub(r"[\s_\[\]-]+", " ", name).strip()
-    long = len(value) > _ONE_LINE or "\n" in value or "\r" in value or fold(name) == "message"
-    steers = name in TOKEN_FIELDS or (name.startswith(("_", "csrf")) and name != "_replyto")
-    return {
-        "name": name,
-        "value": value,
-        "label": label[:1].upper() + label[1:],
-        "kind": "hidden" if steers else "lines" if long else "line",
-        "wrong": name.removesuffix("[]") == problem.field,
-    }
+def _boxes(typed: Typed, problem: Problem) -> list[dict[str, Any]]:
+    """A post does not say which fields were hidden, or chosen from a list. So only what is plainly the
+    visitor's own writing gets a box, and the rest goes again as it came."""
+    plain_names = unwrapped([name for name, _ in typed.fields])
+    boxes = []
+    for name, sent in typed.fields:
+        value = without_references(sent) if problem.code == UNDECODABLE else sent
+        plain = plain_names.get(fold(name), fold(name))
+        wrong = name.removesuffix("[]") == problem.field or MARK in value
+        fixed = plain in HIDDEN or fold(typed.category_field) in (plain, fold(name))
+        kind = _kind(plain, value, wrong) if wrong or not fixed else "hidden"
+        if plain != "_charset":  # this page is in UTF-8, whatever the form's was
+            boxes.append({"name": name, "value": value, "label": _label(name), "kind": kind, "wrong": wrong})
+    return boxes
+
+
+def _kind(name: str, value: str, wrong: bool) -> str:
+    long = len(value) > _ONE_LINE
+    if "\n" in value or "\r" in value or _PROSE.search(name) or (long and (wrong or value.count(" ") > 12)):
+        return "lines"
+    return "line" if wrong or name in _SHORT_ANSWERS else "hidden"
+
+
+def _label(name: str) -> str:
+    inner = re.sub(r".*\[(?=[^\]])", "", name)
+    label = "Your email address" if name == "_replyto" else re.sub(r"[\s_\[\]-]+", " ", inner).strip()
+    return label[:1].upper() + label[1:]
 
 
 def _render(phone: str, **context: Any) -> bytes:

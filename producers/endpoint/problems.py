@@ -9,12 +9,22 @@ from waybill.errors import SubmissionError, TooLargeError, UnknownFormError
 
 Headers = Sequence[tuple[str, str]]
 
+UNCONFIRMED = "UNCONFIRMED"
+
 
 class Problem(Exception):
-    """The detail is for the visitor. It may quote a field's name, so it is never logged."""
+    """The detail may quote a field's name, so it is never logged. Where it is written for a developer,
+    `advice` is what a page tells the visitor."""
 
     def __init__(
-        self, status: int, detail: str, *, code: str = "", field: str | None = None, headers: Headers = ()
+        self,
+        status: int,
+        detail: str,
+        *,
+        code: str = "",
+        field: str | None = None,
+        headers: Headers = (),
+        advice: str = "",
     ) -> None:
         super().__init__(status)
         self.status = status
@@ -22,6 +32,7 @@ class Problem(Exception):
         self.code = code or HTTPStatus(status).name
         self.field = field
         self.headers = headers
+        self.advice = advice or detail
 
     def encode(self) -> bytes:
         """RFC 9457, with the `errors` that Formspree's clients read."""
@@ -45,7 +56,16 @@ def refused(error: SubmissionError) -> Problem:
 
 
 def unavailable() -> Problem:
-    """The cause is for the operator's log. The write may have landed, and a repeat of it is harmless."""
+    """Nothing was written. The cause is for the operator's log."""
     return Problem(
         503, "We cannot take this just now. Send it again in a moment.", headers=[("retry-after", "5")]
     )
+
+
+def unconfirmed() -> Problem:
+    """A write that was not acknowledged may still land."""
+    detail = (
+        "It may have reached us, but we could not confirm that. Send it again in a moment: "
+        "if nothing in it has changed, it is delivered only once."
+    )
+    return Problem(503, detail, code=UNCONFIRMED, headers=[("retry-after", "5")])

@@ -8,7 +8,6 @@ Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
 MAX_VISITORS = 50_000
-_WINDOW_MS = 60_000
 
 
 def visitor_address(peer: str, forwarded: Sequence[str], proxies: Sequence[Network]) -> Address:
@@ -36,26 +35,34 @@ def _parse(text: str) -> Address | None:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
-class Limiter:
-    """Counts each address's posts in the minute from its first. When full, it forgets the oldest."""
+def network_of(address: Address) -> bytes:
+    return address.packed[:8]  # one IPv6 subscriber has a whole /64
 
-    def __init__(self, capacity: int = MAX_VISITORS) -> None:
+
+class Limiter:
+    """Counts what each key uses in the window that starts at its first use. When full, it forgets the oldest."""
+
+    def __init__(self, capacity: int = MAX_VISITORS, window_ms: int = 60_000) -> None:
         self._capacity = capacity
+        self._window_ms = window_ms
         self._windows: OrderedDict[bytes, tuple[int, int]] = OrderedDict()  # the end and the count, by end
 
     def __len__(self) -> int:
         return len(self._windows)
 
-    def wait_ms(self, address: Address, limit: int, now: int) -> int:
-        """0 if this post is within the limit."""
+    def used(self, key: bytes, now: int) -> int:
+        end, count = self._windows.get(key, (now, 0))
+        return count if end > now else 0
+
+    def wait_ms(self, key: bytes, limit: int, now: int, amount: int = 1) -> int:
+        """0 if this much is within the limit, and then it is counted."""
         windows = self._windows
         while windows and next(iter(windows.values()))[0] <= now:
             windows.popitem(last=False)
-        key = address.packed[:8]  # one IPv6 subscriber has a whole /64
-        end, count = windows.get(key, (now + _WINDOW_MS, 0))
-        if count >= limit:
+        end, count = windows.get(key, (now + self._window_ms, 0))
+        if count + amount > limit:
             return end - now
-        windows[key] = end, count + 1
+        windows[key] = end, count + amount
         if len(windows) > self._capacity:
             windows.popitem(last=False)
         return 0

@@ -218,8 +218,8 @@ def test_files_are_stored_under_their_hash_before_the_answer(intake):
     ("sizes", "code"),
     [
         ([MAX_FILE_BYTES // 2 + 1] * 2, "FILES_TOO_BIG"),
-        ([60_000_000], "FILES_TOO_BIG"),
-        ([1] * 11, "TOO_MANY_FILES"),
+        ([MAX_FILE_BYTES + 10_000_000], "FILES_TOO_BIG"),
+        ([1] * 21, "TOO_MANY_FILES"),
     ],
 )
 def test_files_past_a_limit_are_reported_and_the_text_around_them_is_kept(intake, sizes, code):
@@ -243,7 +243,7 @@ def test_a_failing_file_store_keeps_the_text_and_leaves_intake_ready(document, t
 
 def test_by_default_any_page_may_post_but_next_leads_nowhere_else(intake):
     assert (
-        intake.post(json={"a": "b"}, headers={"origin": SITE}).headers["access-control-allow-origin"] == "*"
+        intake.post(json={"a": "b"}, headers={"origin": SITE}).headers["access-control-allow-origin"] == SITE
     )
     response = intake.post(data={"a": "b", "_next": f"{SITE}/done"}, headers=BROWSER | {"origin": SITE})
     assert intake.fields(response) == [("a", "b")]
@@ -412,7 +412,7 @@ def test_a_hundred_of_the_largest_forms_are_accepted_at_once(tmp_path, broker):
 
 
 def test_an_unforeseen_fault_is_logged_without_the_form(intake, monkeypatch):
-    def broken(self, form, submission, now):
+    def broken(self, form, submission, now, **how):
         raise ValueError(submission.fields)
 
     monkeypatch.setattr("waybill.producers.pinning.Pinner.pin", broken)

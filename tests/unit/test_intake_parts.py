@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from waybill.config.endpoint import IntakeSettings
 from waybill.domain.origins import origin_of
-from waybill.producers.endpoint.bodies import _urlencoded
+from waybill.producers.endpoint.bodies import _readable, _urlencoded
 from waybill.producers.endpoint.browsers import _prefers_html
-from waybill.producers.endpoint.visitors import Limiter, visitor_address
+from waybill.producers.endpoint.visitors import Limiter, network_of, visitor_address
 
 PROXIES = [ip_network("10.0.0.0/8")]
 fuzz = settings(derandomize=True, max_examples=500, deadline=None)
@@ -25,7 +25,7 @@ def text_of(*pieces):
 @fuzz
 @given(text_of(*"&=+%\\xuNé4aF0\n{}", "%C3%A9", "%5C", "%26", "%25", "%FF"))
 def test_urlencoded_text_reads_as_urllib_reads_it(body):
-    assert _urlencoded(body.encode(), b"", strict=False) == parse_qsl(body, keep_blank_values=True)
+    assert _readable(_urlencoded(body.encode()), b"", b"") == parse_qsl(body, keep_blank_values=True)
 
 
 @fuzz
@@ -75,13 +75,18 @@ def test_nothing_that_a_visitor_claims_changes_their_address(claim):
 def test_the_limit_lasts_a_minute_and_covers_a_whole_ipv6_network():
     limiter = Limiter()
     posts = [("2001:db8::1", 0), ("2001:db8::2", 1_000), ("2001:db8:0:1::1", 1_000), ("2001:db8::1", 60_000)]
-    assert [limiter.wait_ms(ip_address(address), 1, now) for address, now in posts] == [0, 59_000, 0, 0]
+    assert [limiter.wait_ms(network_of(ip_address(address)), 1, now) for address, now in posts] == [
+        0,
+        59_000,
+        0,
+        0,
+    ]
 
 
 def test_the_limiter_remembers_a_bounded_number_of_addresses():
     limiter = Limiter(capacity=10)
     for number in range(100):
-        limiter.wait_ms(ip_address(number), 1, 0)
+        limiter.wait_ms(bytes([number]), 1, 0)
     assert len(limiter) == 10
 
 
@@ -92,6 +97,9 @@ def test_the_limiter_remembers_a_bounded_number_of_addresses():
         ({"allowed_origins": "https://example.com/contact"}, "no path"),
         ({"trusted_proxies": "proxy.local"}, "not an IP address"),
         ({"spam_check": {"url": "http://verifier.example"}}, "https://"),
+        ({"public_url": "forms.example.com"}, "write it like https://"),
+        ({"public_url": "https://forms.example.com/?a=b"}, "write it like https://"),
+        ({"public_url": "https://forms.example.com/forms/contact"}, "leave out /forms/"),
     ],
 )
 def test_a_wrong_setting_says_how_to_write_it(wrong, cause):

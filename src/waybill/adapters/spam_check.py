@@ -14,12 +14,16 @@ if TYPE_CHECKING:
 
 _DEADLINE_MS = 2_000
 _HEADERS = {"content-type": "application/x-www-form-urlencoded", "user-agent": "waybill"}
-_NOT_THE_VISITORS = ("internal-error", "bad-request", "missing-input-secret", "invalid-input-secret")
+_NOT_THE_VISITORS = (
+    *("internal-error", "bad-request", "missing-input-secret", "invalid-input-secret"),
+    *("invalid-keys", "sitekey-secret-mismatch", "not-using-dummy-secret"),
+)
 
 
 class _Answer(msgspec.Struct, rename="kebab"):
     success: bool
     error_codes: list[str] | None = None
+    score: float | None = None
 
 
 class HttpVerifier:
@@ -37,14 +41,17 @@ class HttpVerifier:
         reply = await self._transport.exchange(request)
         if isinstance(reply, Refusal):
             raise _no_verdict(reply.error_name)
-        return _verdict(reply)
+        answer = _answer(reply)
+        if answer.score is None or "hcaptcha" in settings.url:  # whose score runs the other way
+            return answer.success
+        return answer.success and answer.score >= settings.min_score
 
     async def aclose(self) -> None:
         if self._transport:
             await self._transport.aclose()
 
 
-def _verdict(reply: "HttpReply") -> bool:
+def _answer(reply: "HttpReply") -> _Answer:
     try:
         answer = msgspec.json.decode(reply.body, type=_Answer)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -54,7 +61,7 @@ def _verdict(reply: "HttpReply") -> bool:
             raise _no_verdict(code)
     if reply.status not in (200, 400):  # a malformed token can get a 400
         raise _no_verdict(f"status {reply.status}")
-    return answer.success
+    return answer
 
 
 def _no_verdict(cause: str) -> UnavailableError:

@@ -10,6 +10,9 @@ from pydantic import AfterValidator, Field, SecretStr
 from waybill.config.values import Listen, PositiveDuration, Section, Several
 from waybill.domain.origins import origin_of
 
+SAMPLE_PHONE = "555-0100"
+"""What `init` writes. It reaches nobody, so a live site's pages leave it out."""
+
 
 def _origin(text: str) -> str:
     origin = origin_of(text.strip())

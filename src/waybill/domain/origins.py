@@ -17,3 +17,8 @@ def origin_of(url: str) -> str:
         return ""
     scheme, host, port = (part.lower() for part in found.groups(""))
     return f"{scheme}://{host}" + (f":{port}" if port not in ("", _DEFAULT_PORTS[scheme]) else "")
+
+
+def needs_page(link: str) -> bool:
+    """Whether where it leads depends on the path of the page that it is in, as with `thanks.html`."""
+    return not re.match(r"/|[a-z][a-z0-9+.-]*:", link, re.IGNORECASE)

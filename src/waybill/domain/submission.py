@@ -201,6 +201,7 @@ def read_form(
         reply_to=address,
         reply_name=display_name(name),
         subject=one_line(subject, MAX_SUBJECT_LENGTH) if subject else "",
+        not_received=not_received,
     )
     return Reading(content, answers, honeypot)
 
@@ -241,6 +242,10 @@ def _filled_in(subject: str, shown: Sequence[Field]) -> str:
         return ", ".join(given)[:MAX_SUBJECT_LENGTH]
 
     return one_line(_PLACEHOLDER.sub(value, subject), MAX_SUBJECT_LENGTH)
+
+
+def next_field(fields: Sequence[Field]) -> str:
+    return _sorted_out(fields)[1].get("_next", [""])[0]
 
 
 def unusable_address(content: Content) -> str:

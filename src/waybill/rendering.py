@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -57,9 +57,7 @@ class Part:
             undefined_behavior="strict" if trial else "chainable",
         )
         self.engine.remove_global("debug")
-
-    def render(self, variables: dict[str, Any]) -> str:
-        return self.engine.render_template(_ENTRY, **variables)
+        self.render = partial(self.engine.render_template, _ENTRY)
 
 
 class Renderer:
@@ -67,9 +65,9 @@ class Renderer:
 
     def __init__(self, revision: TemplateRevision) -> None:
         self._revision = revision
-        self._subject = Part(revision.subject, html=False)
-        self._text = Part(revision.text, html=False)
-        self._html = Part(revision.html, html=True)
+        self._subject = Part(revision.subject, html=False).render
+        self._text = Part(revision.text, html=False).render
+        self._html = Part(revision.html, html=True).render
 
     def render(
         self,
@@ -90,14 +88,19 @@ class Renderer:
             text = "\n\n".join([f"{field.name}: {field.value}" for field in content.fields]) + "\n"
         reply_to = reply_header(content.reply_name, content.reply_to)
         above = notes.warnings(pinned, content, has_reply_to=bool(reply_to), possible_repeat=possible_repeat)
-        below = notes.about_files(pinned, content, plan, terms)
+        below = (
+            notes.about_files(pinned, content, plan, terms) if content.files or content.not_received else []
+        )
+        if above or below or pinned.reference not in text or pinned.reference not in html:
+            text = text and notes.add_to_text(text, above, below, pinned.reference)
+            html = html and notes.add_to_html(html, above, below, pinned.reference)
         subject = notes.subject_marks(pinned, possible_repeat=possible_repeat) + subject
         return Email(
             delivery_id=pinned.delivery_id,
             to=pinned.recipients,
             subject=one_line(subject, MAX_SUBJECT_LENGTH) or "(no subject)",
-            text=text and notes.add_to_text(text, above, below, pinned.reference),
-            html=html and notes.add_to_html(html, above, below, pinned.reference),
+            text=text,
+            html=html,
             reply_to=reply_to,
             files=plan.attached,
         )
@@ -106,9 +109,7 @@ class Renderer:
         """A blank part is left out, or a reader might show it in place of the other."""
         values = variables(pinned, content)
         try:
-            subject = self._subject.render(values)
-            text = self._text.render(values)
-            html = self._html.render(values)
+            subject, text, html = self._subject(**values), self._text(**values), self._html(**values)
         except TemplateError as error:
             raise self._error(f"{error.kind} at line {error.line}") from None
         except Exception as error:  # from a method of a string that the template called
@@ -131,7 +132,7 @@ def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
         "queue": pinned.queue,
         "owner": pinned.owner,
         "rule": pinned.rule,
-        "suspect": notes.spam_check(pinned),
+        "suspect": pinned.suspect and notes.spam_check(pinned),
         "forwarded_from": pinned.forwarded_from,
         "subject": content.subject,
         "visitor": content.reply_name,

@@ -84,7 +84,7 @@ def _is_empty(bundled: str) -> bool:
     part = Part(bundled, html=False)
     if any(map(part.engine.undeclared_variables_in_template, part.sources)):
         return False
-    return not part.render({}).strip()
+    return not part.render().strip()
 
 
 def _path(folder: Path, name: str, suffix: str) -> Path:
@@ -101,7 +101,7 @@ def _part(folder: Path, name: str, suffix: str) -> str:
         for file in part.sources:
             part.engine.undeclared_variables_in_template(file)  # compiles even what the trials do not reach
         for trial in _TRIALS:
-            part.render(trial)
+            part.render(**trial)
     except TemplateError as error:
         raise SettingsError(_explained(error, folder, path)) from None
     except Exception as error:  # from a method of a string that the template called

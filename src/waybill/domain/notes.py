@@ -102,8 +102,6 @@ def add_to_text(text: str, above: Sequence[Note], below: Sequence[Note], referen
 
 def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], reference: str) -> str:
     """A template may be a whole document, and some readers drop what is outside its body."""
-    if not (above or below) and reference in html:
-        return html
     last = "" if reference in html else f"<p>The visitor's reference is {escape(reference)}</p>"
     start = found.end() if (found := _find_body(html)) else 0
     end = found.start() if start and (found := _find_end(html, start)) else len(html)

@@ -22,7 +22,7 @@ from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.content import Content
 from waybill.domain.events import LogDamaged
 from waybill.domain.outcomes import Decision
-from waybill.domain.salvage import rebuilt, unknown_outcome
+from waybill.domain.salvage import rebuilt, restated, unknown_outcome
 from waybill.domain.work import Delivery, Parcel
 from waybill.errors import UnavailableError
 from waybill.journal import last_records
@@ -86,6 +86,7 @@ class _Repair:
         self._survey = survey = Survey(self._reader, self._shard, self._saved, bounds, damaged)
         lanes = topics.lanes(sorted(queues))
         await survey.run(lanes)
+        self._offsets = {each: at for at, each in survey.requests.items() if each in survey.trails.unheard_of}
         await self._commit(replace(old, repairing=tuple(sorted(survey.damaged))))
 
         ends = {topic: Position(survey.bounds[topic].end) for topic in lanes}
@@ -124,9 +125,14 @@ class _Repair:
                 )
 
     def _announce(self, parcel: Parcel) -> None:
-        """Gives the audit again those deliveries that `events` has lost."""
-        unheard_of = self._survey.trails.unheard_of
-        self._draft.events += [m.pinned for m in parcel.members if m.pinned.delivery_id in unheard_of]
+        """Says again what `events` has lost of deliveries that are still kept."""
+        trails = self._survey.trails
+        for member in parcel.members:
+            trail = trails.open.get(delivery_id := member.pinned.delivery_id)
+            if trail is None:
+                self._draft.events.append(replace(member.pinned, offset=self._offsets.get(delivery_id, -1)))
+            if trail is None or trail.seq < member.seq:
+                self._draft.events += restated(member, self._now)
 
     async def _rebuild_the_rest(self) -> None:
         survey = self._survey

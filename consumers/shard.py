@@ -80,6 +80,7 @@ async def take(post: Post, resources: AsyncExitStack) -> "Shard":
     envelopes = await open_envelopes(reader, number, saved) if saved else {}
     post.flights.recover({offset: envelope for offset, envelope in envelopes.items() if envelope})
     checkpoint = saved.checkpoint if saved else Checkpoint(at=0, lineage=station.random.randbytes(8).hex())
+    await station.control.put_back(checkpoint.pauses, post.time.now())
     bounds = await log.bounds([Place(t, number) for t in (topics.REQUESTS, topics.URGENT, topics.COMMANDS)])
     starts = {topic: resume_from(checkpoint.positions.get(topic), at) for (topic, _), at in bounds.items()}
     shard = Shard(post, transactor, reader, checkpoint, starts)
@@ -239,6 +240,7 @@ class Shard:
             rulings=self._commands.rulings,
             filled_at=self._janitor.filled_at,
             repark_at=self._commands.repark_at,
+            pauses=tuple(pause for pause in self._station.board.pauses.values() if not pause.resumed),
             written=dict(self._draft.written),
             admitted_ahead=tuple(sorted(self._admission.ahead)),
             suspects=dict(self._admission.suspects.whole_at),

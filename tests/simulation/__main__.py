@@ -3,11 +3,12 @@
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.simulation.story import play
+from tests.simulation import damage, story
 
 
-def fault_in(seed):
+def fault_in(play, seed):
     try:
         play(seed)
     except Exception as error:
@@ -21,16 +22,19 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="processes; the default is one for each core")
     parser.add_argument("--only", type=int, help="run this seed, and print the evidence if it fails")
+    parser.add_argument("--damage", action="store_true", help="truncate segments, and remove them")
     options = parser.parse_args()
+    play = damage.play if options.damage else story.play
     if options.only is not None:
         print(f"Seed {options.only} passed. Trace {play(options.only).fingerprint}")
         return 0
     seeds, failed = range(options.first, options.first + options.seeds), 0
+    command = parser.prog + " --damage" * options.damage
     with ProcessPoolExecutor(options.jobs) as pool:
-        for seed, fault in zip(seeds, pool.map(fault_in, seeds, chunksize=5), strict=True):
+        for seed, fault in zip(seeds, pool.map(partial(fault_in, play), seeds, chunksize=5), strict=True):
             if fault:
                 failed += 1
-                print(f"Seed {seed}: {fault}\n  Rerun it: {parser.prog} --only {seed}", flush=True)
+                print(f"Seed {seed}: {fault}\n  Rerun it: {command} --only {seed}", flush=True)
     print(f"{len(seeds) - failed} of {len(seeds)} seeds passed.")
     return 1 if failed else 0
 

@@ -68,6 +68,14 @@ class Partition:
         del self.stored[: self._index(before)]
         self.start = max(self.start, before)
 
+    def lose(self, start, end=None):
+        """As a missing segment does, or with no `end` a truncated one, whose offsets are then used again."""
+        first, last = self._index(max(start, self.start)), self._index(self.end if end is None else end)
+        lost = [each.record for each in self.stored[first:last]]
+        del self.stored[first:last]
+        self.end = max(start, self.start) if end is None else self.end
+        return lost
+
     def compact(self):
         latest = {each.record.key: each for each in self.stored}
         self.stored = [each for each in self.stored if latest[each.record.key] is each]
@@ -93,7 +101,7 @@ class Broker:
         self.partitions = {}
         self.group = Group(self)
         self._now = now
-        self._durable = durable
+        self.durable = durable
         self._epochs = [0] * shards
         self._latest = {}
 
@@ -105,7 +113,7 @@ class Broker:
         self._require_disk()
         for write in writes:
             self.partitions[write[:2]].add(write, self._now())
-        self._durable(writes, writer)
+        self.durable(writes, writer)
 
     def fence(self, shard):
         self._require_disk()
@@ -127,7 +135,7 @@ class Broker:
         self._require_epoch(shard, epoch)
         transaction.committed = True
         transaction.timeout.cancel()
-        self._durable(transaction.writes, transaction.writer)
+        self.durable(transaction.writes, transaction.writer)
         for partition in transaction.unmarked:
             later(self.chance.expovariate(1 / 0.003), self._mark, transaction, partition)
 

@@ -1,5 +1,6 @@
 import json
 from io import BytesIO
+from pathlib import Path
 
 import fastavro
 import msgspec
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from waybill.domain.content import Content, Field, Request
+from waybill.domain.control import FORMAT_VERSION
 from waybill.domain.events import CommandApplied, DeliveryRequested, HoldLifted, Resumed
 from waybill.domain.work import Delivery, Parcel
 from waybill.schemas import codec, generate, topics
@@ -148,3 +150,14 @@ def test_events_are_written_exactly_as_fastavro_writes_them(cls, data):
 @given(avro_values(codec.current(Request).schema))
 def test_a_request_is_written_exactly_as_fastavro_writes_it(value):
     assert codec.encode(msgspec.convert(value, Request)) == written_with(codec.current(Request).schema, value)
+
+
+def test_no_schema_changes_unless_the_format_s_number_does():
+    """An older Waybill must refuse a newer log by its number, and never meet a record that it cannot read."""
+    formats = json.loads((Path(__file__).parents[1] / "stored/fingerprints.json").read_text())
+    known = {header.hex() for header in codec._layouts()}
+    current = {
+        cls.__name__: codec.current(cls).header.hex() for cls in (*codec.EVENT_TYPES, *codec.RECORD_TYPES)
+    }
+    assert current == formats[str(FORMAT_VERSION)]
+    assert known == {header for headers in formats.values() for header in headers.values()}

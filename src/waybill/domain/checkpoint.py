@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from waybill.domain.control import Usage
+from waybill.domain.control import Pause, Usage
 
 
 class Position(Struct, frozen=True):
@@ -29,6 +29,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     written: dict[str, int] = {}  # the stamp of the last record that the shard wrote to each topic
     admitted_ahead: tuple[int, ...] = ()  # offsets in `requests`, beyond its position
     suspects: dict[str, int] = {}  # when each allowance for suspect emergencies will be whole again
+    pauses: tuple[Pause, ...] = ()  # in case `control` loses one
     repairing: tuple[str, ...] = ()  # the damaged topics, until their repair is complete
 
 

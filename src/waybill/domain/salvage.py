@@ -84,6 +84,13 @@ def unknown_outcome(members: Iterable[Delivery], now: int) -> Decision:
     return park(moved_on, Reason.OUTCOME_UNKNOWN, now, "log_damaged")
 
 
+def restated(member: Delivery, now: int) -> list[Event]:
+    """The step that parked it, for when `events` has lost that."""
+    if member.parked == State.QUARANTINED:
+        return [Quarantined(**member.step(now), reason=member.pinned.suspect)]
+    return [Failed(**member.step(now), attempt=member.attempt, reason=member.parked)] if member.parked else []
+
+
 def _replayed(trail: Trail, content: Content | None, size: int) -> tuple[Delivery, bool]:
     content = None if trail.erased else content
     delivery = Delivery(

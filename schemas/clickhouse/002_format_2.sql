@@ -19,6 +19,23 @@ ALTER TABLE event_rows
 -- References do not rise with time as ids do, so a look-up would otherwise read every form.
 ALTER TABLE event_rows ADD INDEX IF NOT EXISTS by_reference reference TYPE bloom_filter(0.001) GRANULARITY 1;
 
+-- Settings can hold large sheets, so a report must not parse them each time. A row from format 1 is
+-- parsed when it is read, until its part is merged.
+ALTER TABLE definition_rows ADD COLUMN IF NOT EXISTS objectives Map(String, String) MATERIALIZED mapApply(
+    (queue, settings) -> (queue, JSONExtractString(settings, 'objective')),
+    CAST(JSONExtractKeysAndValuesRaw(JSONExtractString(document, 'document'), 'queues'), 'Map(String, String)'));
+
+CREATE OR REPLACE VIEW objectives AS
+SELECT DISTINCT
+    d.name AS settings_revision,
+    queue,
+    toInt64OrZero(extract(objective, '^[0-9]+')) * transform(
+        extract(objective, '[a-z]+$'), ['ms', 's', 'm', 'h', 'd'], [1, 1000, 60000, 3600000, 86400000], 0
+    ) AS objective_ms
+FROM definition_rows AS d
+ARRAY JOIN mapKeys(d.objectives) AS queue, mapValues(d.objectives) AS objective
+WHERE d.kind = 'SettingsRevision' AND objective_ms > 0;
+
 CREATE OR REPLACE VIEW deliveries AS
 WITH
     e.type = 'DeliveryRequested' AS _first,
@@ -55,7 +72,10 @@ SELECT
     anyIf(e.hazard, _first) AS hazard,
     anyIf(e.possible_hazard, _first) AS possible_hazard,
     anyIf(e.suspect, _first) AS suspect,
-    max(e.seq) AS seq
+    max(e.seq) AS seq,
+    toBool(countIf(e.type = 'Quarantined' OR e.quarantined) > 0) AS was_quarantined,
+    countIf(e.type IN ('Replayed', 'Reassigned', 'MarkedSent', 'Forwarded')) AS action_count,
+    anyIf(e.refused_recipients, e.type = 'Sent') AS refused_recipients
 FROM event_rows AS e FINAL
 WHERE e.standing != 'void'
 GROUP BY e.delivery_id

@@ -165,7 +165,9 @@ async def test_an_unknown_reference_is_not_found(world, reference):
 
 async def test_revisions_and_command_results_can_be_opened(world):
     assert (await world.audit.revision("t1"))["text"] == "{{ message }}"
-    assert json.loads((await world.audit.revision("s1"))["settings"]) == {"queues": {}}
+    assert json.loads((await world.audit.revision("s1"))["settings"])["queues"]["review"] == {
+        "objective": "1h"
+    }
     assert await world.audit.command_results("c1") == NOTICES[2:]
 
 
@@ -248,14 +250,14 @@ async def test_spans_and_pages_miss_nothing_and_repeat_nothing(world, monkeypatc
 
 async def test_exports_hold_the_same_rows_and_no_formula(world):
     lines = [json.loads(line) for line in (await exported(world, "jsonl")).splitlines()]
-    cells = list(csv.DictReader(io.StringIO((await exported(world, "csv")).decode())))
+    cells = list(csv.DictReader(io.StringIO((await exported(world, "csv")).decode("utf-8-sig"))))
     table = pyarrow.parquet.read_table(io.BytesIO(await exported(world, "parquet"))).to_pylist()
     ids = [trail.id for trail in vars(world.trails).values()]
     assert all([row["delivery_id"] for row in rows] == ids for rows in (lines, cells, table))
     assert (lines[1]["rule"], cells[1]["rule"]) == ("=HYPERLINK(1)", "'=HYPERLINK(1)")
     assert table[0]["accepted_at"].timestamp() * 1000 == T0
-    assert (await exported(world, "csv", queue="none")).decode().strip() == ",".join(cells[0])
-    assert [name for name in cells[0] if name not in lines[0]] == ["field.=state", "field.Building"]
+    assert (await exported(world, "csv", queue="none")).decode("utf-8-sig").strip() == ",".join(cells[0])
+    assert list(cells[0])[-2:] == ["field.=state", "field.Building"]
     assert [(row["field.Building"], row["field.=state"]) for row in cells[:3]] == [
         ("Élm 7", ""),
         ("St. Mary's House", "'@1-12"),
@@ -266,9 +268,9 @@ async def test_exports_hold_the_same_rows_and_no_formula(world):
 async def test_the_report_gives_the_share_in_time_and_the_causes_of_misses(world):
     lines = await world.audit.report(Filters(until="2026-01-31"))
     assert [(x.queue, x.period, x.share_met, x.withheld, x.causes) for x in lines] == [
-        ("leasing", "2026-01-01", 0.5, 1, {"rejected": 1, "outcome_unknown": 1}),
+        ("leasing", "2026-01-01", 1 / 3, 1, {"rejected": 1, "outcome_unknown": 1}),
         ("maintenance", "2026-01-01", 0.0, 0, {"paused": 1}),
-        ("review", "2026-01-01", None, 1, {}),
+        ("review", "2026-01-01", 0.0, 1, {"rejected": 1}),
     ]
 
 

@@ -231,7 +231,7 @@ async def test_a_list_is_filtered_paged_and_exported(console):
     await expect(page.locator("tbody th a")).to_have_text(ids[PAGE_SIZE:])
     async with page.expect_download() as started:
         await page.get_by_role("link", name="CSV").click()
-    lines = (await (await started.value).path()).read_text().splitlines()
+    lines = (await (await started.value).path()).read_text("utf-8-sig").splitlines()
     assert [row["delivery_id"] for row in csv.DictReader(lines)] == ids[::-1]
     await page.goto("/deliveries")
     await page.get_by_text("More filters").click()

@@ -1,6 +1,7 @@
 """Audit trails to order: events as a worker would write them, and a projection to put them in."""
 
 import asyncio
+import json
 import os
 from contextlib import asynccontextmanager, suppress
 from itertools import count
@@ -8,6 +9,7 @@ from itertools import count
 from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
 from waybill.audit import Audit
+from waybill.config.values import format_duration
 from waybill.consumers.projector import Projector, log_places
 from waybill.control import Control
 from waybill.domain import events as e
@@ -21,6 +23,12 @@ from waybill.upkeep.patience import patiently
 
 T0 = 1_767_603_600_000  # 2026-01-05T09:00:00Z
 HOUR = 3_600_000
+
+
+def settings_with(revision, **objectives):
+    queues = {queue: {"objective": format_duration(ms)} for queue, ms in objectives.items()}
+    return SettingsRevision(revision=revision, document=json.dumps({"queues": queues}))
+
 
 DEFINITIONS = [
     *(
@@ -36,7 +44,7 @@ DEFINITIONS = [
         for name in ("leasing", "maintenance", "review")
     ),
     TemplateRevision(revision="t1", name="default", subject="Hello", text="{{ message }}", html="<p>"),
-    SettingsRevision(revision="s1", document='{"queues": {}}'),
+    settings_with("s1", leasing=HOUR, maintenance=HOUR, review=HOUR),
 ]
 
 
@@ -116,6 +124,13 @@ class Trail:
 
     def feedback(self, after, word):
         return self.remark(e.Feedback, after, word, provider="main", provider_message_id="m", feedback=word)
+
+    def forwarded(self, after, queue):
+        """Gives the copy."""
+        first = self.events[0]
+        copy = Trail(self.start + after, queue, forwarded_from=self.id, reference=first.reference)
+        self.remark(e.Forwarded, after, copy.id, queue=queue, actor="ops", note="not ours")
+        return copy
 
     def request(self, shard=0, message="a private message"):
         request = Request(self.events[0], Content(fields=(Field("message", message),)))

@@ -12,21 +12,34 @@ def story_of(lengths_ms):
         for a, b in pairwise(times)
     ]
     events = [{"type": "Attempted", "at": iso(at), "attempt": n} for n, at in enumerate(times, start=1)]
-    return {"accepted_at": iso(times[0]), "ownership": [{}], "waits": waits, "events": events}
+    owner = {"from": iso(times[0]), "to": None}
+    return {"accepted_at": iso(times[0]), "ownership": [owner], "waits": waits, "events": events}
 
 
 def test_a_wait_of_milliseconds_stays_readable_beside_one_of_a_month():
     drawing = timeline_drawing(story_of([20, 2_000, 3_600_000, 30 * 86_400_000]))
-    widths = [wait["width"] * drawing["width"] / 100 for wait in drawing["waits"]]
+    (row,) = drawing["rows"]
+    widths = [wait["width"] * drawing["width"] / 100 for wait in row["waits"]]
     assert widths == sorted(set(widths))
     assert 80 < widths[0] < widths[-1] < 4 * widths[0]
-    edges = [shape["x"] for shape in (*drawing["waits"], drawing["outcome"])]
-    assert [attempt["x"] for attempt in drawing["attempts"]] == edges
+    edges = [shape["x"] for shape in (*row["waits"], row["outcome"])]
+    assert [attempt["x"] for attempt in row["attempts"]] == edges
 
 
 def test_a_delivery_that_never_waited_is_drawn_as_its_owner_and_its_outcome():
-    drawing = timeline_drawing(story_of([]))
-    assert drawing["owners"] == [drawing["outcome"]] == [{"x": 0, "width": 100}]
+    (row,) = timeline_drawing(story_of([]))["rows"]
+    assert [(shape["x"], shape["width"]) for shape in (*row["owners"], row["outcome"])] == [(0, 100)] * 2
+
+
+def test_a_long_timeline_goes_on_in_further_rows_and_loses_nothing():
+    for length in range(1, 40):
+        rows = timeline_drawing(story_of([2**n for n in range(length)]))["rows"]
+        assert sum(len(row["waits"]) for row in rows) == length
+        assert [mark["number"] for row in rows for mark in row["attempts"]] == list(range(1, length + 2))
+        assert [bool(row["outcome"]) for row in rows] == [False] * (len(rows) - 1) + [True]
+        shapes = [shape for row in rows for shape in (*row["waits"], *row["owners"])] + [rows[-1]["outcome"]]
+        assert max(shape["x"] + shape["width"] for shape in shapes) < 100.01
+    assert len(rows) > 5
 
 
 def test_a_bar_is_stacked_from_the_axis_in_proportion():

@@ -34,27 +34,6 @@ SELECT * FROM deliveries WHERE $conditions ORDER BY delivery_id $direction LIMIT
 -- name: count
 SELECT count() AS count FROM deliveries WHERE $conditions
 
--- name: objectives
--- The objective runs from acceptance, or from the send time of a scheduled delivery.
-WITH
-    toUnixTimestamp64Milli(greatest(accepted_at, ifNull(send_at, accepted_at))) + objective_ms AS deadline,
-    multiIf(
-        state IN ('quarantined', 'discarded'), 'withheld',
-        state = 'sent', if(toUnixTimestamp64Milli(sent_at) <= deadline, 'met', 'missed'),
-        state = 'failed' OR deadline < {now:Int64}, 'missed',
-        'undecided') AS verdict
-SELECT
-    queue,
-    toString(toDate(dateTrunc({period:String}, accepted_at, {zone:String}))) AS period,
-    any(objective_ms) AS objective,
-    countIf(verdict = 'met') AS met,
-    countIf(verdict = 'undecided') AS undecided,
-    countIf(verdict = 'withheld') AS withheld,
-    groupArrayIf(delivery_id, verdict = 'missed') AS missed
-FROM (SELECT delivery_id, queue, state, accepted_at, send_at, sent_at FROM deliveries WHERE $conditions) AS d
-LEFT JOIN (SELECT queue, objective_ms FROM queues) AS q USING queue
-GROUP BY queue, period
-
 -- name: check_sql
 SELECT
     formatQuery({sql:String}) AS canonical,

@@ -35,8 +35,9 @@ async def checked_filters(desk: Desk, selection: Selection, *, looking: bool = F
     it raises `AmbiguousError`, so that no action reaches a form that its author did not mean.
     """
     filters = selection.filters
-    if filters.queue.strip() and not await _audit_knows(desk, filters.queue):
-        desk.queue_named(filters.queue)
+    for queue in (filters.queue, filters.counted_in):
+        if queue.strip() and not await _audit_knows(desk, queue):
+            desk.queue_named(queue)
     await _check_names(desk, filters)
     if filters.ids:
         filters = replace(filters, ids=await _ids_of(desk, filters.ids, looking))

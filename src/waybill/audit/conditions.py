@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from waybill.audit.wording import in_words
 from waybill.domain.events import Blocked, Held, HoldLifted, Notice, Paused, Reason, Resumed, ShardTaken
+from waybill.schemas import topics
 from waybill.schemas.clickhouse import series
 
 
@@ -52,20 +53,23 @@ class Conditions:
             self._notices[series.series_of(notice)].append(notice)
         self._steps: dict[tuple[int, str], tuple[_Steps, ...]] = {}
 
-    def while_ready(self, shard: int, queue: str, start: int, end: int) -> Iterator[tuple[int, int, Cause]]:
-        pause, hold, absence, block = layers = self._layers(shard, queue)
+    def while_ready(
+        self, shard: int, queue: str, start: int, end: int, *, suspect: bool = False
+    ) -> Iterator[tuple[int, int, Cause]]:
+        """What blocks a queue's suspects need not block the rest of it, and is recorded apart."""
+        pause, hold, absence, block, suspects = layers = self._layers(shard, queue)
         for since, until in _cut(layers, start, end):
             if absence.at(since):
                 cause = pause.at(since) or hold.at(since) or NO_WORKER
             else:
-                cause = pause.at(since) or block.at(since) or QUEUED
+                cause = pause.at(since) or (suspect and suspects.at(since)) or block.at(since) or QUEUED
             yield since, until, cause
 
     def while_in(
         self, shard: int, queue: str, start: int, end: int, cause: Cause
     ) -> Iterator[tuple[int, int, Cause]]:
         """For a stretch that has a cause of its own, except while no worker was there to end it."""
-        _, _, absence, _ = self._layers(shard, queue)
+        _, _, absence, *_ = self._layers(shard, queue)
         for since, until in _cut([absence], start, end):
             yield since, until, absence.at(since) or cause
 
@@ -76,7 +80,10 @@ class Conditions:
                 _Steps(_pauses(self._notices[series.pauses(queue)])),
                 _Steps(_holds(self._notices[series.holds(self._providers.get(queue, ""))])),
                 _Steps(_absences(takeovers, self._unserved.get(shard))),
-                _Steps(_blocks([*takeovers, *self._notices[series.blocks(shard, queue)]])),
+                *(
+                    _Steps(_blocks([*takeovers, *self._notices[series.blocks(shard, lane)]]))
+                    for lane in (queue, topics.suspect(queue))
+                ),
             )
         return self._steps[shard, queue]
 

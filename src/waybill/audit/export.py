@@ -1,15 +1,17 @@
 """Rows of `deliveries` as a file, a page at a time."""
 
 import asyncio
+import codecs
 import csv
 import io
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from waybill.audit.wording import wall_clock
 from waybill.domain.spelling import fold
 from waybill.errors import UnavailableError
 from waybill.schemas.clickhouse import Row
@@ -26,7 +28,10 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
 }
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+# Where lists are separated by semicolons, as in much of Europe, Excel starts a cell after each.
+_FORMULA = re.compile(r'\A(?=[\t\r\n])|(?:\A|(?<=;))(?=[\s"]*[=+\-@＝＋－＠])')
+_IN_TIME = {"met": "yes", "missed": "no"}
+_AT_THE_OFFICE = ("accepted_at", "sent_at")
 
 
 class Export(NamedTuple):
@@ -48,8 +53,9 @@ async def started(items: AsyncIterator[T]) -> tuple[bool, AsyncIterator[T]]:
     return first is not None, whole()
 
 
-def spread(pages: Pages, columns: Columns, fields: list[str]) -> tuple[Pages, Columns]:
-    """Gives each audit field a column. The prefix keeps a field named `state` apart from the delivery's."""
+def spread(pages: Pages, columns: Columns, fields: list[str], office: str) -> tuple[Pages, Columns]:
+    """Adds what a person needs in a spreadsheet: whether it was in time, the office's time, and a column for
+    each audit field. The prefix keeps a field named `state` apart from the delivery's."""
     headings: dict[str, str] = {}
     heading_of = {name: headings.setdefault(fold(name), f"field.{name}") for name in fields}
     blank = dict.fromkeys(headings.values(), "")
@@ -58,10 +64,13 @@ def spread(pages: Pages, columns: Columns, fields: list[str]) -> tuple[Pages, Co
         given = row.pop("audit_fields")
         if not given.keys() <= heading_of.keys():
             raise UnavailableError("A new audit field arrived during the export. Export again.")
+        row |= {"in_time": _IN_TIME.get(row["outcome"]), "office_timezone": office}
+        row |= {f"{name}_office": wall_clock(row[name], office) for name in _AT_THE_OFFICE}
         return row | blank | {heading_of[name]: value for name, value in given.items()}
 
     kept = {name: kind for name, kind in columns.items() if name != "audit_fields"}
-    return ([*map(flat, rows)] async for rows in pages), kept | dict.fromkeys(blank, "String")
+    added = ["in_time", *(f"{name}_office" for name in _AT_THE_OFFICE), "office_timezone", *blank]
+    return ([*map(flat, rows)] async for rows in pages), kept | dict.fromkeys(added, "String")
 
 
 async def as_jsonl(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
@@ -70,14 +79,19 @@ async def as_jsonl(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
 
 
 async def as_csv(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
-    yield _csv_lines([dict(zip(columns, columns, strict=True))])
+    yield csv_file(columns, [])
     async for rows in pages:
-        yield await asyncio.to_thread(_csv_lines, rows)
+        yield await asyncio.to_thread(_csv_lines, columns, rows)
 
 
-def _csv_lines(rows: list[Row]) -> bytes:
+def csv_file(columns: Collection[str], rows: list[Row]) -> bytes:
+    """Without the byte order mark, Excel reads UTF-8 as the machine's own code page."""
+    return codecs.BOM_UTF8 + _csv_lines(columns, [dict(zip(columns, columns, strict=True)), *rows])
+
+
+def _csv_lines(columns: Collection[str], rows: list[Row]) -> bytes:
     out = io.StringIO()
-    csv.writer(out).writerows(map(cell, row.values()) for row in rows)
+    csv.writer(out).writerows(map(cell, map(row.__getitem__, columns)) for row in rows)
     return out.getvalue().encode()
 
 
@@ -87,7 +101,9 @@ def cell(value: object) -> object:
         value = ", ".join(value)
     elif isinstance(value, bool):
         value = msgspec.json.encode(value).decode()
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    if isinstance(value, str) and (";" in value or _FORMULA.match(value)):
+        return _FORMULA.sub("'", value)
+    return value
 
 
 class _Outlet(io.RawIOBase):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
+from waybill.audit import judging
 from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, spread, started
 from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figures
 from waybill.audit.filters import Filters, check
@@ -12,7 +13,7 @@ from waybill.audit.recent import Recent, caught_up
 from waybill.audit.references import AmbiguousError, firsts, named, printable
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
-from waybill.audit.spellings import held
+from waybill.audit.spellings import Offer, held, offer
 from waybill.audit.sql import run_sql
 from waybill.audit.tally import Tally
 from waybill.audit.why import NotFoundError, why
@@ -38,7 +39,7 @@ class Audit:
         self._log = log
         self._clock = clock
         self._tally = Tally(store)
-        self._search = Search(store, self._tally)
+        self._search = Search(store, log, self._tally)
         self._recent: dict[int, Recent] = {}  # under the generation of the store that it was read from
         self._rebuilding = False
 
@@ -81,19 +82,28 @@ class Audit:
     async def count(self, filters: Filters) -> int:
         return await self._search.count(filters, self._clock.now())
 
-    async def export(self, filters: Filters, file_format: str) -> Export:
+    async def export(self, filters: Filters, file_format: str, office: str = "UTC") -> Export:
+        """Each row has its verdict. CSV also has times in the `office`'s zone."""
         if file_format not in WRITERS:
             raise SettingsError(f"{file_format!r} is not a format. Use one of {', '.join(WRITERS)}.")
-        has_rows, pages = await started(self._search.pages(filters, self._clock.now()))
+        has_rows, pages = await started(self._search.pages(filters, self._clock.now(), judged=True))
         columns = {
             row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
-        }
+        } | judging.COLUMNS
         if file_format == "csv":
-            pages, columns = spread(pages, columns, await held(self._store, "field"))
+            pages, columns = spread(pages, columns, await held(self._store, "field"), office)
         return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
 
-    async def report(self, filters: Filters, period: str = "month") -> list[ReportLine]:
-        return await report(self._store, self._log, self._search, filters, period, self._clock.now())
+    async def report(
+        self, filters: Filters, period: str = "month", *, totals: bool = False
+    ) -> list[ReportLine]:
+        """By queue and then period. Totals have an empty queue, period or both, and follow what they add up."""
+        return await report(self._search, filters, period, self._clock.now(), totals)
+
+    async def offers(self, filters: Filters) -> list[Offer]:
+        """Values that deliveries have, and that the field filters may have meant but do not match."""
+        found = [await offer(self._store, *field) for field in filters.audit_fields.items()]
+        return [each for each in found if each.values]
 
     async def figures(self) -> Figures:
         unsettled, generation, now = await self._tally.unsettled(), self._tally.generation, self._clock.now()

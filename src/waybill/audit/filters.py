@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.audit.spellings import Field
+from waybill.audit.verdicts import Outcome
 from waybill.audit.wording import iso, milliseconds
 from waybill.config.values import parse_duration
 from waybill.domain.events import Reason, State
@@ -19,9 +20,15 @@ from waybill.errors import SettingsError
 
 UNDELIVERED = ("bounced", "suppressed", "failed")
 FEEDBACK = ("delivered", "delayed", "complained", *UNDELIVERED, "undelivered")
+COUNTED = "counted"
+"""Every outcome that the report counts, which leaves out forwards."""
+OUTCOMES = (*Outcome, COUNTED)
+MISS_CAUSES = (*Reason, State.QUARANTINED, *UNDELIVERED, "recipient_refused")
 
 _EQUAL = ("queue", "state", "reason", "form", "template_revision")
+_ON_VERDICT = ("outcome", "counted_in", "missed_for")
 _HAS_FEEDBACK = "feedback IN {feedback:Array(String)}"
+_AGO = re.compile(r"[\d.]+\s*[a-z]{1,2}", re.IGNORECASE)
 _PINNED = ("queue", "template_revision")
 _ONLY_WAITS = (Reason.PAUSED, Reason.DRAINING, Reason.QUEUED, Reason.NO_WORKER)
 STATE_REASONS = [reason for reason in Reason if reason not in _ONLY_WAITS]
@@ -51,6 +58,13 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     since: str = ""  # of acceptance: a year, month or date, an ISO 8601 time, or 24h for that long ago
     until: str = ""  # the same; a year, month or date is included whole
     zone: str = "UTC"  # of dates and times that name none
+    outcome: str = ""  # these three are as the report judges it
+    counted_in: str = ""
+    missed_for: str = ""
+
+    @property
+    def on_verdict(self) -> bool:
+        return any(getattr(self, name).strip() for name in _ON_VERDICT)
 
 
 class Clauses(Struct, frozen=True):
@@ -74,10 +88,25 @@ def as_of(filters: Filters, moment: str, now: int) -> Filters:
     return replace(filters, since=since, until=iso(min(period["until"], then)))
 
 
+def narrowed(filters: Filters, now: int, days: tuple[date, date] | None) -> Filters:
+    """To the part of their period that is within those days, with ends that do not move with the clock."""
+    asked = _period(filters, now)
+    typed = {name: getattr(filters, name).strip() for name in asked}
+    ends = {name: iso(asked[name]) if _AGO.fullmatch(end) else end for name, end in typed.items()}
+    if days:
+        first, last = map(str, days)
+        whole = _period(replace(filters, since=first, until=last), now)
+        ends["since"] = first if whole["since"] >= asked["since"] else ends["since"]
+        ends["until"] = last if whole["until"] <= asked["until"] else ends["until"]
+    return replace(filters, since=ends["since"], until=ends["until"])
+
+
 def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]) -> Clauses:
     """`rules` and `fields` are the audit's own spellings of the filters' `rule` and `audit_fields`."""
     values = {
-        name: value for name in (*_EQUAL, "feedback") if (value := getattr(filters, name).strip().lower())
+        name: value
+        for name in (*_EQUAL, *_ON_VERDICT, "feedback")
+        if (value := getattr(filters, name).strip().lower())
     }
     if not all(name.strip() and value.strip() for name, value in filters.audit_fields.items()):
         raise SettingsError("A field filter needs a name and a value, as in building=Elm.")
@@ -88,6 +117,8 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         )
     _check("state", values, State)
     _check("feedback", values, FEEDBACK)
+    _check("outcome", values, OUTCOMES, "an outcome")
+    _check("missed_for", values, MISS_CAUSES, "a cause of a miss")
     if values.get("state") != State.QUARANTINED:  # there, the reason is the name of a spam check
         _check("reason", values, STATE_REASONS)
     parameters: dict[str, Any] = {**values, **_period(filters, now)}
@@ -122,6 +153,8 @@ def _lead(values: Mapping[str, str], on_request: list[str]) -> str:
     if "feedback" in values:
         return f"type = 'Feedback' AND {_HAS_FEEDBACK}"
     lead = " AND ".join(on_request)
+    if "counted_in" in values:
+        return f"(({lead} AND queue = {{counted_in:String}}) OR type IN ('Reassigned', 'Forwarded'))"
     if pinned := _equal(values, _PINNED):
         return " AND ".join([f"({lead} OR type IN ('Replayed', 'Reassigned'))", *pinned])
     return lead
@@ -138,11 +171,11 @@ def zone_of(filters: Filters) -> ZoneInfo:
         raise SettingsError(f"{filters.zone!r} is not a time zone. Name one like Europe/Paris.") from None
 
 
-def _check(name: str, values: Mapping[str, str], known: Iterable[str]) -> None:
+def _check(name: str, values: Mapping[str, str], known: Iterable[str], what: str = "") -> None:
     choices = [str(choice) for choice in known]
     if name in values and values[name] not in choices:
         hint = did_you_mean(values[name], choices).strip() or f"Use one of {', '.join(choices)}."
-        raise SettingsError(f"{values[name]!r} is not a {name}. {hint}")
+        raise SettingsError(f"{values[name]!r} is not {what or f'a {name}'}. {hint}")
 
 
 def _period(filters: Filters, now: int) -> dict[str, int]:
@@ -156,7 +189,7 @@ def _period(filters: Filters, now: int) -> dict[str, int]:
 
 def _moment(name: str, typed: str, now: int, zone: tzinfo) -> int:
     try:
-        if re.fullmatch(r"[\d.]+\s*[a-z]{1,2}", typed, re.IGNORECASE):
+        if _AGO.fullmatch(typed):
             return max(now - parse_duration(typed), 0)
         moment, following = _stretch(typed.upper(), zone)
         if name == "until" and following:

@@ -13,7 +13,7 @@ from waybill.domain.control import QueueDefinition
 from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice, State
 from waybill.errors import UnavailableError
 from waybill.ports import Log
-from waybill.schemas import codec
+from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Lane, Row, Store, query, series
 
 KAFKA_PATIENCE_S = 1.0
@@ -90,6 +90,7 @@ async def read_conditions(
             series.holds(providers.get(queue, "")),
             series.takeovers(shard),
             series.blocks(shard, queue),
+            series.blocks(shard, topics.suspect(queue)),
         )
     }
     times = [row["at"] for _, row in steps] + [now for history in histories if history.is_open]

@@ -1,81 +1,110 @@
-"""For each queue and period, the share that was sent within its objective, and why the rest was not."""
+"""For each queue and period, the share of forms that were in time, and why the rest were not."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from waybill.audit.conditions import QUEUED, Conditions
-from waybill.audit.filters import Filters, zone_of
-from waybill.audit.history import History, read_conditions, read_histories
+from waybill.audit.export import csv_file
+from waybill.audit.filters import COUNTED, Filters, narrowed
+from waybill.audit.judging import Count
 from waybill.audit.search import Search
-from waybill.audit.spans import chunks
-from waybill.audit.waits import waits
-from waybill.domain.events import State
+from waybill.audit.verdicts import Outcome
 from waybill.errors import SettingsError
-from waybill.ports import Log
-from waybill.schemas.clickhouse import Row, Store, query
 
-PERIODS = ("day", "week", "month", "year")
+PERIODS = {"day": 1, "week": 7, "month": 31, "year": 366}
+"""With the most days that each can have."""
 
 
 class ReportLine(Struct, kw_only=True):
-    queue: str = ""
-    period: str = ""  # its first day
-    objective_seconds: float = 0
-    met: int = 0
-    missed: int = 0  # sent late, failed, or still open past the objective
-    undecided: int = 0  # open, and still in time
-    withheld: int = 0  # quarantined or discarded
-    share_met: float | None = None  # of met and missed
-    causes: dict[str, int] = {}  # the misses, commonest first
+    queue: str  # empty in a total of all queues
+    period: str  # its first day; empty in a total of all periods
+    since: str  # as filters, these two give the part of the period that was counted
+    until: str
+    objective_seconds: float | None  # of its newest form; none in a total of all queues
+    earlier_objectives_seconds: list[float]  # any others that its forms were accepted under
+    forms: int
+    met: int
+    missed: int  # late, failed or bounced, whatever was done afterwards
+    undecided: int  # open, and still in time
+    withheld: int  # quarantined, or discarded while still in time
+    share_met: float | None  # of met and missed
+    causes: dict[str, int]  # the misses, commonest first
 
 
-async def report(
-    store: Store, log: Log, search: Search, filters: Filters, period: str, now: int
-) -> list[ReportLine]:
+class _Sum:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.causes: Counter[str] = Counter()
+        self.newest: dict[int, str] = {}  # by objective
+
+    def add(self, count: Count) -> None:
+        verdict = count.verdict
+        self.outcomes[verdict.outcome] += count.forms
+        self.newest[verdict.objective_ms] = max(count.newest, self.newest.get(verdict.objective_ms, ""))
+        if verdict.cause:
+            self.causes[verdict.cause] += count.forms
+
+
+async def report(search: Search, filters: Filters, period: str, now: int, totals: bool) -> list[ReportLine]:
+    """A `queue` means the one that a form counts in, so that a reassignment takes no miss away from it."""
     if period not in PERIODS:
         raise SettingsError(f"{period!r} is not a period. Use one of {', '.join(PERIODS)}.")
-    asked = {"period": period, "zone": zone_of(filters).key, "now": now}
-    lines: dict[tuple[str, str], ReportLine] = defaultdict(ReportLine)
-    async for conditions, parameters in search.slices(filters, now):
-        rows = await store.rows("scan", query("objectives", conditions=conditions), parameters | asked)
-        causes = await _causes(store, log, [missed for row in rows for missed in row["missed"]], now)
-        for row in rows:
-            _add(lines[row["queue"], row["period"]], row, causes)
-    return [lines[key] for key in sorted(lines)]
+    filters = replace(
+        filters, queue="", counted_in=filters.counted_in or filters.queue, outcome=filters.outcome or COUNTED
+    )
+    sums: dict[tuple[str, str], _Sum] = defaultdict(_Sum)
+    async for count in search.counts(filters, now, period):
+        queue, start = count.verdict.queue, count.period
+        for key in {(queue, start), ("", start), (queue, ""), ("", "")} if totals else [(queue, start)]:
+            sums[key].add(count)
+    return [
+        _line(queue, start, sums[queue, start], narrowed(filters, now, _days(start, period)))
+        for queue, start in sorted(sums, key=lambda key: [(not part, part) for part in key])
+    ]
 
 
-def _add(line: ReportLine, row: Row, causes: dict[str, str]) -> None:
-    line.queue, line.period, line.objective_seconds = row["queue"], row["period"], row["objective"] / 1000
-    line.met += row["met"]
-    line.missed += len(row["missed"])
-    line.undecided += row["undecided"]
-    line.withheld += row["withheld"]
-    line.share_met = line.met / (line.met + line.missed) if line.met or line.missed else None
-    found = Counter(causes[missed] for missed in row["missed"] if missed in causes)
-    line.causes = dict((Counter(line.causes) + found).most_common())
+def _days(start: str, period: str) -> tuple[date, date] | None:
+    """The first and the last."""
+    if not start:
+        return None
+    first = date.fromisoformat(start)
+    following = first + timedelta(PERIODS[period])
+    return first, (following if period in ("day", "week") else following.replace(day=1)) - timedelta(1)
 
 
-async def _causes(store: Store, log: Log, missed: list[str], now: int) -> dict[str, str]:
-    """By id. Every queue's are read together, since their rows lie together."""
-    causes: dict[str, str] = {}
-    for ids in chunks(sorted(missed)):
-        histories = await read_histories(store, "scan", ids)
-        groups = defaultdict(list)
-        for history in histories:
-            groups[history.is_open, history.admitted].append(history)
-        for alike in groups.values():
-            conditions = await read_conditions(store, log, "scan", alike, now)
-            causes |= {each.requested.delivery_id: _main_cause(each, conditions, now) for each in alike}
-    return causes
+def _line(queue: str, period: str, total: _Sum, counted: Filters) -> ReportLine:
+    objectives = [ms / 1000 for ms in sorted(total.newest, key=total.newest.__getitem__)] if queue else []
+    met, missed = total.outcomes[Outcome.MET], total.outcomes[Outcome.MISSED]
+    return ReportLine(
+        queue=queue,
+        period=period,
+        since=counted.since,
+        until=counted.until,
+        objective_seconds=objectives[-1] if objectives else None,
+        earlier_objectives_seconds=objectives[:-1],
+        forms=total.outcomes.total(),
+        met=met,
+        missed=missed,
+        undecided=total.outcomes[Outcome.UNDECIDED],
+        withheld=total.outcomes[Outcome.WITHHELD],
+        share_met=met / (met + missed) if met or missed else None,
+        causes=dict(total.causes.most_common()),
+    )
 
 
-def _main_cause(history: History, conditions: Conditions, now: int) -> str:
-    """Why it failed, or else what it waited for longest."""
-    if history.latest["state"] == State.FAILED:
-        return str(history.latest["reason"])
-    waited: Counter[str] = Counter()
-    for wait in waits(history.events, conditions, history.shard, now):
-        if wait.cause != "scheduled":
-            waited[wait.cause] += wait.end - wait.start
-    return max(waited, key=waited.__getitem__, default=QUEUED.name)
+def as_csv(lines: list[ReportLine], zone: str) -> bytes:
+    return csv_file([*ReportLine.__struct_fields__, "timezone"], list(_spelt_out(lines, zone)))
+
+
+def _spelt_out(lines: list[ReportLine], zone: str) -> Iterator[dict[str, object]]:
+    for line in lines:
+        yield asdict(line) | {
+            "queue": line.queue or "Total",
+            "period": line.period or "Total",
+            "earlier_objectives_seconds": [*map(str, line.earlier_objectives_seconds)],
+            "causes": [f"{cause} {forms}" for cause, forms in line.causes.items()],
+            "timezone": zone,
+        }

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
+from waybill.audit.judging import Count, Judge
 from waybill.audit.references import named
-from waybill.audit.spans import Span, chunks, divide
+from waybill.audit.spans import Slice, Span, chunks, divide
 from waybill.audit.spellings import field_meant, rules_meant
 from waybill.audit.tally import Tally
+from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
 SPAN_SIZE = 10_000
@@ -17,16 +18,10 @@ _EVERY_ID = Span()
 _ALL = 2**31
 
 
-class Slice(NamedTuple):
-    """A condition on `deliveries` that a bounded number meet."""
-
-    conditions: str
-    parameters: dict[str, Any]
-
-
 class Search:
-    def __init__(self, store: Store, tally: Tally) -> None:
+    def __init__(self, store: Store, log: Log, tally: Tally) -> None:
         self._store = store
+        self._log = log
         self._tally = tally
 
     async def pages(
@@ -36,22 +31,40 @@ class Search:
         limit: int | None = None,
         newest_first: bool = False,
         after: str = "",
+        *,
+        judged: bool = False,
     ) -> AsyncIterator[list[Row]]:
+        """Rows have their verdicts if they are to be `judged`, or if a filter is on the verdict."""
         left = _ALL if limit is None else min(max(limit, 0), _ALL)
         whole = Span(high=after) if newest_first and after else Span(low=after and after + "\0")
-        async for conditions, parameters in self.slices(filters, now, whole, left, newest_first):
-            sql = query("find", conditions=conditions, direction="DESC" if newest_first else "ASC")
-            if rows := await self._store.rows("scan", sql, {**parameters, "limit": left}):
+        judge = Judge(self._store, self._log, filters, now) if judged or filters.on_verdict else None
+        direction = "DESC" if newest_first else "ASC"
+        async for part in self.slices(filters, now, whole, left, newest_first):
+            found = judge.rows(part, direction) if judge else self._rows(part, direction, left)
+            if rows := (await found)[:left]:
                 yield rows
             if not (left := left - len(rows)):
                 return
 
+    async def _rows(self, part: Slice, direction: str, limit: int) -> list[Row]:
+        sql = query("find", conditions=part.conditions, direction=direction)
+        return await self._store.rows("scan", sql, {**part.parameters, "limit": limit})
+
     async def count(self, filters: Filters, now: int) -> int:
+        if filters.on_verdict:
+            return sum([count.forms async for count in self.counts(filters, now)])
         total = 0
         async for conditions, parameters in self.slices(filters, now):
             [row] = await self._store.rows("scan", query("count", conditions=conditions), parameters)
             total += row["count"]
         return total
+
+    async def counts(self, filters: Filters, now: int, period: str = "") -> AsyncIterator[Count]:
+        """By verdict. With a `period`, by that and by the cause of a miss as well."""
+        judge = Judge(self._store, self._log, filters, now)
+        async for part in self.slices(filters, now):
+            for count in await judge.counts(part, period or "year", causes=bool(period)):
+                yield count
 
     async def slices(
         self, filters: Filters, now: int, whole: Span = _EVERY_ID, wanted: int = _ALL, backwards: bool = False

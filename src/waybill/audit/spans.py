@@ -16,6 +16,13 @@ class Span(NamedTuple):
     high: str = "\U0010ffff"
 
 
+class Slice(NamedTuple):
+    """A condition on `deliveries` that a bounded number meet."""
+
+    conditions: str
+    parameters: dict[str, Any]
+
+
 async def divide(
     store: Store,
     lane: Lane,

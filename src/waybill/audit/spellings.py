@@ -1,7 +1,12 @@
 """What the audit holds under a name or a value, however it was typed."""
 
 import re
+from collections import Counter
+from itertools import islice
 from typing import Literal
+from unicodedata import normalize
+
+from msgspec import Struct
 
 from waybill.domain.spelling import fold, fold_choice
 from waybill.schemas.clickhouse import Store, query
@@ -10,6 +15,8 @@ Kind = Literal["field", "form", "rule", "template_revision", "spam_check"]
 Field = list[tuple[str, list[str]]]
 """Each spelling of a field's name, with the spellings of one value."""
 
+_OFFERED = 10
+_COMPARED = 100  # no value that the audit holds is longer
 _SOURCES: dict[Kind, tuple[str, list[str]]] = {
     "field": ("arrayJoin(mapKeys(audit_fields))", ["DeliveryRequested"]),
     "form": ("form", ["DeliveryRequested"]),
@@ -17,6 +24,13 @@ _SOURCES: dict[Kind, tuple[str, list[str]]] = {
     "template_revision": ("template_revision", ["DeliveryRequested", "Replayed", "Reassigned"]),
     "spam_check": ("reason", ["Quarantined"]),
 }
+
+
+class Offer(Struct, frozen=True):
+    field: str
+    typed: str
+    is_held: bool  # whether any delivery has what was typed
+    values: dict[str, int]  # each with its number of forms, the nearest first
 
 
 async def held(store: Store, kind: Kind) -> list[str]:
@@ -37,8 +51,31 @@ async def rules_meant(store: Store, typed: str) -> list[str]:
 
 
 async def field_meant(store: Store, name: str, value: str) -> Field:
-    names = [each for each in await held(store, "field") if fold(each) == fold(name)]
-    parameters = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
-    rows, wanted = await store.rows("scan", query("held_field_values"), parameters), fold_choice(value)
+    names, wanted = await _names_meant(store, name), fold_choice(value)
+    asked = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
+    rows = await store.rows("scan", query("held_field_values"), asked)
     alike = [row for row in rows if fold_choice(row["value"]) == wanted]
     return [(each, [row["value"] for row in alike if row["name"] == each]) for each in names]
+
+
+async def offer(store: Store, name: str, value: str) -> Offer:
+    """For a value that no delivery has, the nearest. For another, those that only punctuation sets apart."""
+    asked = {"names": await _names_meant(store, name), "typed": value[:_COMPARED]}
+    rows, wanted = await store.rows("scan", query("nearest_field_values"), asked), fold_choice(value)
+    others = [row for row in rows if fold_choice(row["value"]) != wanted]
+    if is_held := len(others) < len(rows):
+        others = [row for row in others if _letters(row["value"]) == _letters(value)]
+    spellings: dict[str, str] = {}
+    values: Counter[str] = Counter()
+    for row in others:
+        values[spellings.setdefault(fold_choice(row["value"]), row["value"])] += row["forms"]
+    return Offer(name, value, is_held, dict(islice(values.items(), _OFFERED)))
+
+
+async def _names_meant(store: Store, name: str) -> list[str]:
+    return [each for each in await held(store, "field") if fold(each) == fold(name)]
+
+
+def _letters(value: str) -> str:
+    """Without accents either."""
+    return "".join(filter(str.isalnum, normalize("NFKD", fold(value))))

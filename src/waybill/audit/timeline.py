@@ -56,6 +56,8 @@ def summary(story: Json, zone: tzinfo | None = None) -> str:
             return f"Quarantined: {_PAST_ALLOWANCE}. It goes only if someone replays it, so read it now."
         case "quarantined":
             return "Quarantined: it looks like spam. It goes only if someone replays it."
+        case "discarded" if any(e["type"] == "Discarded" and e["in_doubt"] for e in story["events"]):
+            return "Discarded: it is not tried again, but the provider may have taken an earlier attempt."
         case "discarded":
             return "Discarded: it was withdrawn, and will not be sent."
         case _:
@@ -119,6 +121,8 @@ def describe(event: Json) -> str:
                 f"Reassigned from {event['previous_queue']} ({event['previous_owner']}) to {_owner(event)}"
             )
             return f"{moved}{_new_template(event)} {_by(event)}"
+        case "Discarded" if event["in_doubt"]:
+            return f"Discarded, though the provider may have taken an earlier attempt, {_by(event)}"
         case "Discarded":
             return f"Discarded {_by(event)}"
         case "MarkedSent":

@@ -35,6 +35,8 @@ _CHOICES: dict[str, str] = {
     DelaySource.PAST: "by backoff, because Retry-After was already past",
     DelaySource.HOLD: "while sending through the provider was held",
     DelaySource.SPLIT: "to try again in a smaller batch",
+    "links": "to try again with its files as links",
+    "recheck": "to learn whether this email or the account is at fault",
     DelaySource.INTERRUPTED: "after its worker stopped in mid-attempt",
 }
 
@@ -67,16 +69,24 @@ def waits(events: Iterable[Event], conditions: Conditions, shard: int, now: int)
         times.pop()
     found: list[Wait] = []
     deferral = _SCHEDULED
+    suspect = any(isinstance(step, DeliveryRequested) and step.suspect for step in steps)
     for step, start, end in zip(steps, times, times[1:], strict=False):
         if isinstance(step, Deferred):
             deferral = _deferral(step)
-        for kind, (since, until, cause) in _after(step, start, end, deferral, conditions, shard):
+        suspect = suspect and not isinstance(step, Quarantined)  # whoever releases it vouches for it
+        for kind, (since, until, cause) in _after(step, start, end, deferral, conditions, shard, suspect):
             _extend(found, Wait(since, until, kind, *cause, step.queue))
     return found
 
 
 def _after(
-    step: DeliveryRequested | Step, start: int, end: int, deferral: Cause, conditions: Conditions, shard: int
+    step: DeliveryRequested | Step,
+    start: int,
+    end: int,
+    deferral: Cause,
+    conditions: Conditions,
+    shard: int,
+    suspect: bool,
 ) -> Iterator[tuple[Kind, tuple[int, int, Cause]]]:
     match step:
         case Attempted():
@@ -93,7 +103,7 @@ def _after(
         case _:
             due = min(max(_due(step), start), end)
             yield "deferral", (start, due, deferral)
-            for piece in conditions.while_ready(shard, step.queue, due, end):
+            for piece in conditions.while_ready(shard, step.queue, due, end, suspect=suspect):
                 yield "ready", piece
 
 

@@ -1,6 +1,7 @@
 """Times, lengths of time and reasons, as people read them."""
 
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MS = 253_402_214_400_000  # the last day that a date can name
@@ -31,6 +32,11 @@ _REASONS = {
     "unknown_template": "its template revision does not exist",
     "template_error": "its template could not be filled in",
     "lost": "the log was damaged and no longer holds what the visitor wrote",
+    "quarantined": "it was held as likely spam",
+    "bounced": "it bounced",
+    "suppressed": "the provider withheld it, because the address is on its suppression list",
+    "failed": "the provider accepted it, and later gave up",
+    "recipient_refused": "the mail server refused one of its recipients",
     "paused": "the queue was paused",
     "draining": "the queue was catching up at a set rate after a pause",
     "scheduled": "it was scheduled for later",
@@ -46,6 +52,11 @@ def in_words(reason: str) -> str:
 def reply_in_words(status: int, error_name: str) -> str:
     """Of a refusal. A batch can succeed while one email in it is refused, and that 200 would mislead."""
     return f"{status if status >= _FIRST_REFUSAL else ''} {error_name}".strip()
+
+
+def percent(met: int, missed: int) -> str:
+    """Rounded down, so that a miss never shows as 100%."""
+    return f"{met * 1_000 // (met + missed) / 10:g}%" if met or missed else "–"
 
 
 def rule_in_words(rule: str) -> str:
@@ -64,6 +75,11 @@ def iso(at: int) -> str:
 
 def iso_or_none(at: int) -> str | None:
     return iso(at) if at else None
+
+
+def wall_clock(moment: str | None, zone: str) -> str | None:
+    """With no offset, since a spreadsheet takes a time that has one for text."""
+    return moment and datetime.fromisoformat(moment).astimezone(ZoneInfo(zone)).isoformat(" ")[:19]
 
 
 def milliseconds(moment: datetime) -> int:

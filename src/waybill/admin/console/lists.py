@@ -9,13 +9,14 @@ from starlette.responses import Response
 
 from waybill.admin.access import status_of
 from waybill.admin.console.pages import delivery_link, link
+from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
 from waybill.admin.contents import Sender
+from waybill.admin.downloads import download, download_report
 from waybill.admin.finding import Selection, checked_filters
-from waybill.admin.replies import download
-from waybill.audit import Filters
+from waybill.audit import AmbiguousError, Filters
 from waybill.audit.export import MEDIA_TYPES
-from waybill.audit.filters import FEEDBACK, STATE_REASONS
+from waybill.audit.filters import FEEDBACK, MISS_CAUSES, OUTCOMES, STATE_REASONS
 from waybill.audit.report import PERIODS
 from waybill.domain.events import State
 from waybill.domain.routing import REVIEW
@@ -24,7 +25,10 @@ from waybill.schemas.clickhouse import Row, query
 
 PAGE_SIZE = 50
 _COUNTING_S = 1.5  # a count of the whole history must not hold up its first page
-_FILTERS = ("queue", "state", "reason", "rule", "form", "feedback", "template_revision", "since", "until")
+_FILTERS = (
+    *("queue", "state", "reason", "rule", "form", "feedback", "template_revision", "since", "until"),
+    *("reference", "possible_hazard", "outcome", "counted_in", "missed_for"),
+)
 _FIELD = "field."
 
 
@@ -49,11 +53,13 @@ def asked_for(visit: Visit) -> dict[str, str]:
     return {name: value for name in (*_FILTERS, *fields, "person") if (value := visit.given(name).strip())}
 
 
-def selection_of(visit: Visit, asked: dict[str, str], zone: str = "") -> Selection:
+def selection_of(visit: Visit, asked: dict[str, str]) -> Selection:
+    """Days are the office's, so that every list, export and report agrees, wherever it is read."""
     fields = {name.removeprefix(_FIELD): value for name, value in asked.items() if name.startswith(_FIELD)}
     filters = msgspec.convert(
         {name: asked[name] for name in _FILTERS if name in asked}
-        | {"audit_fields": fields, "zone": zone or visit.zone.key},
+        | {"possible_hazard": asked.get("possible_hazard", "0") != "0"}
+        | {"audit_fields": fields, "zone": visit.desk.settings.office.timezone},
         Filters,
     )
     return Selection(filters, visit.session.kept(asked["person"], Sender).typed if "person" in asked else "")
@@ -64,7 +70,13 @@ async def search(visit: Visit) -> Response:
     typed = visit.given("q").strip()
     if "@" in typed:
         return visit.go_to(link("/deliveries", person=visit.session.keep(Sender(typed))))
-    return visit.go_to(delivery_link((await visit.desk.audit.why(typed))["id"]) if typed else "/deliveries")
+    try:
+        return visit.go_to(
+            delivery_link((await visit.desk.audit.why(typed))["id"]) if typed else "/deliveries"
+        )
+    except AmbiguousError as error:
+        several = Notice("info", "More than one form has that reference. Choose by the date.")
+        return visit.go_to(link("/deliveries", reference=error.reference), several)
 
 
 async def show(name: str, visit: Visit) -> Response:
@@ -78,6 +90,7 @@ async def show(name: str, visit: Visit) -> Response:
         "address": selection.email,
         "after": after,
         "choices": _choices(visit),
+        "office": selection.filters.zone,
         "formats": [*MEDIA_TYPES],
     }
     try:
@@ -86,10 +99,13 @@ async def show(name: str, visit: Visit) -> Response:
         rows = [row async for row in found]
         more, rows = len(rows) > PAGE_SIZE, rows[:PAGE_SIZE]
         total = await _count(visit, filters) if more or after else len(rows)
-        forwards = await _forwards(visit, rows)
+        context |= {
+            "forwards": await _forwards(visit, rows),
+            "offers": await visit.desk.audit.offers(filters),
+        }
     except WaybillError as error:
         return visit.page("list.html", status_of(error), fault=str(error), **context)
-    return visit.page("list.html", 200, rows=rows, more=more, total=total, forwards=forwards, **context)
+    return visit.page("list.html", 200, rows=rows, more=more, total=total, **context)
 
 
 async def export(visit: Visit) -> Response:
@@ -97,22 +113,24 @@ async def export(visit: Visit) -> Response:
 
 
 async def report(visit: Visit) -> Response:
-    """Its days are the office's, so that everyone gets the same figures."""
     asked, period = asked_for(visit), visit.given("period") or "month"
-    office = visit.desk.settings.office.timezone
+    selection = selection_of(visit, asked)
+    if visit.given("format") == "csv":
+        return await download_report(visit.desk, selection, period)
     context = {
         "asked": asked,
         "period": period,
-        "periods": PERIODS,
-        "office": office,
+        "periods": [*PERIODS],
+        "office": selection.filters.zone,
         "choices": _choices(visit),
     }
     try:
-        filters = await checked_filters(visit.desk, selection_of(visit, asked, office))
-        lines = await visit.desk.audit.report(filters, period)
+        filters = await checked_filters(visit.desk, selection)
+        lines = await visit.desk.audit.report(filters, period, totals=True)
+        offers = await visit.desk.audit.offers(filters)
     except WaybillError as error:
         return visit.page("report.html", status_of(error), fault=str(error), **context)
-    return visit.page("report.html", 200, lines=lines, **context)
+    return visit.page("report.html", 200, lines=lines, offers=offers, **context)
 
 
 def _choices(visit: Visit) -> dict[str, list[str]]:
@@ -123,6 +141,8 @@ def _choices(visit: Visit) -> dict[str, list[str]]:
         "state": [*State],
         "reason": [*STATE_REASONS],
         "feedback": [*FEEDBACK],
+        "outcome": [*OUTCOMES],
+        "missed_for": [*MISS_CAUSES],
         "form": sorted(settings.forms),
         "fields": sorted({field for form in settings.forms.values() for field in form.audit_fields}),
     }

@@ -14,7 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from waybill.audit.wording import in_words, length
+from waybill.audit.wording import in_words, length, percent, wall_clock
+from waybill.domain.hazards import kinds
 
 HEADERS = {
     "content-security-policy": (
@@ -72,7 +73,7 @@ def _written(moment: datetime, pattern: str) -> str:
 
 _PAGES = Environment(
     loader=load_from_path(_FOLDER / "templates"),
-    globals={"link": link, "assets_version": _ASSETS_VERSION},
+    globals={"link": link, "percent": percent, "assets_version": _ASSETS_VERSION},
     trim_blocks=True,
     lstrip_blocks=True,
     debug=False,  # its errors would quote the values on the page
@@ -81,6 +82,8 @@ _PAGES.add_filter("local", _local)
 _PAGES.add_filter("day", lambda day, pattern: _written(datetime.fromisoformat(day), pattern))
 _PAGES.add_filter("delivery_link", delivery_link)
 _PAGES.add_filter("in_words", in_words)
+_PAGES.add_filter("hazard_in_words", kinds.in_words)
+_PAGES.add_filter("wall_clock", wall_clock)
 _PAGES.add_filter("lasting", lambda seconds: length(seconds * 1_000))
 _PAGES.add_filter("age", lambda seconds: length(math.ceil(seconds) * 1_000) if seconds else "–")
 _PAGES.add_filter("figure", lambda number: "–" if number is None else f"{round(number, 1):,.10g}")

@@ -1,4 +1,4 @@
-// Every page works without this. It adds the sign-in link, local time, self-updating and ticking.
+// Every page works without this. It adds the sign-in link, local time, self-updating, date pickers and ticking.
 "use strict";
 
 const REFRESH_MS = 3000;
@@ -83,6 +83,18 @@ function helpWithTicking() {
   });
 }
 
+function offerDatePickers() {
+  for (const picker of document.querySelectorAll("input[type=date][data-for]")) {
+    const text = picker.form.elements[picker.dataset.for];
+    const follow = () => (picker.value = text.value); // a date input ignores what is not a date
+    follow();
+    picker.hidden = false;
+    text.addEventListener("input", follow);
+    picker.addEventListener("click", () => picker.showPicker());
+    picker.addEventListener("change", () => (text.value = picker.value));
+  }
+}
+
 // Only one of a form's buttons needs a queue. Asking here keeps the ticks, which the server's answer would lose.
 function requireQueueToReassign({ target }) {
   const queue = target.closest("button")?.form?.elements.to;
@@ -94,4 +106,5 @@ signInFromLink();
 addEventListener("hashchange", signInFromLink);
 addEventListener("click", requireQueueToReassign);
 helpWithTicking();
+offerDatePickers();
 keepFresh();

@@ -1,0 +1,133 @@
+"""Gives deliveries their verdicts, for the report, its lists and the exports alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from waybill.audit.conditions import QUEUED, Conditions
+from waybill.audit.filters import COUNTED, UNDELIVERED, Filters, zone_of
+from waybill.audit.history import History, read_conditions, read_histories
+from waybill.audit.spans import Slice, chunks
+from waybill.audit.verdicts import Fact, Objectives, Outcome, Verdict, judge
+from waybill.audit.waits import waits
+from waybill.domain.events import Reason
+from waybill.ports import Log
+from waybill.schemas.clickhouse import Row, Store, query
+
+COLUMNS = {"outcome": "String", "counted_in": "String", "objective_ms": "Int64"}
+"""What a judged row has besides those of `deliveries`."""
+
+
+class Count(NamedTuple):
+    period: str  # its first day
+    verdict: Verdict
+    forms: int
+    newest: str  # of their ids
+
+
+class Judge:
+    """For one question. It gives only what meets the filters on the verdict."""
+
+    def __init__(self, store: Store, log: Log, filters: Filters, now: int) -> None:
+        self._store = store
+        self._log = log
+        self._now = now
+        self._zone = zone_of(filters).key
+        self._queue, self._cause = filters.counted_in.strip().lower(), filters.missed_for.strip().lower()
+        self._outcomes = _outcomes_meant(filters.outcome.strip().lower())
+        self._objectives: Objectives | None = None
+
+    async def rows(self, part: Slice, direction: str) -> list[Row]:
+        sql = query("sifted_rows", sifted=query("sifted", conditions=part.conditions), direction=direction)
+        asked = {"now": self._now, "outcomes": self._outcomes}
+        rows = await self._store.rows("scan", sql, part.parameters | asked)
+        verdicts = await self._verdicts([row["delivery_id"] for row in rows if not row["outcome"]])
+        wanted = []
+        for row in rows:
+            if verdict := verdicts.get(row["delivery_id"]):
+                row.update(zip(COLUMNS, verdict, strict=False))
+            if self._is_wanted(verdict or _plain_verdict(row)):
+                wanted.append(row)
+        return wanted
+
+    async def counts(self, part: Slice, period: str, *, causes: bool) -> list[Count]:
+        sql = query("sifted_counts", sifted=query("sifted", conditions=part.conditions))
+        asked = {"now": self._now, "period": period, "zone": self._zone}
+        rows = await self._store.rows("scan", sql, part.parameters | asked)
+        period_of = {form: row["period"] for row in rows for form in row["unjudged"]}
+        verdicts = await self._verdicts(period_of, causes=causes)
+        counts = [Count(row["period"], _plain_verdict(row), row["forms"], row["newest"]) for row in rows]
+        counts += [Count(period_of[form], verdict, 1, form) for form, verdict in verdicts.items()]
+        return [count for count in counts if self._is_wanted(count.verdict)]
+
+    def _is_wanted(self, verdict: Verdict) -> bool:
+        return (
+            verdict.outcome in self._outcomes
+            and self._queue in ("", verdict.queue)
+            and self._cause in ("", verdict.cause)
+        )
+
+    async def _verdicts(self, forms: Collection[str], *, causes: bool = False) -> dict[str, Verdict]:
+        found: dict[str, Verdict] = {}
+        for some in chunks(sorted(forms)):
+            facts, objectives = await self._facts(some), await self._known_objectives()
+            verdicts = {form: judge(form, facts, objectives, self._now) for form in some if form in facts}
+            found |= await self._with_causes(verdicts) if causes or self._cause else verdicts
+        return found
+
+    async def _facts(self, forms: list[str]) -> dict[str, list[Fact]]:
+        """Theirs, and those of their forwards."""
+        found: dict[str, list[Fact]] = {}
+        while forms:
+            facts: dict[str, list[Fact]] = defaultdict(list)
+            for ids in chunks(forms):
+                asked = {"ids": ids, "undelivered": [*UNDELIVERED]}
+                for fact in msgspec.convert(
+                    await self._store.rows("scan", query("decisive_events"), asked), list[Fact]
+                ):
+                    facts[fact.delivery_id].append(fact)
+            found |= {key: own for key, own in facts.items() if own[0].type == "DeliveryRequested"}
+            forwards = {fact.ref for own in facts.values() for fact in own if fact.type == "Forwarded"}
+            forms = sorted(forwards - found.keys())
+        return found
+
+    async def _known_objectives(self) -> Objectives:
+        if self._objectives is None:
+            rows = await self._store.rows("scan", query("objectives"))
+            self._objectives = {(row["settings_revision"], row["queue"]): row["objective_ms"] for row in rows}
+        return self._objectives
+
+    async def _with_causes(self, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+        """Every queue's are read together, since their rows lie together."""
+        late = {each.missed_by: form for form, each in verdicts.items() if each.missed_by and not each.cause}
+        groups = defaultdict(list)
+        for history in await read_histories(self._store, "scan", late) if late else ():
+            groups[history.is_open, history.admitted].append(history)
+        for alike in groups.values():
+            conditions = await read_conditions(self._store, self._log, "scan", alike, self._now)
+            for history in alike:
+                form = late[history.requested.delivery_id]
+                cause = _longest_wait(history, conditions, verdicts[form].missed_at)
+                verdicts[form] = verdicts[form]._replace(cause=cause)
+        return verdicts
+
+
+def _outcomes_meant(word: str) -> list[str]:
+    if word == COUNTED:
+        return [outcome.value for outcome in Outcome if outcome != Outcome.FORWARD]
+    return [word] if word else [outcome.value for outcome in Outcome]
+
+
+def _plain_verdict(row: Row) -> Verdict:
+    return Verdict(row["outcome"], row["counted_in"], row["objective_ms"])
+
+
+def _longest_wait(history: History, conditions: Conditions, missed_at: int) -> str:
+    """What it waited for after that did not cause the miss."""
+    waited: Counter[str] = Counter()
+    for wait in waits(history.events, conditions, history.shard, missed_at):
+        if wait.cause != Reason.SCHEDULED and wait.start < missed_at:
+            waited[wait.cause] += min(wait.end, missed_at) - wait.start
+    return max(waited, key=waited.__getitem__, default=QUEUED.name)

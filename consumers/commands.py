@@ -5,18 +5,19 @@ written again at its tail. The old records are then behind the checkpoint, and t
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from waybill.consumers.draft import Draft
-from waybill.consumers.flights import Flights
+from waybill.consumers.flights import Flight, Flights
 from waybill.consumers.inbox import Inbox
 from waybill.consumers.lanes import Lane, Lanes
 from waybill.consumers.station import Station
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import Action, Command, Objection
-from waybill.domain.corrections import rule
-from waybill.domain.events import CommandApplied, Discarded
+from waybill.domain.corrections import discarded, emptied, rule
+from waybill.domain.events import CommandApplied, Discarded, Event
 from waybill.domain.work import Delivery, Parcel
 from waybill.journal import read_next
 from waybill.ports import Place, Reader
@@ -61,6 +62,7 @@ class Commands:
         self._targets: dict[str, list[tuple[int, int]]] = {}
         self._sweeps: deque[_Sweep] = deque()
         self._requests_end = 0
+        self._erased_in_flight: list[Flight] = []
         lanes.sieve = self._sieve
 
     @property
@@ -69,7 +71,9 @@ class Commands:
 
     @property
     def awaits_admission(self) -> bool:
-        return bool(self._round) and not self._sweeps
+        """Whether only forms that are not yet admitted keep the round open."""
+        landed = all(flight.decided for flight in self._erased_in_flight)
+        return bool(self._round) and not self._sweeps and landed
 
     def has_taken_up(self, end: int) -> bool:
         """Whether every command before that offset is done or under way, so that the sieve knows its targets."""
@@ -86,7 +90,7 @@ class Commands:
         if self._sweeps:
             await self._sweep()
             self._draft.time.wake_in(-1)
-        if self._round and not self._sweeps and (admitted_to >= self._requests_end or not self._targets):
+        if self.awaits_admission and (admitted_to >= self._requests_end or not self._targets):
             self._finish()
 
     async def _begin(self, flights: Flights) -> None:
@@ -106,9 +110,7 @@ class Commands:
             elif command:
                 self._draft.set_aside(topics.COMMANDS, record)
         for flight in flights.open:
-            self._refuse(
-                flight.members, Objection.IN_DOUBT if flight.seal.doubt_since else Objection.IN_FLIGHT
-            )
+            self._pass_over(flight)
         lanes = [self._lanes.by_topic[topic] for topic in topics.lanes(self._lanes.queues)]
         self._sweeps = deque(_Sweep(lane, lane.end) for lane in lanes)
         if not self._round:
@@ -122,6 +124,15 @@ class Commands:
         self._round.append((command, codes))
         if command.action == Action.ERASE:
             self.withdrawn += [(target, command.at) for target in command.targets]
+
+    def _pass_over(self, flight: Flight) -> None:
+        """Nothing can stop a request in flight. An erasure waits for the reply, to stop the next one."""
+        objection = Objection.IN_DOUBT if flight.seal.doubt_since else Objection.IN_FLIGHT
+        for member in flight.members:
+            if erasures := self._refuse(member, objection):
+                self._targets[member.pinned.delivery_id] = erasures
+        if any(member.pinned.delivery_id in self._targets for member in flight.members):
+            self._erased_in_flight.append(flight)
 
     async def _sweep(self) -> None:
         moved = 0
@@ -177,7 +188,7 @@ class Commands:
                 },
             )
             self._draft.events.append(applied)
-        self._round, self._targets = [], {}
+        self._round, self._targets, self._erased_in_flight = [], {}, []
         self.position, self._draft.moved = self._round_ends, True
         self._draft.time.wake_in(-1)
 
@@ -185,8 +196,7 @@ class Commands:
         if not self._targets:
             return parcel
         if parcel.seal:
-            self._refuse(parcel.members, Objection.IN_DOUBT)
-            return parcel
+            return self._sieve_in_doubt(parcel)
         untouched = []
         for member in parcel.members:
             after = self._rule(member)
@@ -196,28 +206,53 @@ class Commands:
                 self._lanes.place(Parcel((after,)))
         return Parcel(tuple(untouched))
 
+    def _sieve_in_doubt(self, envelope: Parcel) -> Parcel:
+        """Its bytes cannot change, or the others in it could go twice. So it stops only once all are erased."""
+        erasures = [self._refuse(member, Objection.IN_DOUBT) for member in envelope.members]
+        asked = [ruling for rulings in erasures for ruling in rulings]
+        if not asked:
+            return envelope
+        members = [emptied(m) if own else m for m, own in zip(envelope.members, erasures, strict=True)]
+        stops = all(member.erased for member in members)
+        for number, index in asked:
+            self._round[number][1][index] = _APPLIED if stops else _CODES[Objection.IN_DOUBT]
+        if not stops:
+            return replace(envelope, members=tuple(members))
+        for member, own in zip(members, erasures, strict=True):
+            command, _ = self._round[(own or asked)[0][0]]
+            self._record(discarded(member, command, self._draft.time.now(), in_doubt=True), command)
+        return replace(envelope, members=())
+
     def _rule(self, member: Delivery) -> Delivery | None:
         delivery: Delivery | None = member
         for number, index in self._targets.pop(member.pinned.delivery_id, ()):
             command, codes = self._round[number]
-            ruling = (
-                Objection.SETTLED if delivery is None else rule(delivery, command, self._draft.time.now())
-            )
+            now, seen = self._draft.time.now(), command.seen[index] if index < len(command.seen) else None
+            ruling = Objection.SETTLED if delivery is None else rule(delivery, command, now, seen)
             if not isinstance(ruling, Objection) and not self._has_lane(ruling[0]):
                 ruling = Objection.UNKNOWN_QUEUE
             if isinstance(ruling, Objection):
                 codes[index] = _CODES[ruling]
             else:
                 codes[index], (delivery, event) = _APPLIED, ruling
-                self._draft.events += [event] if event else []
-                if isinstance(event, Discarded):
-                    self.withdrawn.append((event.delivery_id, command.at))
+                self._record(event, command)
         return delivery
+
+    def _record(self, event: Event | None, command: Command) -> None:
+        self._draft.events += [event] if event else []
+        if isinstance(event, Discarded):
+            self.withdrawn.append((event.delivery_id, command.at))
 
     def _has_lane(self, delivery: Delivery | None) -> bool:
         return delivery is None or bool(delivery.parked) or delivery.pinned.queue in self._lanes.queues
 
-    def _refuse(self, members: Sequence[Delivery], objection: Objection) -> None:
-        for member in members:
-            for number, index in self._targets.pop(member.pinned.delivery_id, ()):
-                self._round[number][1][index] = _CODES[objection]
+    def _refuse(self, member: Delivery, objection: Objection) -> list[tuple[int, int]]:
+        """Every command on it but erasures, which it gives back to be ruled on."""
+        erasures = []
+        for number, index in self._targets.pop(member.pinned.delivery_id, ()):
+            command, codes = self._round[number]
+            if command.action == Action.ERASE:
+                erasures.append((number, index))
+            else:
+                codes[index] = _CODES[objection]
+        return erasures

@@ -1,35 +1,41 @@
 """Whose forms and files an erasure takes, and what its receipt says."""
 
+import asyncio
 from datetime import datetime
 
 import pytest
 
 from tests.support.waiting import eventually
 from waybill import Submission, UnavailableError
-from waybill.admin import erasure
 from waybill.admin.contents import Requests
-from waybill.admin.erasure import erase
+from waybill.admin.finding import Selection
+from waybill.admin.operations import erase as erasure
+from waybill.admin.operations.actions import carry_out, preview
+from waybill.admin.operations.erase import Unstoppable, erase
+from waybill.admin.operations.pause import pause, resume
+from waybill.admin.operations.request import Request
 from waybill.audit import Filters
+from waybill.sandbox import Fault
 
 ANN = "straße@example.org"
 DAY = 86_400_000
 
 
-async def stored(desk):
+async def stored(desk, data=b"a blank lease"):
     async def chunks():
-        yield b"a blank lease"
+        yield data
 
     return await desk.files.put("lease.pdf", "", chunks())
 
 
-async def post(pipeline, email, *files):
-    form = Submission({"category": "repair", "message": "Hello", "email": email}, files)
+async def post(pipeline, email, *files, **fields):
+    form = Submission({"category": "repair", "message": "Hello", "email": email, **fields}, files)
     return (await pipeline.acceptance.accept("contact", form)).id
 
 
-async def sent(desk, count):
+async def sent(desk, count, state="sent"):
     async def enough():
-        return await desk.audit.count(Filters(state="sent")) == count
+        return await desk.audit.count(Filters(state=state)) == count
 
     await eventually(enough, interval=0.2)
 
@@ -55,14 +61,14 @@ async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, des
     await pipeline.start_worker()
     hers = await post(pipeline, ANN, file := await stored(desk))
     await sent(desk, 1)
-    search = erasure._named_by_others
+    search = erasure.named_by_others
 
     async def overtaken(*arguments):
         found = await search(*arguments)
         await stored(desk)
         return found
 
-    monkeypatch.setattr(erasure, "_named_by_others", overtaken)
+    monkeypatch.setattr(erasure, "named_by_others", overtaken)
     receipt = await erase(desk, ANN, "ops", "asked")
     assert (receipt.deliveries, receipt.files) == ([hers], 0)
     assert await desk.files.read(file.sha256)
@@ -88,6 +94,58 @@ async def test_an_erasure_that_is_cut_short_never_shows_as_erased_what_is_then_s
     await pipeline.start_worker()
     await pipeline.finished(hers)
     assert pipeline.history(hers) == ["Discarded"]
+
+
+async def discard(desk, *ids):
+    plan = await preview(desk, Request(action="discard", selection=Selection(Filters(ids=ids))))
+    return await carry_out(desk, plan, "ops", "done with")
+
+
+async def test_an_email_in_doubt_is_withdrawn_once_nobody_else_shares_its_request(pipeline, desk):
+    await pipeline.start_worker()
+    await pipeline.finished(*await pipeline.submit_many(10))
+    await pause(desk, "maintenance", "ops", "so that they share a request")
+    people = {await post(pipeline, email): email for email in (f"{n}@example.org" for n in range(3))}
+    await pipeline.until(lambda: len(pipeline.notices("DeliveryRequested")) == 13)
+    pipeline.sandbox.script(Fault(status=503, retry_after=600, times=None))
+    await resume(desk, "maintenance", "ops")
+    await asyncio.gather(*(pipeline.first(each, "Deferred") for each in people))
+    sharing = [step for each in people for step in pipeline.steps(each, "Attempted") if step.batch_size > 1]
+    hers, *others = [each.delivery_id for each in sharing]
+    for dry_run in (True, False):
+        receipt = await erase(desk, people[hers], "ops", "asked", dry_run=dry_run)
+        assert receipt.may_still_go == [Unstoppable(hers, ("maintenance@example.com",), "shared")]
+    for other in others:
+        receipt = await erase(desk, people[other], "ops", "asked")
+    assert (receipt.may_still_go, receipt.states) == ([], {"discarded": 1})
+    assert receipt.beyond_reach[0].startswith("Perhaps the mailboxes maintenance@example.com")
+    assert [step.in_doubt for step in await pipeline.finished(hers, *others)] == [True] * len(sharing)
+
+
+async def test_an_unknown_outcome_can_be_discarded_once_it_is_erased(pipeline, desk):
+    pipeline.sandbox.script(Fault(status=500, times=None))
+    await pipeline.start_worker()
+    hers = await post(pipeline, f"\u202a{ANN}\u202c", category="leasing")
+    await sent(desk, 1, "failed")
+    assert (await discard(desk, hers)).skipped == {"needs_choice": 1}
+    assert (await erase(desk, f"{ANN}\u200b", "ops", "asked")).deliveries == [hers]
+    await discard(desk, hers)
+    assert (await pipeline.first(hers, "Discarded")).in_doubt
+
+
+async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline, desk):
+    await pipeline.start_worker()
+    own, shared, held = [await stored(desk, data) for data in (b"junk", b"a blank lease", b"not judged yet")]
+    junk = await post(pipeline, "bot@example.org", own, shared, _gotcha="x")
+    await post(pipeline, "other@example.org", held, _gotcha="x")
+    await post(pipeline, ANN, shared)
+    await sent(desk, 2, "quarantined")
+    await discard(desk, junk)
+
+    async def freed():
+        return {each.sha256 async for each in desk.files.list()} == {shared.sha256, held.sha256}
+
+    await eventually(freed, timeout=40, interval=0.2)
 
 
 async def test_the_receipt_counts_retention_from_when_the_log_took_the_form(pipeline, desk):

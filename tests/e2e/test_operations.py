@@ -124,18 +124,26 @@ def test_invalid_settings_leave_the_old_ones_in_force_and_a_diversion_takes_effe
     reload(site)
 
 
-def test_what_review_received_is_forwarded_once_and_other_sent_mail_is_not(site):
-    misfiled, ordinary = site.post("Where can guests park?", "parking"), site.post("An ordinary repair")
+def test_any_sent_form_is_forwarded_once_but_a_filter_takes_only_what_needs_an_owner(site):
+    misfiled = site.post("Where can guests park?", "parking", building="Fir")
+    ordinary = site.post("An ordinary repair", building="Fir")
     site.story(misfiled, state="sent", queue="review")
     site.story(ordinary, state="sent")
-    order = ("reassign", misfiled, ordinary, "--to", "leasing", "--reason", "parking is leasing's")
-    assert site.json(*order)["forwarded"] == 1
-    site.attempt(*order)
+    broad = ("reassign", "--field", "building=Fir", "--to", "leasing", "--reason", "it is leasing's", "--yes")
+    assert "Left alone: 1, already sent (give its id, or --include handled)." in site.run(*broad)
     copy = site.story(wait_until(lambda: site.story(misfiled)["forwarded_as"])[0], state="sent")
     assert (copy["forwarded_from"], copy["recipients"]) == (misfiled, ["leasing@example.com"])
-    assert json.loads(site.attempt(*order, "--json").stdout)["skipped"] == {"forwarded": 1, "sent": 1}
-    assert sum("guests park" in email.json["text"] for email in site.sandbox.emails) == 2
-    assert sum("ordinary repair" in email.json["text"] for email in site.sandbox.emails) == 1
+    assert json.loads(site.attempt(*broad, "--json").stdout)["skipped"] == {"forwarded": 1, "sent": 2}
+
+    urgent = ("reassign", ordinary, "--to", "emergency", "--reason", "it is worse than it reads")
+    assert "Already handled, and to be sent again as a copy: 1." in site.run(*urgent, "--dry-run")
+    assert site.run(*urgent).startswith("Forwarded: 1.\nAddressed to ")
+    assert "Left alone: 1, already forwarded there." in site.run(*urgent)
+    (link,) = wait_until(lambda: events_of(site.story(ordinary), "Forwarded"))
+    site.story(link["ref"], state="sent", queue="emergency")
+    assert (link["actor"], link["note"]) == (ACTOR, "it is worse than it reads")
+    for words in ("guests park", "ordinary repair"):
+        assert sum(words in email.json["text"] for email in site.sandbox.emails) == 2
 
 
 def test_a_bounce_alerts_and_can_be_forwarded(site):
@@ -246,16 +254,50 @@ def test_two_posts_under_one_key_are_one_delivery_that_either_reference_finds(si
     assert (site.sandbox.deliveries[first], site.sandbox.deliveries[second]) == (1, 0)
 
 
-def test_a_dead_letter_reassigned_to_its_own_queue_takes_the_mended_address(site):
+def test_a_replay_never_guesses_between_old_and_new_recipients(site):
     good = site.config.read_text()
-    site.sandbox.configure(refused_addresses=["typo@example.com"])
-    site.config.write_text(good.replace("maintenance@example.com", "typo@example.com"))
+    site.sandbox.script(Fault(status=422, containing="misaddressed", times=None))
+    site.config.write_text(good.replace("maintenance@example.com", "former@example.com"))
     reload(site)
-    failed = site.story(site.post("To a wrong address"), state="failed")["id"]
+    ids = [site.story(site.post(f"misaddressed {n}"), state="failed")["id"] for n in range(3)]
+    site.sandbox.clear_faults()
+    stale = {"action": "replay", "which": {"ids": ids}, "reason": "x"}
+    stale["counted_at"] = site.api("/api/actions", {**stale, "dry_run": True}).json()["counted_at"]
     site.config.write_text(good)
     reload(site)
-    site.run("reassign", failed, "--to", "maintenance", "--reason", "mended the address")
-    site.story(failed, state="sent", recipients=["maintenance@example.com"])
+    assert site.api("/api/actions", stale).status_code == 409
+
+    refused = site.attempt("replay", *ids, "--reason", "mended")
+    assert (refused.returncode, "--recipients current" in refused.stdout) == (1, True)
+    assert "3 pinned to former@example.com; current: maintenance@example.com." in refused.stdout
+    told = site.run("replay", ids[0], "--recipients", "current", "--reason", "mended")
+    assert told == "Replayed: 1.\nAddressed to maintenance@example.com: 1.\n"
+    site.run("replay", ids[1], "--recipients", "pinned", "--reason", "it was hers")
+    site.run("reassign", ids[2], "--to", "maintenance", "--reason", "mended")
+    for each in ids:
+        site.story(each, state="sent")
+    to = {email.delivery_id: email.json["to"] for email in site.sandbox.emails}
+    assert [to[each] for each in ids] == [
+        [f"{name}@example.com"] for name in ("maintenance", "former", "maintenance")
+    ]
+
+
+def test_a_filter_releases_no_spam_unasked_and_a_paused_queue_is_named(site):
+    spam = site.story(site.post("pills", "leasing", _gotcha="x", building="Box"), state="quarantined")["id"]
+    replay = ("replay", "--field", "building=Box", "--reason", "a real one", "--yes")
+    assert "Left alone: 1, quarantined as likely spam" in site.attempt(*replay).stdout
+    site.run("pause", "leasing", "--reason", "the first pause")
+    assert "the first pause" in site.run("pause", "leasing", "--reason", "a second", "--for", "1s")
+    asked = (*replay, "--include", "quarantined")
+    assert "Quarantined as likely spam, and to be released: 1." in site.run(*asked, "--dry-run")
+    assert "The leasing queue is paused, so 1 will wait" in site.run(*asked)
+    assert "[Suspected spam]" not in site.run("show", spam)
+    site.run("pause", "leasing", "--reason", "shorter", "--for", "1h", "--replace")
+    longer = site.attempt("pause", "leasing", "--reason", "for good")
+    assert (longer.returncode, "yours was not made" in longer.stderr) == (1, True)
+    assert site.queue("leasing")["pause"]["reason"] == "shorter"
+    site.run("resume", "leasing")
+    site.story(spam, state="sent")
 
 
 def test_status_and_events_can_be_followed(site):
@@ -290,7 +332,7 @@ def test_an_export_writes_through_a_link_and_says_why_it_cannot_write(site, tmp_
     link, target = tmp_path / "latest.csv", tmp_path / "kept.csv"
     link.symlink_to(target)
     site.run("export", "--output", str(link))
-    assert link.is_symlink() and target.read_text().startswith("delivery_id,")
+    assert link.is_symlink() and target.read_text("utf-8-sig").startswith("delivery_id,")
     for output in (".", str(target / "inside.csv")):
         assert site.attempt("export", "--output", output).stderr.startswith("Cannot write")
 

@@ -1,9 +1,8 @@
 from typing import get_args
 
-from waybill.admin.actions import Verb
-from waybill.admin.skipping import Skip
+from waybill.admin.operations.request import Skip, Unusual, Verb, Whose
 from waybill.admin.wording import DONE, LEFT_ALONE
-from waybill.cli.act import _ADVICE, _AS_WANTED
+from waybill.cli import act
 from waybill.domain.commands import Objection
 
 
@@ -13,4 +12,5 @@ def test_every_code_that_the_api_gives_has_words():
 
 
 def test_the_commands_name_only_codes_that_exist():
-    assert set(_ADVICE).union(*_AS_WANTED.values()) <= set(LEFT_ALONE)
+    assert set(act._ADVICE).union(*act._AS_WANTED.values()) <= set(LEFT_ALONE)
+    assert ({*act.Unusual}, {*act.Recipients}) == ({*get_args(Unusual)}, {*get_args(Whose)})

@@ -4,11 +4,32 @@ FROM event_rows
 WHERE type IN ('Replayed', 'Reassigned', 'Discarded', 'MarkedSent') AND at >= {since:Int64}
     AND JSONExtractString(details, 'command_id') = {command_id:String}
 
--- name: forwarded_since
--- The copy is written before the link to it, and may be all that there is.
-SELECT DISTINCT if(type = 'Forwarded', delivery_id, forwarded_from) AS original FROM event_rows
-WHERE (type = 'Forwarded' OR (type = 'DeliveryRequested' AND forwarded_from != ''))
-    AND queue = {queue:String} AND at >= {since:Int64}
+-- name: copies
+-- A copy is written before the link to it, and may be all that there is.
+WITH requested AS (
+    SELECT DISTINCT delivery_id, queue AS first_queue FROM event_rows
+    WHERE type = 'DeliveryRequested' AND forwarded_from != ''
+)
+SELECT
+    delivery_id, forwarded_from, first_queue, queue, state, feedback,
+    delivery_id IN (SELECT ref FROM event_rows WHERE type = 'Forwarded') AS linked
+FROM (
+    SELECT delivery_id, forwarded_from, queue, state, feedback FROM deliveries
+    WHERE delivery_id IN (SELECT delivery_id FROM requested)
+) AS d
+JOIN requested USING delivery_id
+
+-- name: forward_links
+SELECT DISTINCT ref FROM event_rows WHERE type = 'Forwarded' AND delivery_id IN {ids:Array(String)}
+
+-- name: discarded_junk
+SELECT DISTINCT delivery_id FROM event_rows
+WHERE type = 'Discarded' AND at >= {since:Int64}
+    AND (delivery_id, seq - 1) IN (SELECT delivery_id, seq FROM event_rows WHERE type = 'Quarantined')
+
+-- name: ever_in_doubt
+SELECT DISTINCT delivery_id FROM event_rows
+WHERE delivery_id IN {ids:Array(String)} AND (reason = 'outcome_unknown' OR JSONExtractBool(details, 'in_doubt'))
 
 -- name: forwarded_to
 SELECT delivery_id, arraySort(groupUniqArray(queue)) AS queues

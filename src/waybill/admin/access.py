@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from waybill.admin.desk import ChangedError
 from waybill.admin.tokens import Principal, Tokens
 from waybill.audit import NotFoundError
 from waybill.errors import SettingsError, UnavailableError, WaybillError
@@ -24,7 +25,13 @@ class ForbiddenError(WaybillError):
 
 
 def status_of(error: WaybillError) -> int:
-    kinds = {ForbiddenError: 403, NotFoundError: 404, SettingsError: 400, UnavailableError: 503}
+    kinds = {
+        ForbiddenError: 403,
+        NotFoundError: 404,
+        ChangedError: 409,
+        SettingsError: 400,
+        UnavailableError: 503,
+    }
     return next((status for kind, status in kinds.items() if isinstance(error, kind)), 422)
 
 

@@ -8,11 +8,14 @@ from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from waybill.admin import actions, erasure, orders, pausing
+from waybill.admin import orders
 from waybill.admin.access import actor_of
-from waybill.admin.contents import read_content
-from waybill.admin.desk import Desk
+from waybill.admin.desk import Desk, checked_note
 from waybill.admin.finding import Selection, checked_filters
+from waybill.admin.operations import actions, erase, pause
+from waybill.admin.operations.request import Request as ActionRequest
+from waybill.admin.operations.request import Unusual, Verb, Whose
+from waybill.admin.reading import read_content
 from waybill.admin.replies import as_json, download, json_lines
 from waybill.admin.watch import Watch
 from waybill.audit import Filters
@@ -40,6 +43,8 @@ class Which(_Body):
     form: str = ""
     feedback: str = ""
     template_revision: str = ""
+    possible_hazard: bool = False
+    reference: str = Field(default="", description="The visitor's short reference.")
     audit_fields: dict[str, str] = {}
     since: str = Field(
         default="", description="Of acceptance: a month, a date, an ISO 8601 time, or 24h for that long ago."
@@ -69,28 +74,50 @@ class Report(_Body):
 
 
 class Act(_Body):
-    action: actions.Verb
+    action: Verb
     which: Which
     reason: str = ""
     to: str = Field(default="", description="The queue, for `reassign`.")
     current_template: bool = False
+    recipients: Whose | None = Field(
+        default=None,
+        description="For `replay` and `send_again`. Needed if the settings' recipients have changed.",
+    )
+    include: list[Unusual] = Field(default=[], description="What filters would otherwise pass over.")
     dry_run: bool = False
-    counted_at: str = Field(default="", description="From a dry run's answer, to leave newer forms alone.")
+    counted_at: str = Field(
+        default="",
+        description="From the answer to this same request as a dry run, within an hour, to do exactly what it said.",
+    )
+
+    def request(self) -> ActionRequest:
+        options = self.model_dump(include={"action", "to", "current_template", "recipients"})
+        return ActionRequest(selection=self.which.selection(), include=frozenset(self.include), **options)
 
 
 class PauseOrder(_Body):
     reason: str
     lasting: str = Field(default="", description="Such as 2h. Without it, until it is resumed.")
+    replace: bool = Field(
+        default=False, description="Replace a pause that stands. Without it, that one stays."
+    )
 
 
 class ResumeOrder(_Body):
     rate: float = Field(default=0, description="Emails a second until it has caught up.")
+    paused_since: str | None = Field(
+        default=None, description="From `status`, to end that pause and no later one."
+    )
 
 
 class Erase(_Body):
     email: str
     reason: str
     dry_run: bool = False
+    deliveries: list[str] | None = Field(
+        default=None,
+        description="From a dry run's answer. If the person has more by now, nothing is erased: 409.",
+    )
 
 
 class Sql(_Body):
@@ -155,28 +182,39 @@ def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
 
 
 def _add_acting(router: APIRouter, desk: Desk) -> None:
-    @router.post("/queues/{queue}/pause")
-    async def pause(queue: str, body: PauseOrder, actor: Operator) -> Response:
+    previews = actions.Previews()
+
+    @router.post("/queues/{queue}/pause", name="pause")
+    async def pause_queue(queue: str, body: PauseOrder, actor: Operator) -> Response:
         """Answers once the workers have stopped."""
-        return as_json(await pausing.pause(desk, queue, actor, body.reason, body.lasting))
+        return as_json(
+            await pause.pause(desk, queue, actor, body.reason, body.lasting, replacing=body.replace)
+        )
 
     @router.post("/queues/{queue}/resume")
     async def resume(queue: str, body: ResumeOrder, actor: Operator) -> Response:
         """Restarts a queue, at a set rate if one is given."""
-        return as_json(await pausing.resume(desk, queue, actor, body.rate))
+        return as_json(await pause.resume(desk, queue, actor, body.rate, body.paused_since))
 
     @router.post("/actions")
     async def act(body: Act, actor: Operator) -> Response:
         """Replay, reassign, discard or settle. Answers once the command is in Kafka."""
-        details = body.model_dump(exclude={"which"})
-        return as_json(
-            await actions.act(desk, actions.Request(selection=body.which.selection(), **details), actor)
-        )
+        if body.dry_run:
+            previews.keep(plan := await actions.preview(desk, body.request()))
+            return as_json(plan.ticket)
+        reason, previewed = checked_note(body.reason), bool(body.counted_at)
+        request = body.request()
+        plan = previews.kept(request, body.counted_at) if previewed else await actions.preview(desk, request)
+        return as_json(await actions.carry_out(desk, plan, actor, reason, previewed=previewed))
 
-    @router.post("/erasures")
-    async def erase(body: Erase, actor: Operator) -> Response:
+    @router.post("/erasures", name="erase")
+    async def erase_person(body: Erase, actor: Operator) -> Response:
         """Erases one person's content, and gives the receipt."""
-        return as_json(await erasure.erase(desk, body.email, actor, body.reason, dry_run=body.dry_run))
+        return as_json(
+            await erase.erase(
+                desk, body.email, actor, body.reason, dry_run=body.dry_run, seen=body.deliveries
+            )
+        )
 
     @router.post("/rebuild")
     async def rebuild(_: Operator) -> Response:

@@ -1,30 +1,27 @@
 """Finding what visitors wrote. It is never in the audit, so it is read from Kafka."""
 
-import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from waybill.admin.desk import Desk
-from waybill.audit import NotFoundError
 from waybill.audit.wording import milliseconds
 from waybill.consumers.checkpoints import kept_work, last_checkpoint
-from waybill.domain.content import Content, Field, File, Request
-from waybill.domain.events import ContentRead, DeliveryRequested, State
-from waybill.domain.headers import parse_mailbox
-from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.domain.content import Content, Request
+from waybill.domain.events import DeliveryRequested, Reason, State
+from waybill.domain.headers import parse_mailbox, visible
+from waybill.domain.submission import written_from
 from waybill.errors import SettingsError
-from waybill.journal import read_next, record_events, scan
+from waybill.journal import read_next, scan
 from waybill.ports import Log, Place
-from waybill.rendering import Renderer, RenderError
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
 
 _KEPT_BYTES = 4 * 1024 * 1024
+_LOWER_CASE = bytes(range(256)).lower()
+_NOT_ASCII = bytes(range(128, 256))
+"""Left out of a search for a clue, since a pasted address can have invisible marks in it."""
 
 
 class Kept(NamedTuple):
@@ -34,26 +31,12 @@ class Kept(NamedTuple):
     offset: int | None = None  # in `requests`, if it was found there
 
 
-class Reading(Struct, kw_only=True):
-    """The form, and the email that its present template revision makes of it."""
-
-    id: str
-    fields: tuple[Field, ...]
-    files: tuple[File, ...]
-    to: tuple[str, ...]
-    reply_to: str = ""
-    subject: str = ""
-    text: str = ""
-    html: str = ""
-    fault: str = ""  # why it could not be rendered
-
-
 class Sender:
     """A person, by the address that they gave as their own. In a form with no field that is known to be
     for that, it is any field that holds the address alone. A form that only mentions it is another's."""
 
     def __init__(self, typed: str) -> None:
-        self.typed = typed.strip().lower()
+        self.typed = visible(typed).lower()
         self.address = parse_mailbox(typed)[1].lower() or self.typed
         local, _, domain = self.address.rpartition("@")
         if not local or not domain:
@@ -61,9 +44,7 @@ class Sender:
         self.clue = local.encode() if local.isascii() else b""
 
     def wrote(self, content: Content) -> bool:
-        if content.reply_to:
-            return content.reply_to.lower() == self.address
-        return any(field.value.strip().lower() in (self.typed, self.address) for field in content.fields)
+        return written_from(content, self.address)
 
 
 class Requests:
@@ -100,7 +81,7 @@ class Requests:
 
 def is_retained(desk: Desk, row: Row) -> bool:
     """The janitor runs a little after the time, and nothing is shown in between."""
-    if row["erased"]:
+    if row["erased"] or row["reason"] == Reason.LOST:
         return False
     age = desk.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
     return row["state"] not in (State.SENT, State.DISCARDED) or age < desk.settings.content_retention
@@ -119,31 +100,6 @@ async def stored_content(desk: Desk, requests: Requests, row: Row) -> Kept | Non
             if kept.event.delivery_id == row["id"]:
                 return kept
     return None
-
-
-async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
-    """The reading is on record before anything is shown."""
-    board = await desk.board()
-    row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
-    async with aclosing(Requests(desk.log)) as requests:
-        kept = await stored_content(desk, requests, row)
-    if kept is None:
-        cause = "was erased" if row["erased"] else "has passed content_retention, and is no longer kept"
-        raise NotFoundError(f"The content of {row['id']} {cause}.")
-    now = desk.clock.now()
-    read = ContentRead(delivery_id=row["id"], ref=new_id(now, os.urandom(RANDOM_BYTES)), at=now, actor=actor)
-    await record_events(desk.log, [read], kept.shard)
-    pinned = replace(kept.event, queue=row["queue"], owner=row["owner"], recipients=tuple(row["recipients"]))
-    reading = Reading(
-        id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
-    )
-    if (template := board.templates.get(row["template_revision"])) is None:
-        return replace(reading, fault="Its template revision does not exist.")
-    try:
-        email = Renderer(template).render(pinned, kept.content)
-    except RenderError as error:
-        return replace(reading, fault=str(error))
-    return replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
 
 
 async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
@@ -171,7 +127,7 @@ async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> As
         async for records in scan(reader, place, max(start, admitted_to), end):
             for record in records:
                 with suppress(codec.UndecodableError):
-                    if clue in record.value.lower():
+                    if clue in record.value.translate(_LOWER_CASE, _NOT_ASCII):
                         request = codec.decode(record.value, Request)
                         yield Kept(shard, request.event, request.content, record.offset)
 

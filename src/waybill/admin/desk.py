@@ -1,7 +1,7 @@
 """The parts that every operation works with."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from waybill.adapters.files import FileStore
@@ -9,14 +9,19 @@ from waybill.audit import Audit, NotFoundError
 from waybill.config.settings import Settings
 from waybill.control import Control
 from waybill.domain.control import Board
+from waybill.domain.events import Forwarded
 from waybill.domain.spelling import did_you_mean
-from waybill.errors import SettingsError, UnavailableError
+from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.ports import Clock, Log
 from waybill.producers.acceptance import Acceptance
 from waybill.schemas.clickhouse import Store
 
 MAX_NOTE_LENGTH = 500
 _PATIENCE_S = 5
+
+
+class ChangedError(WaybillError):
+    """Things are no longer as the author of an action saw them, so nothing was done."""
 
 
 @dataclass
@@ -29,6 +34,10 @@ class Desk:
     clock: Clock
     acceptance: Acceptance
     """Holds the settings and templates in force. A reload replaces it."""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held from looking to writing, by the actions on which no shard's owner has the last word."""
+    recent_forwards: dict[str, list[Forwarded]] = field(default_factory=dict)
+    """Those that the audit may not show yet, under the first delivery of their form."""
 
     @property
     def settings(self) -> Settings:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,10 +26,18 @@ class Progress(Struct, kw_only=True):
     """The first few of those, by id."""
 
 
+class Destination(NamedTuple):
+    queue: str = ""
+    owner: str = ""
+    recipients: tuple[str, ...] = ()
+
+
 class Order:
     """One command, written a part at a time as its targets are found, so that its size costs no memory."""
 
-    def __init__(self, desk: Desk, action: Action, actor: str, note: str) -> None:
+    def __init__(
+        self, desk: Desk, action: Action, actor: str, note: str, templates: dict[str, str] | None = None
+    ) -> None:
         now = desk.clock.now()
         self.command = Command(
             command_id=new_id(now, os.urandom(RANDOM_BYTES)),
@@ -37,26 +46,25 @@ class Order:
             actor=actor,
             note=note,
             targets=(),
+            templates=templates or {},
         )
         self.parts = 0
         self._desk = desk
-        self._targets: dict[tuple[int, tuple[str, ...]], list[str]] = defaultdict(list)
+        self._targets: dict[tuple[int, Destination], dict[str, int | None]] = defaultdict(dict)
         self._counts: Counter[int] = Counter()
 
-    async def add(self, delivery_id: str, shard: int, recipients: tuple[str, ...] = ()) -> None:
-        """Targets that are reassigned to different recipients go in different parts."""
-        self._targets[shard, recipients].append(delivery_id)
+    async def add(
+        self, delivery_id: str, shard: int, to: Destination | None = None, seen: int | None = None
+    ) -> None:
+        """`seen` is the last step that the author saw: give it for every target, or for none."""
+        self._targets[shard, to or Destination()][delivery_id] = seen
         self._counts[shard] += 1
         if self._counts[shard] == MAX_TARGETS:
             await self.send()
 
     async def send(self) -> None:
         writes = [
-            Write(
-                topics.COMMANDS,
-                shard,
-                codec.encode(replace(self.command, part=part, targets=tuple(targets), recipients=to)),
-            )
+            Write(topics.COMMANDS, shard, codec.encode(self._part(part, to, targets)))
             for part, ((shard, to), targets) in enumerate(self._targets.items(), start=self.parts)
         ]
         if writes:
@@ -65,6 +73,10 @@ class Order:
         self.parts += len(writes)
         self._targets.clear()
         self._counts.clear()
+
+    def _part(self, part: int, to: Destination, targets: dict[str, int | None]) -> Command:
+        seen = tuple(step for step in targets.values() if step is not None)
+        return replace(self.command, part=part, targets=tuple(targets), seen=seen, **to._asdict())
 
 
 async def progress(desk: Desk, command_id: str, parts: int) -> Progress:

@@ -1,7 +1,11 @@
 """The API's answers as people read them, in the commands and the console alike."""
 
-from waybill.admin.skipping import Skip
-from waybill.domain.commands import Action, Objection
+from collections.abc import Mapping
+from typing import Any
+
+from waybill.domain.commands import Action
+
+Json = Mapping[str, Any]
 
 DONE: dict[str, str] = {
     Action.REPLAY: "Replayed",
@@ -11,23 +15,69 @@ DONE: dict[str, str] = {
     Action.SEND_AGAIN: "Released to be sent again",
 }
 
-LEFT_ALONE: dict[str, str] = {
-    Skip.SENT: "already sent",
-    Skip.DISCARDED: "already discarded",
-    Skip.OUTCOME_KNOWN: "its outcome is not unknown",
-    Skip.WAITING: "still waiting to be sent",
-    Skip.CURRENT_TEMPLATE: "already on the current template",
-    Skip.SAME_QUEUE: "already in that queue",
-    Skip.FORWARDED: "already forwarded there",
-    Skip.EXPIRED: "its content is no longer kept",
-    Objection.SETTLED: "already sent or discarded",
-    Objection.IN_FLIGHT: "being sent at that moment",
-    Objection.IN_DOUBT: "in doubt: the provider may have it, so it must finish as it is",
-    Objection.NEEDS_CHOICE: "outcome unknown: choose to mark it sent or to send it again",
-    Objection.NOT_APPLICABLE: "nothing to change",
-    Objection.ERASED: "its content was erased",
-    Objection.UNKNOWN_QUEUE: "its queue does not exist: reassign it",
+LEFT_ALONE = {
+    "sent": "already sent",
+    "discarded": "already discarded",
+    "settled": "already sent or discarded",
+    "outcome_known": "its outcome is not unknown",
+    "waiting": "still waiting to be sent",
+    "quarantined": "quarantined as likely spam",
+    "current_template": "already on the current template",
+    "recipients_changed": "the settings now give it other recipients",
+    "same_queue": "already in that queue",
+    "forwarded": "already forwarded there",
+    "handled": "already handled: forwarded to another queue",
+    "expired": "its content is no longer kept",
+    "erased": "its content was erased",
+    "lost": "its content was lost, so it can only be discarded",
+    "changed": "it has changed since it was looked at: look again",
+    "in_flight": "being sent at that moment",
+    "in_doubt": "in doubt: the provider may have it, so it must finish as it is",
+    "needs_choice": "outcome unknown: choose to mark it sent or to send it again",
+    "not_applicable": "nothing to change",
+    "unknown_queue": "its queue does not exist: reassign it",
 }
+"""For each `Skip` and each `Objection`."""
+
+_MAY_STILL_GO = {
+    "in_flight": "it is being sent at this moment. Should that fail, it is withdrawn unless others share its request",
+    "shared": "the provider may already have it, in one request with other people's, which must be repeated whole",
+}
+
+
+def cautions(ticket: Json) -> list[str]:
+    """What is unusual among the deliveries of a preview."""
+    states, action = ticket["states"], ticket["action"]
+    unsent = states.get("pending", 0) + states.get("deferred", 0)
+    spam = "discarded" if action == Action.DISCARD else "released"
+    counts = {
+        f"Quarantined as likely spam, and to be {spam}": states.get("quarantined"),
+        "Still waiting to be sent, and to be withdrawn": action == Action.DISCARD and unsent,
+        "Already handled, and to be sent again as a copy": ticket["handled"],
+    }
+    return [f"{what}: {count:,}." for what, count in counts.items() if count] + detours(ticket)
+
+
+def detours(ticket: Json) -> list[str]:
+    """Why they will not simply go to their recipients."""
+    lines = [
+        f"The {queue} queue is paused, so {count:,} will wait until it is resumed."
+        for queue, count in ticket["paused"].items()
+    ]
+    if ticket["redirected_to"] and ticket["recipients"]:
+        lines.append(f"While redirect_all_to is set, all mail goes to {ticket['redirected_to']} instead.")
+    return lines
+
+
+def may_still_go(receipt: Json) -> list[str]:
+    return [
+        f"{each['id']} may still be sent, to {', '.join(each['recipients'])}: {_MAY_STILL_GO[each['cause']]}."
+        for each in receipt["may_still_go"]
+    ]
+
+
+def already_paused(queue: str, actor: str, reason: str) -> str:
+    return f"{queue} was already paused by {actor}: {reason}. That pause stays as it is."
 
 
 def resumed(queue: str, was_paused: bool, rate: float | None) -> str:

@@ -2,13 +2,15 @@
 
 import sys
 import time
+from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, DryRun, Json, Reason, app
-from waybill.cli.printing import print_json, progress_bar, say
+from waybill.cli.printing import plain, print_json, progress_bar, say
 from waybill.cli.selecting import NO_MATCH, Which, with_filters
 from waybill.errors import SettingsError, WaybillError
 
@@ -17,6 +19,22 @@ if TYPE_CHECKING:
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
+
+class Recipients(StrEnum):
+    CURRENT = "current"
+    PINNED = "pinned"
+
+
+class Unusual(StrEnum):
+    QUARANTINED = "quarantined"
+    HANDLED = "handled"
+
+
+Include = Annotated[
+    list[Unusual] | None,
+    typer.Option(help="Let filters take quarantined forms, or sent mail that has reached an owner, too."),
+]
+
 _STALLED_S = 60
 _AS_WANTED = {
     "replay": {"sent", "waiting", "current_template", "not_applicable"},
@@ -24,7 +42,12 @@ _AS_WANTED = {
     "discard": {"discarded"},
 }
 """Codes for doing nothing that are no failure, so that a command can safely be run twice."""
-_ADVICE = {"needs_choice": " (replay --mark-sent or --send-again)"}
+_ADVICE = {
+    "needs_choice": "replay --mark-sent or --send-again",
+    "recipients_changed": "give --recipients current, or --recipients pinned",
+    "quarantined": "give its id, or --include quarantined",
+    "handled": "give its id, or --include handled",
+}
 
 
 @app.command()
@@ -36,6 +59,11 @@ def replay(
         str | None,
         typer.Option(metavar="current", help="Take today's template. It corrects waiting ones too."),
     ] = None,
+    recipients: Annotated[
+        Recipients | None,
+        typer.Option(help="If the settings' recipients have changed: today's, or those that it already has."),
+    ] = None,
+    include: Include = None,
     mark_sent: Annotated[
         bool, typer.Option("--mark-sent", help="Settle an unknown outcome as sent.")
     ] = False,
@@ -50,10 +78,18 @@ def replay(
     """Revive dead letters and quarantined forms, or settle unknown outcomes."""
     if template not in (None, "current"):
         raise SettingsError("--template takes one word: current.")
-    if mark_sent and (send_again or template):
-        raise SettingsError("--mark-sent sends nothing, so it goes with neither --send-again nor --template.")
+    if mark_sent and (send_again or template or recipients):
+        raise SettingsError(
+            "--mark-sent sends nothing, so it takes no --send-again, --template or --recipients."
+        )
     action = "mark_sent" if mark_sent else "send_again" if send_again else "replay"
-    order = {"action": action, "reason": reason, "current_template": bool(template)}
+    order = {
+        "action": action,
+        "reason": reason,
+        "current_template": bool(template),
+        "recipients": recipients,
+        "include": include or [],
+    }
     _act(config, which, order, dry_run, yes, as_json)
 
 
@@ -63,13 +99,15 @@ def reassign(
     which: Which,
     to: Annotated[str, typer.Option(metavar="QUEUE", help="The new owner.")],
     reason: Reason = "",
+    include: Include = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Hand deliveries to another queue. What review has received, or what bounced, is forwarded once."""
-    _act(config, which, {"action": "reassign", "reason": reason, "to": to}, dry_run, yes, as_json)
+    """Hand deliveries to another queue. One that has been sent is forwarded, once."""
+    order = {"action": "reassign", "reason": reason, "to": to, "include": include or []}
+    _act(config, which, order, dry_run, yes, as_json)
 
 
 @app.command()
@@ -110,7 +148,9 @@ def _confirmed(admin: "Admin", order: dict[str, Any]) -> Any:
     plan = admin.call("actions", {**order, "dry_run": True})
     if not plan["targets"] and not plan["forwarded"]:
         return plan | {"dry_run": False}
-    print(_plan(plan), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
+    print(
+        *map(plain, _plan(plan).split("\n")), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True
+    )
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise WaybillError("Nothing was changed. To act without being asked, give --yes.")
     return admin.call("actions", {**order, "counted_at": plan["counted_at"]})
@@ -132,38 +172,62 @@ def _await_workers(admin: "Admin", ticket: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plan(plan: dict[str, Any]) -> str:
-    from waybill.admin.wording import DONE
+    from waybill.admin.wording import cautions
 
-    lines = [f"To be {DONE[plan['action']].lower()}: {plan['targets']:,}."]
-    lines += [f"To be forwarded: {plan['forwarded']:,}."] if plan["forwarded"] else []
+    lines = _totals(plan, plan["targets"], lambda done: f"To be {done.lower()}")
     more = " ..." if plan["targets"] + plan["forwarded"] > len(plan["sample"]) else ""
     lines += [f"  {' '.join(plan['sample'])}{more}"] if plan["sample"] else []
-    lines += _recipients(plan)
-    return "\n".join([*lines, *_left_alone(plan["skipped"])]) if plan["matched"] else NO_MATCH
+    lines += [*_recipients(plan), *cautions(plan), *_left_alone(plan, plan["skipped"])]
+    return "\n".join(lines) if plan["matched"] else NO_MATCH
 
 
 def _outcome(ticket: dict[str, Any], result: dict[str, Any]) -> str:
-    from waybill.admin.wording import DONE
+    from waybill.admin.wording import detours
 
-    lines = [f"{DONE[ticket['action']]}: {result['applied']:,}."]
-    lines += [f"Forwarded: {ticket['forwarded']:,}."] if ticket["forwarded"] else []
-    lines += _recipients(ticket) if result["applied"] or ticket["forwarded"] or not result["done"] else []
+    lines = _totals(ticket, result["applied"], str)
+    if result["applied"] or ticket["forwarded"] or not result["done"]:
+        lines += _recipients(ticket, counted=not result["refused"]) + detours(ticket)
     if not result["done"]:
         lines.append(
             f"The workers have not yet applied this to all {ticket['targets']:,}. It is stored, and they will "
             "when they run. There is no need to repeat it."
         )
-    lines += _left_alone(ticket["skipped"]) + _left_alone(result["refused"])
+    lines += _left_alone(ticket, ticket["skipped"]) + _left_alone(ticket, result["refused"])
     return "\n".join(lines) if ticket["matched"] else NO_MATCH
 
 
-def _recipients(ticket: dict[str, Any]) -> list[str]:
-    return [f"Addressed to {to}: {count:,}." for to, count in ticket["recipients"].items()]
+def _totals(ticket: dict[str, Any], count: int, label: Callable[[str], str]) -> list[str]:
+    from waybill.admin.wording import DONE
+
+    own = [f"{label(DONE[ticket['action']])}: {count:,}."]
+    forwarded = [f"{label('Forwarded')}: {ticket['forwarded']:,}."] if ticket["forwarded"] else []
+    return own + forwarded if ticket["targets"] or not forwarded else forwarded
 
 
-def _left_alone(counts: dict[str, int]) -> list[str]:
+def _recipients(ticket: dict[str, Any], *, counted: bool = True) -> list[str]:
+    """The counts are from before the workers had their say."""
+    if counted:
+        return [f"Addressed to {to}: {count:,}." for to, count in ticket["recipients"].items()]
+    return (
+        [f"Those that go are addressed to {' or '.join(ticket['recipients'])}."]
+        if ticket["recipients"]
+        else []
+    )
+
+
+def _left_alone(ticket: dict[str, Any], counts: dict[str, int]) -> list[str]:
     from waybill.admin.wording import LEFT_ALONE
 
-    return [
-        f"Left alone: {count:,}, {LEFT_ALONE[why]}{_ADVICE.get(why, '')}." for why, count in counts.items()
-    ]
+    advice = _ADVICE | ({"sent": _ADVICE["handled"]} if ticket["action"] == "reassign" else {})
+    lines = []
+    for why, count in counts.items():
+        lines.append(
+            f"Left alone: {count:,}, {LEFT_ALONE[why]}{f' ({advice[why]})' if why in advice else ''}."
+        )
+        lines += map(_readdressed, ticket["recipients_changed"] if why == "recipients_changed" else ())
+    return lines
+
+
+def _readdressed(change: dict[str, Any]) -> str:
+    current = change["current"] or "nobody, since the queue has left the settings"
+    return f"  {change['count']:,} pinned to {change['pinned']}; current: {current}."

@@ -24,6 +24,8 @@ def erase(
 
 
 def _receipt(receipt: dict[str, Any]) -> str:
+    from waybill.admin.wording import may_still_go
+
     if not receipt["gone_by"]:
         return "Waybill holds no content from that address."
     states = ", ".join(f"{count:,} {state}" for state, count in receipt["states"].items())
@@ -32,13 +34,14 @@ def _receipt(receipt: dict[str, Any]) -> str:
         f"deliveries ({states}), and {receipt['files']:,} files. The audit trail holds no content, and stays whole."
     )
     lines = [
+        *may_still_go(receipt),
         erased if receipt["deliveries"] else "There is nothing new to erase.",
         *(f"  {delivery_id}" for delivery_id in receipt["deliveries"]),
         *([f"Already erased: {len(receipt['erased_before']):,}."] if receipt["erased_before"] else []),
         *(
             []
             if receipt["applied"]
-            else ["No worker has withdrawn them yet. The next one will, before it sends."]
+            else ["The workers have not withdrawn them all yet. They will, before they make another attempt."]
         ),
         f"The last byte leaves the log by {local_time(receipt['gone_by'])}. What would delay that:",
         *(f"  {delay}" for delay in receipt["delayed_by"]),

@@ -27,6 +27,8 @@ class Objection(StrEnum):
     NOT_APPLICABLE = "not_applicable"  # the action would change nothing in the delivery's state
     ERASED = "erased"
     UNKNOWN_QUEUE = "unknown_queue"  # it names a queue that does not exist, and must be reassigned
+    CHANGED = "changed"  # it is no longer as the command's author saw it
+    LOST = "lost"  # a damaged log lost its content, so it can only be discarded
 
 
 class Command(Struct, frozen=True, kw_only=True):
@@ -39,7 +41,8 @@ class Command(Struct, frozen=True, kw_only=True):
     actor: str
     note: str
     targets: tuple[str, ...]
+    seen: tuple[int, ...] = ()  # for each target, the last step that the author saw; or none, to act anyway
     templates: dict[str, str] = {}  # queue name to the template revision that its targets take
-    queue: str = ""  # for `reassign`, with the next two
+    queue: str = ""  # with the next two, where the targets are to go; or none, to leave them as pinned
     owner: str = ""
     recipients: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What an operator's command does to one delivery that is not in flight or in doubt."""
+"""What an operator's command does to one delivery."""
 
 from typing import assert_never
 
@@ -29,11 +29,40 @@ class _Intervention(StepFields):
     note: str
 
 
-def rule(delivery: Delivery, command: Command, now: int) -> Ruling | Objection:
-    action = Action(command.action)
-    if delivery.parked == Reason.OUTCOME_UNKNOWN:
-        return _choose(delivery, action, command, now)
+def rule(delivery: Delivery, command: Command, now: int, seen: int | None = None) -> Ruling | Objection:
+    """For one that is neither in flight nor in doubt. `seen` is the last step that the author saw."""
+    decide = _choose if delivery.parked == Reason.OUTCOME_UNKNOWN else _change
+    ruling = decide(delivery, Action(command.action), command, now)
+    if isinstance(ruling, Objection) or seen is None or not _has_changed(delivery, command, seen):
+        return ruling
+    return Objection.CHANGED
+
+
+def emptied(delivery: Delivery) -> Delivery:
+    return replace(delivery.amended(delivery.pinned, Content()), erased=True)
+
+
+def discarded(delivery: Delivery, command: Command, now: int, *, in_doubt: bool = False) -> Discarded:
+    """One that was let go again after an unknown outcome stays in doubt."""
+    in_doubt = in_doubt or delivery.reissued or bool(delivery.released_at)
+    return Discarded(**_fields(replace(delivery, seq=delivery.seq + 1), command, now), in_doubt=in_doubt)
+
+
+def vouched_for(pinned: DeliveryRequested) -> DeliveryRequested:
+    """A form that a person has released from quarantine is no longer suspect."""
+    return replace(pinned, suspect="", quarantined=False)
+
+
+def _has_changed(delivery: Delivery, command: Command, seen: int) -> bool:
+    """Retries are no change. Nor is being parked, to someone who meant it never to go."""
+    newly_parked = bool(delivery.parked) and delivery.seq > seen
+    return delivery.corrected_seq > seen or (newly_parked and command.action != Action.DISCARD)
+
+
+def _change(delivery: Delivery, action: Action, command: Command, now: int) -> Ruling | Objection:
     match action:
+        case Action.REPLAY | Action.REASSIGN if delivery.parked == Reason.LOST:
+            return Objection.LOST
         case Action.REPLAY | Action.REASSIGN:
             pinned = _repinned(delivery.pinned, command)
             if not delivery.parked and pinned == delivery.pinned:
@@ -42,7 +71,7 @@ def rule(delivery: Delivery, command: Command, now: int) -> Ruling | Objection:
         case Action.EXPIRE if delivery.parked != State.QUARANTINED:
             return Objection.NOT_APPLICABLE
         case Action.DISCARD | Action.ERASE | Action.EXPIRE:
-            return None, Discarded(**_fields(replace(delivery, seq=delivery.seq + 1), command, now))
+            return None, discarded(delivery, command, now)
         case Action.MARK_SENT | Action.SEND_AGAIN:
             return Objection.NOT_APPLICABLE
         case _:
@@ -50,12 +79,14 @@ def rule(delivery: Delivery, command: Command, now: int) -> Ruling | Objection:
 
 
 def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> Ruling | Objection:
-    """It may have been sent, so it can be neither corrected nor called withdrawn."""
+    """It may have been sent, so it cannot be corrected. Once erased it cannot go again, and may be discarded."""
     match action:
         case Action.MARK_SENT:
             return None, MarkedSent(**_fields(replace(delivery, seq=delivery.seq + 1), command, now))
         case Action.ERASE:
-            return replace(delivery.amended(delivery.pinned, Content()), erased=True), None
+            return emptied(delivery), None
+        case Action.DISCARD if delivery.erased:
+            return None, discarded(delivery, command, now, in_doubt=True)
         case Action.SEND_AGAIN if delivery.erased:
             return Objection.ERASED
         case Action.SEND_AGAIN:
@@ -75,8 +106,8 @@ def _repinned(pinned: DeliveryRequested, command: Command) -> DeliveryRequested:
 def _correct(before: Delivery, pinned: DeliveryRequested, command: Command, now: int) -> Ruling:
     """The delivery key stays. A revived delivery starts its limits afresh; a waiting one keeps its time."""
     if before.parked == State.QUARANTINED:
-        pinned = replace(pinned, suspect="", quarantined=False)  # a person has vouched for it
-    after = replace(before.amended(pinned, before.content), seq=before.seq + 1)
+        pinned = vouched_for(pinned)
+    after = replace(before.amended(pinned, before.content), seq=before.seq + 1, corrected_seq=before.seq + 1)
     if before.parked:
         after = replace(
             after,

@@ -1,22 +1,22 @@
-"""Actions and erasures. Each is tried as a dry run, confirmed, and then carried out once."""
+"""Actions on deliveries. Each is previewed, confirmed, and then carried out once."""
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from waybill.admin import actions, erasure, orders
+from waybill.admin import orders, wording
 from waybill.admin.access import status_of
 from waybill.admin.console.door import own_path
 from waybill.admin.console.lists import asked_for, selection_of
 from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
-from waybill.admin.desk import checked_note
+from waybill.admin.desk import ChangedError, checked_note
 from waybill.admin.finding import Selection
-from waybill.admin.wording import DONE, LEFT_ALONE
+from waybill.admin.operations import actions
+from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
 from waybill.audit import Filters
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 
@@ -25,58 +25,65 @@ _PATIENCE_MS = 3_000
 
 @dataclass
 class _Proposal:
-    request: actions.Request
-    ticket: actions.Ticket  # of the dry run, until it is confirmed
+    plan: actions.Plan
+    ticket: Ticket  # the plan's, until it is confirmed
     back: str
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-@dataclass
-class _Erasure:
-    email: str
-    reason: str
-    receipt: erasure.Receipt  # likewise
+    reason: str = ""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 async def propose(visit: Visit) -> Response:
-    actor, back = visit.operator(), own_path(visit.given("back"))
-    if visit.given("action") not in get_args(actions.Verb):
+    visit.operator()
+    back = own_path(visit.given("back"))
+    if visit.given("action") not in actions.OPERATIONS:
         raise SettingsError("Choose an action.")
     try:
-        request = actions.Request(
-            action=msgspec.convert(visit.given("action"), actions.Verb),
+        request = Request(
+            action=msgspec.convert(visit.given("action"), Verb),
             selection=_chosen(visit),
             to=visit.given("to"),
             current_template=bool(visit.given("current_template")),
-            dry_run=True,
         )
-        ticket = await actions.act(visit.desk, request, actor)
+        return await _preview(visit, request, back)
     except SettingsError as error:
         return visit.go_to(back, Notice("bad", str(error)))
-    proposal = _Proposal(replace(request, counted_at=ticket.counted_at), ticket, back)
-    return visit.go_to(f"/actions/{visit.session.keep(proposal)}")
+
+
+async def revise(visit: Visit) -> Response:
+    """Previews it again, with a choice of recipients or with more included."""
+    visit.operator()
+    proposal = visit.session.kept(visit.given("handle"), _Proposal)
+    request = proposal.plan.request
+    try:
+        include = request.include | msgspec.convert(visit.form.getlist("include"), frozenset[Unusual])
+        recipients = msgspec.convert(visit.given("recipients") or request.recipients, Whose | None)
+    except msgspec.ValidationError:
+        raise SettingsError("That is not one of the choices.") from None
+    return await _preview(visit, replace(request, include=include, recipients=recipients), proposal.back)
 
 
 async def show(visit: Visit, fault: str = "", status: int = 200) -> Response:
     visit.operator()
     proposal = visit.session.kept(visit.given("handle"), _Proposal)
-    request, ticket = proposal.request, proposal.ticket
+    request, ticket = proposal.plan.request, proposal.ticket
     progress = await _progress(visit, ticket)
     if not ticket.dry_run:
         await visit.watch.status()  # for the counts beside the lists, and whether a worker is there
+    describe = wording.cautions if ticket.dry_run else wording.detours
     return visit.page(
         "action.html",
         status,
         handle=visit.given("handle"),
         ticket=ticket,
-        done=DONE[ticket.action],
-        left_alone=LEFT_ALONE,
+        done=wording.DONE[ticket.action],
+        left_alone=wording.LEFT_ALONE,
+        cautions=describe(msgspec.to_builtins(ticket)),
         progress=progress,
         to=request.to,
         current_template=request.current_template,
+        whose=request.recipients,
         back=proposal.back,
-        reason=visit.given("reason") or request.reason,
+        reason=visit.given("reason") or proposal.reason,
         fault=fault,
     )
 
@@ -86,30 +93,32 @@ async def confirm(visit: Visit) -> Response:
     try:
         async with proposal.lock:
             if proposal.ticket.dry_run:
-                await _carry_out(visit, proposal, actor)
+                proposal.reason = checked_note(visit.given("reason"))
+                proposal.ticket = await actions.carry_out(visit.desk, proposal.plan, actor, proposal.reason)
+                await _await_workers(visit, proposal.ticket)
+    except ChangedError as error:
+        return await _preview(visit, proposal.plan.request, proposal.back, Notice("bad", str(error)))
     except WaybillError as error:
         return await show(visit, str(error), status_of(error))
     return visit.go_to(f"/actions/{visit.given('handle')}")
 
 
-async def _carry_out(visit: Visit, proposal: _Proposal, actor: str) -> None:
-    desk, reason = visit.desk, checked_note(visit.given("reason"))
-    proposal.ticket = plan = await actions.act(desk, proposal.request, actor)
-    shown = visit.given("count")
-    if not shown.isdecimal() or plan.targets + plan.forwarded > int(shown[:18]):
-        raise WaybillError(
-            "More deliveries match than when you looked, so nothing was done. Check the new count."
-        )
-    request = replace(proposal.request, reason=reason, dry_run=False)
-    proposal.request, proposal.ticket = request, await actions.act(desk, request, actor)
+async def _preview(visit: Visit, request: Request, back: str, notice: Notice | None = None) -> Response:
+    """Each has an address of its own, so that an old page can confirm only what it showed."""
+    plan = await actions.preview(visit.desk, request)
+    return visit.go_to(f"/actions/{visit.session.keep(_Proposal(plan, plan.ticket, back))}", notice)
+
+
+async def _await_workers(visit: Visit, ticket: Ticket) -> None:
+    desk = visit.desk
     deadline = desk.clock.elapsed() + _PATIENCE_MS
-    while (progress := await _progress(visit, proposal.ticket)) and not progress.done:
+    while (progress := await _progress(visit, ticket)) and not progress.done:
         if desk.clock.elapsed() > deadline or not await desk.workers():
             break
         await asyncio.sleep(0.1)
 
 
-async def _progress(visit: Visit, ticket: actions.Ticket) -> orders.Progress | None:
+async def _progress(visit: Visit, ticket: Ticket) -> orders.Progress | None:
     """An audit that is down must not make a stored command look as if it had failed."""
     if not ticket.command_id:
         return None
@@ -125,38 +134,3 @@ def _chosen(visit: Visit) -> Selection:
     if not (ids := tuple(map(str, visit.form.getlist("id")))):
         raise SettingsError("Tick at least one row, or choose all that match.")
     return Selection(Filters(ids=ids))
-
-
-async def ask_whom_to_erase(visit: Visit) -> Response:
-    visit.operator()
-    return visit.page("erase.html")
-
-
-async def propose_erasure(visit: Visit) -> Response:
-    actor, email, reason = visit.operator(), visit.given("email"), visit.given("reason")
-    try:
-        receipt = await erasure.erase(visit.desk, email, actor, reason, dry_run=True)
-    except WaybillError as error:
-        return visit.page("erase.html", status_of(error), email=email, reason=reason, fault=str(error))
-    return visit.go_to(f"/erase/{visit.session.keep(_Erasure(email, reason, receipt))}")
-
-
-async def show_erasure(visit: Visit) -> Response:
-    visit.operator()
-    kept = visit.session.kept(visit.given("handle"), _Erasure)
-    return visit.page(
-        "receipt.html",
-        handle=visit.given("handle"),
-        email=kept.email,
-        reason=kept.reason,
-        receipt=kept.receipt,
-    )
-
-
-async def confirm_erasure(visit: Visit) -> Response:
-    actor, kept = visit.operator(), visit.session.kept(visit.given("handle"), _Erasure)
-    async with kept.lock:
-        if kept.receipt.dry_run:
-            kept.receipt = await erasure.erase(visit.desk, kept.email, actor, kept.reason)
-            kept.email = ""
-    return visit.go_to(f"/erase/{visit.given('handle')}")

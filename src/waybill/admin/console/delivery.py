@@ -1,21 +1,27 @@
 """One delivery's page, its email and its revisions."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import msgspec
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from waybill.admin.access import actor_of
-from waybill.admin.actions import Verb, current_templates
 from waybill.admin.console.drawing import timeline_drawing
+from waybill.admin.console.pages import delivery_link, link
 from waybill.admin.console.visit import Visit
-from waybill.admin.contents import Reading, is_retained, read_content
-from waybill.admin.skipping import is_forwardable, reason_to_skip
+from waybill.admin.contents import is_retained
+from waybill.admin.operations.actions import OPERATIONS
+from waybill.admin.operations.forward import copies_of
+from waybill.admin.operations.operation import current_templates
+from waybill.admin.operations.request import Verb, is_parked
+from waybill.admin.reading import Reading, read_again, read_content, read_file, why_gone
+from waybill.audit import NotFoundError
 from waybill.audit.timeline import describe, entries, summary
-from waybill.domain.commands import Command
+from waybill.domain.attaching import download_headers
+from waybill.domain.events import State
+from waybill.domain.file_types import is_executable
 from waybill.schemas.clickhouse import Row
 
-_FRAME_WAITS_S = 60
 _EMAIL_HEADERS = {
     "content-security-policy": (
         "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -25,42 +31,57 @@ _EMAIL_HEADERS = {
 }
 
 
-class _Email(NamedTuple):
-    html: str
+class _OnRecord(NamedTuple):
+    """Lets one sign-in see an email whose reading has been recorded. It holds no content."""
+
+    delivery_id: str
 
 
-async def show(visit: Visit, reading: Reading | None = None) -> Response:
+async def show(visit: Visit) -> Response:
     desk = visit.desk
     story = await desk.audit.why(visit.given("id"))
     row = await desk.audit.delivery(story["id"])
     types = {describe(event): event["type"] for event in story["events"]}
+    outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
+    reading = await _reading(visit, row)
     return visit.page(
         "delivery.html",
         story=story,
         summary=summary(story, visit.zone),
         drawing=timeline_drawing(story),
         entries=[{"at": at, "text": text, "type": types.get(text, "Wait")} for at, text in entries(story)],
-        verbs=[verb for verb in get_args(Verb) if _applies(visit, row, verb)],
-        targets=sorted(desk.settings.queues.keys() - {row["queue"]} | _resendable_to(row)),
-        outdated=current_templates(visit.desk).get(row["queue"]) not in (None, row["template_revision"]),
-        retained=is_retained(desk, row),
+        verbs=_verbs(visit, row, outdated),
+        targets=sorted(desk.settings.queues),
+        outdated=outdated,
+        gone="" if is_retained(desk, row) else why_gone(row),
+        copies=(await copies_of(desk, [row["id"]])).get(row["id"], []),
         reading=reading,
-        frame=visit.session.keep(_Email(reading.html), _FRAME_WAITS_S) if reading and reading.html else "",
+        programs=[is_executable(file) for file in reading.files] if reading else [],
+        frame=visit.given("email") if reading and reading.html else "",
     )
 
 
-async def show_with_content(visit: Visit) -> Response:
+async def read(visit: Visit) -> Response:
     """It answers a POST, so that no link or prefetch puts a reading on someone's record."""
-    return await show(
-        visit, await read_content(visit.desk, visit.given("id"), actor_of(visit.request, acting=False))
-    )
+    reading = await read_content(visit.desk, visit.given("id"), actor_of(visit.request, acting=False))
+    handle = visit.session.keep(_OnRecord(reading.id))
+    return visit.go_to(f"{link(delivery_link(reading.id), email=handle)}#email")
 
 
 async def email(visit: Visit) -> Response:
-    """Served once, to the frame of the page whose reading was recorded."""
-    kept = visit.session.kept(visit.given("handle"), _Email)
-    visit.session.forget(visit.given("handle"))
-    return HTMLResponse(kept.html, headers=_EMAIL_HEADERS)
+    """For the frame of a page whose reading was recorded."""
+    allowed = visit.session.kept(visit.given("handle"), _OnRecord)
+    return HTMLResponse((await read_again(visit.desk, allowed.delivery_id)).html, headers=_EMAIL_HEADERS)
+
+
+async def download(visit: Visit) -> Response:
+    number = int(typed[:4]) if (typed := visit.given("file")).isdecimal() else -1
+    file, parts = await read_file(
+        visit.desk, visit.given("id"), number, actor_of(visit.request, acting=False)
+    )
+    return StreamingResponse(
+        parts, headers={**dict(download_headers(file)), "content-length": str(file.size)}
+    )
 
 
 async def revision(visit: Visit) -> Response:
@@ -69,12 +90,18 @@ async def revision(visit: Visit) -> Response:
     return visit.page("revision.html", revision=found, settings=settings)
 
 
-def _applies(visit: Visit, row: Row, verb: Verb) -> bool:
-    templates = current_templates(visit.desk)
-    trial = Command(command_id="", at=0, action=verb, actor="", note="", targets=(), templates=templates)
-    return (is_forwardable(row, trial) and is_retained(visit.desk, row)) or not reason_to_skip(row, trial)
+async def _reading(visit: Visit, row: Row) -> Reading | None:
+    """To anyone else, or later, the same address is the delivery's ordinary page."""
+    try:
+        allowed = visit.session.kept(visit.given("email"), _OnRecord)
+        return await read_again(visit.desk, row["id"]) if allowed.delivery_id == row["id"] else None
+    except NotFoundError:
+        return None
 
 
-def _resendable_to(row: Row) -> set[str]:
-    """What bounced can go to its own queue again, once that queue's address is put right."""
-    return {row["queue"]} if row["feedback"] else set()
+def _verbs(visit: Visit, row: Row, outdated: bool) -> list[Verb]:
+    """Those that could do something. One that is waiting is replayed only to change its template."""
+    if row["state"] == State.SENT and not is_retained(visit.desk, row):
+        return []
+    allowed = [verb for verb, operation in OPERATIONS.items() if not operation.refusal(row)]
+    return [verb for verb in allowed if verb != "replay" or is_parked(row) or outdated]

@@ -5,7 +5,7 @@ from functools import partial
 from starlette.responses import Response
 from starlette.routing import Route
 
-from waybill.admin.console import acting, delivery, lists, overview
+from waybill.admin.console import acting, delivery, erasing, lists, overview, pausing
 from waybill.admin.console.door import Door, Page
 from waybill.admin.console.pages import asset
 from waybill.admin.console.visit import Visit
@@ -16,23 +16,25 @@ def console_routes(door: Door) -> list[Route]:
     pages: list[tuple[str, str, Page]] = [
         ("POST", "/sign-out", door.sign_out),
         ("GET", "/", overview.show),
-        ("POST", "/pause", overview.pause),
-        ("POST", "/resume", overview.resume),
+        ("POST", "/pause", pausing.pause),
+        ("POST", "/resume", pausing.resume),
         ("POST", "/search", lists.search),
         *(("GET", f"/{tray}", partial(lists.show, tray)) for tray in lists.TRAYS),
         ("GET", "/export", lists.export),
         ("GET", "/report", lists.report),
         ("GET", "/deliveries/{id:path}", delivery.show),
-        ("POST", "/content", delivery.show_with_content),
+        ("POST", "/content", delivery.read),
+        ("POST", "/files", delivery.download),
         ("GET", "/email/{handle}", delivery.email),
         ("GET", "/revisions/{revision:path}", delivery.revision),
         ("POST", "/actions", acting.propose),
         ("GET", "/actions/{handle}", acting.show),
         ("POST", "/actions/{handle}", acting.confirm),
-        ("GET", "/erase", acting.ask_whom_to_erase),
-        ("POST", "/erase", acting.propose_erasure),
-        ("GET", "/erase/{handle}", acting.show_erasure),
-        ("POST", "/erase/{handle}", acting.confirm_erasure),
+        ("POST", "/actions/{handle}/again", acting.revise),
+        ("GET", "/erase", erasing.ask_whom),
+        ("POST", "/erase", erasing.propose),
+        ("GET", "/erase/{handle}", erasing.show),
+        ("POST", "/erase/{handle}", erasing.confirm),
     ]
     return [
         Route("/assets/{name}", asset),

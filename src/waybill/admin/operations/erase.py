@@ -3,18 +3,21 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from waybill.admin.contents import Kept, Sender, all_content, written_by
-from waybill.admin.desk import Desk, checked_note
+from waybill.admin.contents import Kept, Sender, written_by
+from waybill.admin.desk import ChangedError, Desk, checked_note
+from waybill.admin.files import named_by_others
 from waybill.admin.orders import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
+from waybill.consumers.checkpoints import kept_work
 from waybill.domain.commands import Action
 from waybill.domain.content import Content
+from waybill.domain.control import LinksRevoked
 from waybill.domain.events import Erased, Reason, State
 from waybill.errors import SettingsError
 from waybill.journal import event_writes
@@ -27,10 +30,20 @@ _WRITTEN_WITHIN_MS = 10_000
 _SEGMENT_AGES = 3  # for a file to be closed, passed by the checkpoint and deleted
 _BROKER_DELETES_MS = 600_000  # a cluster as it ships looks for files to delete every five minutes
 _EMBEDDED_DELETES_MS = 10_000
+_DOUBT = "the provider may have taken an attempt that it did not confirm"
+
+
+class Unstoppable(Struct, frozen=True):
+    """An email that erasure cannot withdraw."""
+
+    id: str
+    recipients: tuple[str, ...]
+    cause: Literal["in_flight", "shared"]  # the latter: in doubt, in one request with other people's
 
 
 class Receipt(Struct, kw_only=True):
     dry_run: bool
+    may_still_go: list[Unstoppable] = []
     deliveries: list[str] = []
     states: dict[str, int] = {}
     """How many of them are in each state: afterwards, unless it is a dry run."""
@@ -52,7 +65,16 @@ class _Theirs(NamedTuple):
     stored_by: int  # when the last of it was written to `requests`
 
 
-async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: bool = False) -> Receipt:
+async def erase(
+    desk: Desk,
+    email: str,
+    actor: str,
+    reason: str,
+    *,
+    dry_run: bool = False,
+    seen: Collection[str] | None = None,
+) -> Receipt:
+    """With `seen`, the deliveries of a dry run, it erases nothing if the person has more by now."""
     sender, note = Sender(email), checked_note(reason)
     if sender.address in note.lower() or sender.typed in note.lower():
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
@@ -62,28 +84,37 @@ async def erase(desk: Desk, email: str, actor: str, reason: str, *, dry_run: boo
     if not shards:
         return Receipt(dry_run=dry_run)
     before = {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(shards))) if row["erased"]}
+    fresh = [key for key in sorted(shards) if key not in before]
+    if seen is not None and not {*fresh} <= {*seen}:
+        raise ChangedError(
+            "That address has more forms than in the preview, so nothing was erased. Look again."
+        )
     # An earlier erasure may have been cut short, so what it left undone is done now.
     undone = {key: shard for key, shard in shards.items() if key not in before or _is_kept(before[key])}
     if dry_run:
-        applied = not any(map(_awaits_withdrawal, before.values()))
+        going = await _unstoppable(desk, shards)
+        stuck = {each.id for each in going}
+        applied = not any(_awaits_withdrawal(row) for key, row in before.items() if key not in stuck)
     else:
+        await _revoke_links(desk, [key for key in shards if files_of[key]])
         applied = not undone or await _withdraw(desk, undone, before, actor, note)
+        going = await _unstoppable(desk, undone)
     files: set[str] = set().union(*files_of.values())
-    files -= await _named_by_others(desk, files, shards)
+    files -= await named_by_others(desk, files, shards)
     if not dry_run:
         files = {sha256 for sha256 in files if await desk.files.delete(sha256, stored_before=began)}
     rows = [row async for row in desk.audit.find(Filters(ids=tuple(shards)))]
-    fresh = [key for key in sorted(shards) if key not in before]
     return Receipt(
         dry_run=dry_run,
+        may_still_go=going,
         deliveries=fresh,
         states=dict(Counter(row["state"] for row in rows if row["id"] not in before)),
         erased_before=list(before),
         files=len(files & {sha256 for key in fresh for sha256 in files_of[key]}),
         applied=applied,
         gone_by=iso(await _gone_by(desk, sorted(shards), stored_by)),
-        delayed_by=_delays(desk, rows, dry_run),
-        beyond_reach=_copies(rows),
+        delayed_by=_delays(desk, rows, going),
+        beyond_reach=await _copies(desk, rows),
     )
 
 
@@ -118,20 +149,25 @@ def _awaits_withdrawal(row: Row) -> bool:
     return _is_kept(row) and row["reason"] != Reason.OUTCOME_UNKNOWN
 
 
-async def _named_by_others(desk: Desk, files: set[str], theirs: Collection[str]) -> set[str]:
-    """Two people can send the same file, and it is stored once."""
-    if not files:
-        return set()
-    naming = {
-        (kept.event.delivery_id, file.sha256)
-        async for kept in all_content(desk)
-        for file in kept.content.files
-        if file.sha256 in files
-    }
-    firsts = await desk.audit.firsts({key for key, _ in naming})
-    rows = desk.audit.find(Filters(ids=tuple(firsts.values())))
-    erased = {*theirs, *[row["id"] async for row in rows if row["erased"]]}
-    return {sha256 for key, sha256 in naming if firsts.get(key, key) not in erased}
+async def _unstoppable(desk: Desk, shards: dict[str, int]) -> list[Unstoppable]:
+    """Read from the workers' own records, since the audit may not show the latest attempt yet."""
+    lanes = [*topics.TIERS_MS, *map(topics.doubt, desk.control.board.queues)]
+    found: dict[str, Unstoppable] = {}
+    for shard in set(shards.values()):
+        async for parcel in kept_work(desk.log, shard, lanes):
+            theirs = [member.pinned for member in parcel.members if member.pinned.delivery_id in shards]
+            others = [m for m in parcel.members if m.pinned.delivery_id not in shards and not m.erased]
+            in_flight = not parcel.members[0].next_attempt_at
+            if parcel.seal and (in_flight or others):
+                cause: Literal["in_flight", "shared"] = "in_flight" if in_flight else "shared"
+                found |= {p.delivery_id: Unstoppable(p.delivery_id, p.recipients, cause) for p in theirs}
+    return [found[key] for key in sorted(found)]
+
+
+async def _revoke_links(desk: Desk, ids: list[str]) -> None:
+    """A file that another form also names stays in the store, where a link in old mail would find it."""
+    if fresh := [LinksRevoked(key) for key in ids if key not in desk.control.board.revoked_links]:
+        await desk.control.publish(fresh)
 
 
 async def _withdraw(
@@ -187,27 +223,32 @@ async def _gone_by(desk: Desk, ids: list[str], stored_by: int) -> int:
     return last_needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
 
 
-def _delays(desk: Desk, rows: list[Row], dry_run: bool) -> list[str]:
+def _delays(desk: Desk, rows: list[Row], going: list[Unstoppable]) -> list[str]:
     board, now = desk.control.board, desk.clock.now()
     delays = [
         f"The {queue} queue is paused now. Its files stay on disk until its backlog has gone."
         for queue in sorted({row["queue"] for row in rows})
         if board.pause(queue, now)
     ]
-    if not dry_run and any(row["state"] in (State.PENDING, State.DEFERRED) for row in rows):
+    if going:
         delays.append(
-            "Some are not withdrawn yet. One that is in flight or in doubt may already be with the provider: "
-            "it finishes under its key, and is erased as soon as it is parked."
+            "An email that may still go stays on disk until the provider has taken it, or it is parked."
         )
     return [*delays, "A pause or a hold that keeps a backlog waiting, or any time with no worker running."]
 
 
-def _copies(rows: list[Row]) -> list[str]:
-    reached = [row for row in rows if row["state"] == State.SENT or row["reason"] == Reason.OUTCOME_UNKNOWN]
-    mailboxes = sorted({address for row in reached for address in row["recipients"]})
+async def _copies(desk: Desk, rows: list[Row]) -> list[str]:
+    doubted = {
+        row["delivery_id"]
+        for some in chunks([row["id"] for row in rows])
+        for row in await desk.store.rows("scan", query("ever_in_doubt"), {"ids": some})
+    }
+    reached = {address for row in rows if row["state"] == State.SENT for address in row["recipients"]}
+    perhaps = {address for row in rows if row["id"] in doubted for address in row["recipients"]} - reached
     providers = sorted({row["provider"] for row in rows if row["attempt_count"]})
     return [
-        *([f"The mailboxes {', '.join(mailboxes)}."] if mailboxes else []),
+        *([f"The mailboxes {', '.join(sorted(reached))}."] if reached else []),
+        *([f"Perhaps the mailboxes {', '.join(sorted(perhaps))}: {_DOUBT}."] if perhaps else []),
         *(f"The provider {provider}, which was offered the email." for provider in providers),
         "Any backup made before now.",
     ]

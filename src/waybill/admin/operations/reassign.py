@@ -1,0 +1,70 @@
+"""Handing a delivery to a queue. One that is open moves there; one that was sent is forwarded."""
+
+from waybill.admin.contents import Requests
+from waybill.admin.desk import Desk
+from waybill.admin.operations.forward import Forwarder, has_bounced
+from waybill.admin.operations.operation import Operation, current_templates
+from waybill.admin.operations.recipients import Addresser
+from waybill.admin.operations.request import (
+    Change,
+    Request,
+    Skip,
+    Ticket,
+    is_parked,
+    is_unwanted_spam,
+    why_not_sendable,
+)
+from waybill.admin.orders import Destination
+from waybill.config.taxonomy import route_to
+from waybill.domain.events import State
+from waybill.domain.routing import REVIEW
+from waybill.errors import SettingsError, WaybillError
+from waybill.schemas.clickhouse import Row
+
+
+class Reassign(Operation):
+    def __init__(self, desk: Desk, request: Request, requests: Requests, ticket: Ticket) -> None:
+        super().__init__(desk, request, requests, ticket)
+        if not request.to.strip():
+            raise SettingsError("Name the queue to reassign to.")
+        if (named := desk.queue_named(request.to)) not in desk.settings.queues:
+            raise WaybillError(f"The queue {named} is no longer in the settings, so it takes no new work.")
+        self._queue = route_to(desk.settings, named, "").queue
+        self._owner = desk.settings.queues[self._queue].owner
+        self._addresser = Addresser(desk, requests, self._queue)
+        self._forwarder = Forwarder(desk, requests)
+        self.templates = {self._queue: current_templates(desk)[self._queue]}
+
+    @staticmethod
+    def refusal(row: Row) -> Skip | None:
+        if row["state"] == State.SENT:
+            return Skip.ERASED if row["erased"] else None
+        return why_not_sendable(row)
+
+    async def decide(self, row: Row) -> Change | Skip:
+        if row["state"] == State.SENT:
+            return await self._forward(row)
+        if is_unwanted_spam(row, self.request):
+            return Skip.QUARANTINED
+        destination = await self._destination(row)
+        is_there = destination == (row["queue"], row["owner"], tuple(row["recipients"]))
+        return Skip.SAME_QUEUE if is_there and not is_parked(row) else Change(row["seq"], destination)
+
+    async def _forward(self, row: Row) -> Change | Skip:
+        """A filter takes only mail that still needs an owner, so that it cannot send a whole history again."""
+        wanted = self.request.asks_for("handled")
+        reached_owner = not has_bounced(row) and (row["queue"] != REVIEW or self._queue == REVIEW)
+        if reached_owner and not wanted:
+            return Skip.SENT
+        destination = await self._destination(row)
+        if skip := await self._forwarder.refusal(row, destination):
+            return skip
+        copies = await self._forwarder.copies(row)
+        handed_on = any(copy.is_alive and copy.is_linked and copy.id != row["id"] for copy in copies)
+        if handed_on and not wanted:
+            return Skip.HANDLED
+        self.ticket.handled += reached_owner or handed_on
+        return Change(len(copies), destination, forward=True)
+
+    async def _destination(self, row: Row) -> Destination:
+        return Destination(self._queue, self._owner, await self._addresser.recipients(row))

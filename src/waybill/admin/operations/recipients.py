@@ -1,0 +1,79 @@
+"""Who the settings now say should receive a delivery: by a rule or its sheet, or else its queue's own `to`."""
+
+from collections.abc import Iterable
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from waybill.admin.contents import Kept, Requests, in_lanes
+from waybill.admin.desk import Desk
+from waybill.config.taxonomy import routing_of, sheets_of
+from waybill.domain.routing import route, sheet_recipients
+from waybill.domain.submission import read_form
+from waybill.errors import SubmissionError
+from waybill.schemas import topics
+from waybill.schemas.clickhouse import Row
+
+
+def are_alike(some: Iterable[str], others: Iterable[str]) -> bool:
+    return {address.lower() for address in some} == {address.lower() for address in others}
+
+
+class Addresser:
+    """For one preview: in each delivery's own queue, or in the one that all are `moved_to`.
+
+    It reads content only if a rule gives that queue recipients of its own.
+    """
+
+    def __init__(self, desk: Desk, requests: Requests, moved_to: str = "") -> None:
+        self._desk = desk
+        self._settings = settings = desk.settings
+        self._requests = requests
+        self._moved_to = moved_to
+        self._now = desk.clock.now()
+        self._routing = cache(partial(routing_of, settings))
+        self._sheets = cache(partial(sheets_of, settings))
+        self._in_lanes: dict[int, dict[str, tuple[str, ...]]] = {}
+        self._ruled = {
+            rule.queue
+            for rule in settings.rules
+            if (rule.sheet or (rule.to and not moved_to)) and not settings.queues[rule.queue].divert_to
+        }
+
+    async def recipients(self, row: Row) -> tuple[str, ...]:
+        queue = self._moved_to or row["queue"]
+        return (queue in self._ruled and await self._by_content(row)) or tuple(
+            self._settings.queues[queue].to
+        )
+
+    async def _by_content(self, row: Row) -> tuple[str, ...]:
+        if kept := await self._requests.find(row):
+            return self._by_rules(kept._replace(event=replace(kept.event, queue=row["queue"])))
+        return (await self._of_open(row["shard"])).get(row["id"], ())
+
+    async def _of_open(self, shard: int) -> dict[str, tuple[str, ...]]:
+        """For those that `requests` has let go. Lanes have no index, so they are read once for all."""
+        if shard not in self._in_lanes:
+            lanes = topics.lanes(self._desk.control.board.queues)
+            self._in_lanes[shard] = {
+                kept.event.delivery_id: recipients
+                async for kept in in_lanes(self._desk.log, shard, lanes)
+                if (recipients := self._by_rules(kept))
+            }
+        return self._in_lanes[shard]
+
+    def _by_rules(self, kept: Kept) -> tuple[str, ...]:
+        """One that stays is judged as of its acceptance, so that the hour alone changes nothing."""
+        event, queue = kept.event, self._moved_to or kept.event.queue
+        if event.form not in self._settings.forms or queue not in self._ruled:
+            return ()
+        try:
+            answers = read_form(kept.content.fields, kept.content.files).answers
+        except SubmissionError:  # an erased form is empty
+            return ()
+        at = max(self._now if self._moved_to else event.at, event.send_at)
+        if not self._moved_to and not event.forwarded_from:
+            routed = route(self._routing(event.form), answers, at)
+            if routed.queue == queue:
+                return routed.recipients
+        return sheet_recipients(self._sheets(event.form, queue), answers, at)

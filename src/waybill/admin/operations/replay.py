@@ -1,0 +1,69 @@
+"""Reviving a parked delivery in its own queue, or correcting a waiting one's template or recipients."""
+
+from functools import cached_property
+
+from waybill.admin.operations.operation import Operation
+from waybill.admin.operations.recipients import Addresser, are_alike
+from waybill.admin.operations.request import (
+    Change,
+    Readdressed,
+    Skip,
+    is_parked,
+    is_unwanted_spam,
+    why_not_sendable,
+)
+from waybill.admin.orders import Destination
+from waybill.schemas.clickhouse import Row
+
+
+class Replay(Operation):
+    @staticmethod
+    def refusal(row: Row) -> Skip | None:
+        return why_not_sendable(row)
+
+    async def decide(self, row: Row) -> Change | Skip:
+        """It never guesses between the recipients that a delivery has and those that it would get today."""
+        if is_unwanted_spam(row, self.request):
+            return Skip.QUARANTINED
+        if row["queue"] not in self.desk.control.board.queues:
+            return Skip.UNKNOWN_QUEUE
+        choice = self.request.recipients
+        if (idle := self._why_idle(row)) and choice != "current":
+            return idle
+        pinned = Destination(row["queue"], row["owner"], tuple(row["recipients"]))
+        current = await self._current(row)
+        if current and are_alike(current.recipients, pinned.recipients):
+            return idle or Change(row["seq"], pinned)
+        self._count_changed(pinned, current)
+        if choice is None:
+            return Skip.RECIPIENTS_CHANGED
+        chosen = current if choice == "current" else pinned
+        return Change(row["seq"], chosen) if chosen else Skip.UNKNOWN_QUEUE
+
+    def _why_idle(self, row: Row) -> Skip | None:
+        """Why there is nothing to do, if its recipients stay."""
+        if is_parked(row):
+            return None
+        if row["queue"] not in self.templates:
+            return Skip.WAITING
+        return Skip.CURRENT_TEMPLATE if self.templates[row["queue"]] == row["template_revision"] else None
+
+    async def _current(self, row: Row) -> Destination | None:
+        if (queue := self.desk.settings.queues.get(row["queue"])) is None:
+            return None
+        return Destination(row["queue"], queue.owner, await self._addresser.recipients(row))
+
+    def _count_changed(self, pinned: Destination, current: Destination | None) -> None:
+        pair = ", ".join(pinned.recipients), ", ".join(current.recipients) if current else ""
+        if pair not in self._changed:
+            self._changed[pair] = Readdressed(pinned=pair[0], current=pair[1])
+            self.ticket.recipients_changed.append(self._changed[pair])
+        self._changed[pair].count += 1
+
+    @cached_property
+    def _changed(self) -> dict[tuple[str, str], Readdressed]:
+        return {}
+
+    @cached_property
+    def _addresser(self) -> Addresser:
+        return Addresser(self.desk, self.requests)

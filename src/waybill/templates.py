@@ -71,10 +71,9 @@ def _load(folder: Path, name: str) -> TemplateRevision:
     subject, text, html = parts = [_part(folder, name, suffix) for suffix in _SUFFIXES]
     if _is_empty(text) and _is_empty(html):
         paths = " and ".join(str(_path(folder, name, suffix)) for suffix in _SUFFIXES[1:])
-        raise SettingsError(
-            f"{paths} are both empty, so the email would say nothing. Fill one in, or delete them to use "
-            "Waybill's own."
-        )
+        raise SettingsError(f"{paths} are both empty. Fill one in, or delete them to use Waybill's own.")
+    if _is_empty(subject):
+        raise SettingsError(f"{_path(folder, name, _SUFFIXES[0])} is empty. Write the email's subject in it.")
     revision = revision_of("\0".join([name, *parts]))
     return TemplateRevision(revision=revision, name=name, subject=subject, text=text, html=html)
 

@@ -160,6 +160,12 @@ def test_a_template_with_nothing_in_either_part_is_refused(templates, nothing):
         prepared(templates)
 
 
+def test_an_empty_subject_is_refused(templates):
+    (templates / "emergency.subject.txt").write_text("\n")
+    with pytest.raises(SettingsError, match=r"emergency\.subject\.txt is empty"):
+        prepared(templates)
+
+
 def test_a_blank_part_is_left_out_so_that_it_cannot_hide_the_other(templates):
     (templates / "default.html").write_text(" \n\n")
     email = rendered(templates)

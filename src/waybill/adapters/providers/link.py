@@ -37,7 +37,7 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
         ) from None
 
 
-def broken_link(error: BaseException, *, in_doubt: bool, uploading: bool) -> Refusal:
+def broken_link(error: BaseException, *, in_doubt: bool, uploading: bool = False) -> Refusal:
     """`in_doubt` says that the provider may have had the whole request, and `uploading` that it had a part."""
     reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
     return Refusal(reason=reason, error_name=_cause(error), in_doubt=in_doubt, may_be_the_files=uploading)

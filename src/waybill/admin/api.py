@@ -11,12 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from waybill.admin import orders
 from waybill.admin.access import actor_of
 from waybill.admin.desk import Desk, checked_note
+from waybill.admin.downloads import download, download_report
 from waybill.admin.finding import Selection, checked_filters
 from waybill.admin.operations import actions, erase, pause
 from waybill.admin.operations.request import Request as ActionRequest
 from waybill.admin.operations.request import Unusual, Verb, Whose
 from waybill.admin.reading import read_content
-from waybill.admin.replies import as_json, download, json_lines
+from waybill.admin.replies import as_json, json_lines
 from waybill.admin.watch import Watch
 from waybill.audit import Filters
 
@@ -45,6 +46,11 @@ class Which(_Body):
     template_revision: str = ""
     possible_hazard: bool = False
     reference: str = Field(default="", description="The visitor's short reference.")
+    outcome: str = Field(
+        default="", description="In the report: met, missed, undecided, withheld, counted or forward."
+    )
+    counted_in: str = Field(default="", description="The queue that the report counts it under.")
+    missed_for: str = Field(default="", description="The cause that the report gives for its miss.")
     audit_fields: dict[str, str] = {}
     since: str = Field(
         default="", description="Of acceptance: a month, a date, an ISO 8601 time, or 24h for that long ago."
@@ -71,6 +77,14 @@ class Export(_Body):
 class Report(_Body):
     which: Which = Which()
     period: str = "month"
+    totals: bool = Field(
+        default=False, description="Adds lines with an empty queue or period. CSV always has them."
+    )
+    format: Literal["json", "csv"] = "json"
+
+
+class Offers(_Body):
+    which: Which
 
 
 class Act(_Body):
@@ -155,7 +169,7 @@ def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
     @router.post("/find")
     async def find(body: Search) -> Response:
         """Rows of `deliveries`, as JSON Lines."""
-        filters = await checked_filters(desk, body.which.selection())
+        filters = await checked_filters(desk, body.which.selection(), looking=True)
         return await json_lines(desk.audit.find(filters, limit=body.limit, newest_first=body.newest_first))
 
     @router.post("/export")
@@ -165,10 +179,16 @@ def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
 
     @router.post("/report")
     async def report(body: Report) -> Response:
-        """For each queue and period, the share sent within its objective, and the causes of the misses."""
-        return as_json(
-            await desk.audit.report(await checked_filters(desk, body.which.selection()), body.period)
-        )
+        """For each queue and period, the share of forms that were in time, and the causes of the misses."""
+        if body.format == "csv":
+            return await download_report(desk, body.which.selection(), body.period)
+        filters = await checked_filters(desk, body.which.selection(), looking=True)
+        return as_json(await desk.audit.report(filters, body.period, totals=body.totals))
+
+    @router.post("/offers")
+    async def offers(body: Offers) -> Response:
+        """Values that forms have, and that the `audit_fields` given may have meant."""
+        return as_json(await desk.audit.offers(body.which.selection().filters))
 
     @router.post("/sql")
     async def sql(body: Sql) -> Response:

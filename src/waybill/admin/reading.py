@@ -75,13 +75,13 @@ async def _record(desk: Desk, delivery_id: str, shard: int, actor: str) -> None:
 
 
 async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
-    board, story = await desk.board(), await desk.audit.why(reference)
-    row = await desk.audit.delivery(story["id"])
+    board = await desk.board()
+    row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
     async with aclosing(Requests(desk.log)) as requests:
         kept = await stored_content(desk, requests, row)
     if kept is None:
         raise NotFoundError(f"The content of {row['id']} {why_gone(row)}.")
-    pinned = _as_now_pinned(kept.event, story)
+    pinned = _as_now_pinned(kept.event, row)
     reading = Reading(
         id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
     )
@@ -103,11 +103,9 @@ def why_gone(row: Row) -> str:
     return "has passed content_retention, and is no longer kept"
 
 
-def _as_now_pinned(event: DeliveryRequested, story: Row) -> DeliveryRequested:
-    pinned = replace(event, queue=story["queue"], owner=story["owner"], recipients=tuple(story["recipients"]))
-    kinds = [each["type"] for each in story["events"]]
-    since_quarantine = kinds[kinds.index("Quarantined") :] if "Quarantined" in kinds else []
-    return vouched_for(pinned) if {"Replayed", "Reassigned"} & {*since_quarantine} else pinned
+def _as_now_pinned(event: DeliveryRequested, row: Row) -> DeliveryRequested:
+    pinned = replace(event, queue=row["queue"], owner=row["owner"], recipients=tuple(row["recipients"]))
+    return vouched_for(pinned) if row["was_quarantined"] and row["action_count"] else pinned
 
 
 def _file_terms(desk: Desk, row: Row) -> FileTerms:

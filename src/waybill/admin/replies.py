@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from waybill.admin.desk import Desk
-from waybill.admin.finding import Selection, checked_filters
 from waybill.audit.export import MEDIA_TYPES, started
 from waybill.errors import WaybillError
 
@@ -35,12 +33,3 @@ async def json_lines(items: AsyncIterator[object], page_size: int = 500) -> Resp
         yield _ENCODER.encode_lines(page)
 
     return StreamingResponse(encoded(), media_type=MEDIA_TYPES["jsonl"])
-
-
-async def download(desk: Desk, selection: Selection, file_format: str) -> Response:
-    export = await desk.audit.export(await checked_filters(desk, selection), file_format)
-    headers = {
-        "content-disposition": f'attachment; filename="deliveries.{file_format}"',
-        "x-waybill-rows": "some" if export.has_rows else "none",
-    }
-    return StreamingResponse(export.pieces, headers=headers, media_type=export.media_type)

@@ -14,9 +14,11 @@ from waybill.producers.endpoint import pages
 from waybill.producers.endpoint.browsers import REFERENCE_HEADER, is_browser, next_page
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.problems import Problem
+from waybill.producers.endpoint.seldom import warn_seldom
 from waybill.producers.pinning import Pinned
 
 JSON = (("content-type", "application/json"),)
+CHECK_PAGE = "Run `waybill check --page` on the page that has this form."
 
 
 class Answers:
@@ -33,7 +35,7 @@ class Answers:
         answer: dict[str, object] = {"id": event.delivery_id, "queue": event.queue}
         browser = is_browser(exchange)
         if browser or formspree:
-            onward = self.next_page(exchange, next_field(flatten(fields)))
+            onward = self._onward(exchange, event.form, fields)
             thanks = pages.Thanks(event.delivery_id, event.reference, pinned.urgent, onward)
             # Their own page would not say to phone, or give the reference to quote.
             page = onward if onward and not (pinned.urgent or missing) else self._link(event.form, thanks)
@@ -63,6 +65,13 @@ class Answers:
 
     def next_page(self, exchange: Exchange, wanted: str) -> str:
         return next_page(exchange, wanted, self._allowed_origins)
+
+    def _onward(self, exchange: Exchange, form: str, fields: Fields) -> str:
+        wanted = next_field(flatten(fields))
+        page = self.next_page(exchange, wanted)
+        if wanted and not page:
+            warn_seldom("page_fault", form=form, fault="NEXT_IGNORED", advice=CHECK_PAGE)
+        return page
 
     def _show(self, exchange: Exchange, page: str, thanks: pages.Thanks, missing: tuple[str, ...]) -> None:
         """A file's name is the visitor's own text, which has no place in a link."""

@@ -13,7 +13,7 @@ from waybill.errors import SubmissionError, UnavailableError
 from waybill.ports import Clock
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
-from waybill.producers.endpoint.answers import Answers
+from waybill.producers.endpoint.answers import CHECK_PAGE, Answers
 from waybill.producers.endpoint.bodies import RESEND, Body, open_body, query_fields
 from waybill.producers.endpoint.browsers import is_browser, is_script_in_page
 from waybill.producers.endpoint.charsets import Pairs, marked, still_marked
@@ -21,6 +21,7 @@ from waybill.producers.endpoint.disk_room import Disk, LogDisk
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.problems import Problem, refused, unavailable, unconfirmed
 from waybill.producers.endpoint.readiness import Readiness
+from waybill.producers.endpoint.seldom import warn_seldom
 from waybill.producers.endpoint.spam import SpamCheck
 from waybill.producers.endpoint.triage import OVER_LIMIT_FILE_BYTES, OVER_LIMIT_TEXT_BYTES, OverLimit, Triage
 from waybill.producers.endpoint.uploads import Store, Uploads
@@ -168,6 +169,8 @@ class Forms:
     async def _refuse(self, exchange: Exchange, form: str, problem: Problem, body: Body | None) -> None:
         typed = pages.NOTHING_TYPED
         if body and is_browser(exchange):
+            if problem.advice != problem.detail:
+                warn_seldom("page_fault", form=form, fault=problem.code, advice=CHECK_PAGE)
             fields, whole = await body.salvage()
             typed = self._typed(exchange, form, fields, whole, bool(body.uploads))
         self.answers.refuse(exchange, problem, typed)

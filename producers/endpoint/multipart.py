@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
-import structlog
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -16,6 +15,7 @@ from waybill.producers.endpoint.browsers import is_browser
 from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode, form_codec
 from waybill.producers.endpoint.exchange import MAX_SKIPPED_BYTES, TOO_SLOW, Exchange
 from waybill.producers.endpoint.problems import Problem, unavailable
+from waybill.producers.endpoint.seldom import warn_seldom
 from waybill.producers.endpoint.uploads import NO_ROOM, Upload, Uploads
 
 _ESCAPED = re.compile(rb"%(?:22|0D|0A)")  # all that a browser escapes in a name
@@ -24,7 +24,6 @@ _OVERSIZE_PATIENCE_S = 1
 
 # Its warnings quote the body.
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL + 1)
-logger = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -131,9 +130,7 @@ class Multipart:
             in_memory = await exchange.hold(self._text_bytes + uploads.memory, has_files=True)
             if in_memory and await exchange.make_room(uploads.disk.has_spare):
                 return
-            logger.warning(
-                "files_refused", cause="The disk is nearly full." if in_memory else "Intake is busy."
-            )
+            warn_seldom("files_refused", cause="The disk is nearly full." if in_memory else "Intake is busy.")
             uploads.lose_all(NO_ROOM)
         if not await exchange.hold(self._text_bytes):
             raise unavailable()

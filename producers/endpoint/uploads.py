@@ -58,11 +58,12 @@ class Uploads:
         self._store = store
         self._held: list[Upload] = []
         self._lost: list[Upload] = []
+        self._any = False
         self._shut = ""  # why no more are taken
 
     def __bool__(self) -> bool:
         """Whether the visitor sent any."""
-        return bool(self._held or self._lost)
+        return self._any
 
     @property
     def memory(self) -> int:
@@ -70,6 +71,7 @@ class Uploads:
 
     def write(self, upload: Upload, data: bytes) -> None:
         """Never raises, since the parser could not go on to the text that follows."""
+        self._any = True
         if upload.lost:
             return
         if self._shut:

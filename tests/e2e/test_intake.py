@@ -16,7 +16,7 @@ from structlog.testing import capture_logs
 from tests.support.intake import BROWSER, URLENCODED, Intake, document_for, head, kept
 from tests.support.waiting import wait_until
 from tests.unit.test_feedback import SECRET, report, signed
-from waybill.domain.events import Feedback
+from waybill.domain.events import Feedback, SpamCheckFailed
 from waybill.domain.submission import MAX_FILE_BYTES
 from waybill.producers.endpoint.exchange import SHARED_BYTES
 
@@ -131,6 +131,11 @@ def test_a_declared_charset_is_honoured(intake, kind, body, text):
         (JSON, b'{"a": "\xe9"}', 400, "Byte 8 of the JSON cannot be decoded"),
         (URLENCODED, b"a=b&_charset_=klingon", 415, '"klingon" is not known'),
         (URLENCODED, b"", 400, "empty"),
+        (URLENCODED, multipart(part(b"a", b"2+3 & 4")), 400, "do not set that header"),
+        (URLENCODED, multipart(part(b"a", b"b")).replace(b"\r", b""), 400, "is multipart/form-data"),
+        ({"content-type": "text/plain"}, b"[object Object]", 400, "JSON.stringify"),
+        (URLENCODED, b'<form a="b"/>', 400, "XML"),
+        (URLENCODED, b' [{"name": "a=b"}]', 400, "must be an object"),
         (URLENCODED, b"a=%00", 400, "NUL"),
         (JSON, b'{"a": ', 400, "malformed"),
         (JSON, b'{"a":' + b"[" * 100_000, 413, "nested"),
@@ -197,6 +202,13 @@ def test_an_error_page_keeps_what_was_typed_as_text(intake, headers, body):
     assert (response.status_code, kept(response)) == (404, TYPED)
     assert "<b>" not in response.text
     assert "+1 555 0100" in response.text
+
+
+def test_a_form_can_answer_a_builders_webhook_with_200(intake):
+    intake.configure(forms={"contact": {"success_status": 200}})
+    data = {"Name": "Ann", "Email": "ann@example.org", "Category": "repair", "Message": "The tap drips"}
+    response = intake.post(json={"triggerType": "form_submission", "payload": {"name": "Us", "data": data}})
+    assert (response.status_code, response.json()["queue"]) == (200, "maintenance")
 
 
 def test_undecodable_text_comes_back_marked_for_the_visitor_to_mend(intake):
@@ -320,10 +332,12 @@ def verifier(intake):
             passed = question["secret"] == "s3" and token.startswith("good") and token not in asked
             asked.append(token)
             codes = ["internal-error"] if token == "broken" else []
+            codes += [] if question["secret"] == "s3" else ["invalid-input-secret"]
+            score = {"score": float(token[-3:])} if token.startswith("good-score") else {}
             if token != "silent":
                 self.send_response(200)
                 self.end_headers()
-                self.wfile.write(json.dumps({"success": passed, "error-codes": codes}).encode())
+                self.wfile.write(json.dumps({"success": passed, "error-codes": codes} | score).encode())
 
         def log_message(self, *_):
             pass
@@ -349,6 +363,39 @@ def test_the_spam_check_quarantines_and_never_drops(intake, verifier):
     assert checked(intake, "broken") == checked(intake, "silent") == ("spam_check_unavailable", True)
     assert checked(intake, "bad", "I smell gas") == ("spam_check_failed", False)
     assert checked(intake, "", path="/forms/bare") == ("", False)
+
+
+def test_a_low_score_fails_the_spam_check(intake, verifier):
+    assert (checked(intake, "good-score0.1"), checked(intake, "good-score0.9")) == (
+        ("spam_check_failed", True),
+        ("", False),
+    )
+
+
+def test_a_spam_check_that_cannot_judge_is_put_on_record_and_suspects_no_emergency(
+    intake, verifier, document
+):
+    with Intake(
+        document, spam_check={"secret": "wrong", "url": intake.settings.intake.spam_check.url}
+    ) as wrong:
+        for token in ("", "good3", "good4", ""):
+            assert checked(wrong, token) == ("spam_check_unavailable", True)
+            assert checked(wrong, token, "I smell gas") == ("", False)
+        notices = wait_until(
+            lambda: [e for e in wrong.events() if isinstance(e, SpamCheckFailed) and "secret" in e.cause]
+        )
+    assert len(notices) == 1
+
+
+def test_junk_that_fails_the_spam_check_gets_no_allowance_over_the_rate_limit(intake, verifier):
+    intake.configure(intake={"rate_limit": 1, "spam_check": intake.settings.intake.spam_check})
+
+    def status(token, message):
+        data = {"message": message, "cf-turnstile-response": token}
+        return intake.post(data=data, headers={"x-forwarded-for": "192.0.2.9"}).status_code
+
+    assert [status("bad", f"I smell gas {n}") for n in range(10)] == [202] + [429] * 9
+    assert status("good5", "I smell gas") == 202
 
 
 def test_a_token_serves_the_same_form_twice_but_no_other(intake, verifier):

@@ -56,7 +56,7 @@ async def filled(browser, url, name, photos, **options):
 
 
 async def reference_on(page):
-    return await page.locator("#reference").text_content()
+    return await page.locator("#reference").get_attribute("data-id")
 
 
 async def test_a_browser_gets_one_email_for_each_form_however_it_posts(site, pipeline, sandbox, tmp_path):
@@ -79,10 +79,11 @@ async def test_a_browser_gets_one_email_for_each_form_however_it_posts(site, pip
             }))"""
         )
 
-        (tmp_path / "video.mp4").write_bytes(bytes(40_000_000))
+        with (tmp_path / "video.mp4").open("wb") as video:
+            video.truncate(210_000_000)
         refused = await filled(browser, url, "Video", [tmp_path / "video.mp4"], java_script_enabled=False)
         await refused.click("button")
-        assert "25 MB" in await refused.get_by_role("alert").text_content()
+        assert "200 MB" in await refused.get_by_role("alert").text_content()
         assert await refused.get_by_label("Message").input_value() == MESSAGE
         await refused.screenshot(path=tmp_path / "refused.png", full_page=True)
         await refused.set_input_files("[type=file]", PHOTOS)
@@ -184,8 +185,9 @@ def test_the_proxy_example_serves_forms_over_tls_and_limits_each_visitor(intake,
         )
         thanks = post(files={"photo": bytes(5_000_000)}, headers=BROWSER)
         assert (thanks.url.scheme, "Your reference" in thanks.text) == ("https", True)
-        refused = post(files={"video": bytes(30_000_000)}, headers=BROWSER)
+        refused = post(files={"video": bytes(210_000_000)}, headers=BROWSER)
         assert (refused.status_code, "Behind the proxy" in refused.text) == (413, True)
         assert post(headers={"x-forwarded-for": "192.0.2.1"}).status_code == 429
         assert second.post("/forms/contact", data={"message": "Another"}).status_code == 202
         assert second.get("/readyz").status_code == 404
+        assert second.get("/files/unknown").headers["content-type"] == "application/problem+json"

@@ -52,6 +52,7 @@ def test_without_kafka_nothing_is_acknowledged_and_intake_recovers_unaided(tmp_p
             broker.kill()
             page = http.post("/forms/contact", data=FORM, headers=BROWSER)
             assert (page.status_code, kept(page)) == (503, list(FORM.items()))
+            assert "may not have been sent" in page.text
             assert "Kafka" in http.get("/readyz").json()["detail"]
             broker.start()
             wait_until(lambda: status(http, "/readyz") == 200)

@@ -237,7 +237,7 @@ async def test_in_any_history_a_miss_stays_and_each_figure_is_the_length_of_its_
     dice, start = random.Random(15), at("2026-03-31T22:00Z")
     trails = [trail for _ in range(300) for trail in chance_trails(dice, start + dice.randrange(4 * HOUR))]
     events, asked = [event for trail in trails for event in trail.events], Filters(form="chance")
-    monkeypatch.setattr(search, "SPAN_SIZE", 150)
+    monkeypatch.setattr(search, "SPAN_SIZE", 250)
     misses, then = {}, 0
     for now in range(start + HOUR, start + 6 * HOUR, 2 * HOUR):
         await world.project(*(event for event in events if then < event.at <= now))

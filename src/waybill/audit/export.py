@@ -66,7 +66,8 @@ def spread(pages: Pages, columns: Columns, fields: list[str], office: str) -> tu
             raise UnavailableError("A new audit field arrived during the export. Export again.")
         row |= {"in_time": _IN_TIME.get(row["outcome"]), "office_timezone": office}
         row |= {f"{name}_office": wall_clock(row[name], office) for name in _AT_THE_OFFICE}
-        return row | blank | {heading_of[name]: value for name, value in given.items()}
+        row |= blank | {heading_of[name]: value for name, value in given.items()}
+        return row
 
     kept = {name: kind for name, kind in columns.items() if name != "audit_fields"}
     added = ["in_time", *(f"{name}_office" for name in _AT_THE_OFFICE), "office_timezone", *blank]
@@ -86,21 +87,28 @@ async def as_csv(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
 
 def csv_file(columns: Collection[str], rows: list[Row]) -> bytes:
     """Without the byte order mark, Excel reads UTF-8 as the machine's own code page."""
-    return codecs.BOM_UTF8 + _csv_lines(columns, [dict(zip(columns, columns, strict=True)), *rows])
+    header = _csv_lines(columns, [dict(zip(columns, columns, strict=True))])
+    return codecs.BOM_UTF8 + header + (_csv_lines(columns, rows) if rows else b"")
 
 
 def _csv_lines(columns: Collection[str], rows: list[Row]) -> bytes:
     out = io.StringIO()
-    csv.writer(out).writerows(map(cell, map(row.__getitem__, columns)) for row in rows)
+    cells = [_cells([row[name] for row in rows]) for name in columns]
+    csv.writer(out).writerows(zip(*cells, strict=True))
     return out.getvalue().encode()
 
 
-def cell(value: object) -> object:
+def _cells(column: list[Any]) -> list[object]:
+    """Most columns have few values, so each is looked at once."""
+    values = [*map(", ".join, column)] if isinstance(column[0], list) else column
+    changed = {value: written for value in set(values) if (written := _cell(value)) is not value}
+    return [*map(changed.get, values, values)] if changed else values
+
+
+def _cell(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(value, list):
-        value = ", ".join(value)
-    elif isinstance(value, bool):
-        value = msgspec.json.encode(value).decode()
+    if isinstance(value, bool):
+        return msgspec.json.encode(value).decode()
     if isinstance(value, str) and (";" in value or _FORMULA.match(value)):
         return _FORMULA.sub("'", value)
     return value

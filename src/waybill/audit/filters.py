@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -78,14 +78,6 @@ class Clauses(Struct, frozen=True):
 def check(filters: Filters, now: int) -> None:
     """Raises `SettingsError` for a value that can never match."""
     as_sql(filters, now, [], [])
-
-
-def as_of(filters: Filters, moment: str, now: int) -> Filters:
-    """Filters that go on selecting the forms that these did at that moment."""
-    then = _moment("counted_at", moment, now, UTC)
-    period = _period(filters, then)
-    since = iso(period["since"]) if filters.since.strip() else ""
-    return replace(filters, since=since, until=iso(min(period["until"], then)))
 
 
 def narrowed(filters: Filters, now: int, days: tuple[date, date] | None) -> Filters:

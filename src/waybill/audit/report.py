@@ -58,7 +58,8 @@ async def report(search: Search, filters: Filters, period: str, now: int, totals
     sums: dict[tuple[str, str], _Sum] = defaultdict(_Sum)
     async for count in search.counts(filters, now, period):
         queue, start = count.verdict.queue, count.period
-        for key in {(queue, start), ("", start), (queue, ""), ("", "")} if totals else [(queue, start)]:
+        keys = {(queue, start), ("", start), (queue, ""), ("", "")} if totals else {(queue, start)}
+        for key in keys:
             sums[key].add(count)
     return [
         _line(queue, start, sums[queue, start], narrowed(filters, now, _days(start, period)))

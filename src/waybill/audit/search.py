@@ -13,6 +13,7 @@ from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
 SPAN_SIZE = 10_000
+_SPANS_COUNTED = 4  # a count holds no rows, and each query has a fixed cost
 
 _EVERY_ID = Span()
 _ALL = 2**31
@@ -62,12 +63,18 @@ class Search:
     async def counts(self, filters: Filters, now: int, period: str = "") -> AsyncIterator[Count]:
         """By verdict. With a `period`, by that and by the cause of a miss as well."""
         judge = Judge(self._store, self._log, filters, now)
-        async for part in self.slices(filters, now):
+        async for part in self.slices(filters, now, most=_SPANS_COUNTED * SPAN_SIZE):
             for count in await judge.counts(part, period or "year", causes=bool(period)):
                 yield count
 
     async def slices(
-        self, filters: Filters, now: int, whole: Span = _EVERY_ID, wanted: int = _ALL, backwards: bool = False
+        self,
+        filters: Filters,
+        now: int,
+        whole: Span = _EVERY_ID,
+        wanted: int = _ALL,
+        backwards: bool = False,
+        most: int = 0,
     ) -> AsyncIterator[Slice]:
         """The first is little more than the number `wanted`, since matches that lie far apart are slow to read."""
         clauses = await self._clauses(filters, now)
@@ -78,7 +85,10 @@ class Search:
             for ids in chunks(sorted(set(chain(*meant.values())), reverse=backwards)):
                 yield Slice(where, {**shared, **whole._asdict(), "ids": ids})
             return
-        where, sizes = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)]), _growing(wanted + 1)
+        where, sizes = (
+            " AND ".join([*conditions, query("has_lead", lead=clauses.lead)]),
+            _growing(wanted + 1, most or SPAN_SIZE),
+        )
         likely = await self._tally.spans_holding(shared.get("state", ""), shared.get("queue", ""))
         for low, high in sorted(likely, reverse=backwards):
             part = Span(max(low, whole.low), min(high, whole.high))
@@ -101,7 +111,7 @@ class Search:
         return as_sql(filters, now, rules, fields)
 
 
-def _growing(size: int) -> Iterator[int]:
+def _growing(size: int, most: int) -> Iterator[int]:
     while True:
-        yield (size := min(size, SPAN_SIZE))
+        yield (size := min(size, most))
         size *= 4

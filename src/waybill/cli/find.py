@@ -8,22 +8,33 @@ from contextlib import contextmanager
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
-from waybill.cli.printing import local_time, print_json, table
+from waybill.cli.printing import plain, print_json, table
 from waybill.cli.selecting import NO_MATCH, Which, with_filters
 from waybill.errors import SettingsError, WaybillError
 
+if TYPE_CHECKING:
+    from waybill.cli.client import Admin
+
 _HEADER = ("ID", "ACCEPTED", "QUEUE", "STATE", "REASON", "RULE")
+_REPORT_HEADER = (
+    *("QUEUE", "FROM", "OBJECTIVE", "IN TIME"),
+    *("MET", "MISSED", "OPEN", "WITHHELD", "FORMS", "CAUSES OF MISSES"),
+)
 
 
 class Format(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
     PARQUET = "parquet"
+
+
+class ReportFormat(StrEnum):
+    CSV = "csv"
 
 
 @app.command()
@@ -34,7 +45,7 @@ def find(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """List deliveries, oldest first."""
+    """List deliveries, oldest first, with times at the office."""
     from waybill.cli.client import Admin
 
     admin = Admin(config)
@@ -46,12 +57,13 @@ def find(
         if as_json:
             print(",\n" if count else "[", ",\n".join(map(json.dumps, page)), sep="", end="")
         else:
-            print(table(_HEADER, map(_listed, page)))
+            print(table(_HEADER, [_listed(row, admin.settings.office.timezone) for row in page]))
         count += len(page)
     if as_json:
         print("]" if count else "[]")
     if not count:
         print(NO_MATCH, file=sys.stderr)
+    _offer_values(admin, which)
 
 
 @app.command()
@@ -74,13 +86,8 @@ def export(
     if chosen == Format.PARQUET and not output and sys.stdout.isatty():
         raise SettingsError("Parquet is not text. Give --output FILE.")
     admin = Admin(config)
-    with (
-        _written(output) as file,
-        admin.open("export", {"which": admin.zoned(which), "format": chosen}) as reply,
-    ):
-        if reply.getheader("X-Waybill-Rows") == "none":
-            print(NO_MATCH, file=sys.stderr)
-        shutil.copyfileobj(reply, file)
+    _download(admin, "export", {"which": admin.zoned(which), "format": chosen}, output)
+    _offer_values(admin, which)
 
 
 @app.command()
@@ -88,28 +95,69 @@ def export(
 def report(
     which: Which,
     period: Annotated[str, typer.Option(metavar="day|week|month|year")] = "month",
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="As CSV.")] = None,
+    file_format: Annotated[ReportFormat | None, typer.Option("--format", help="In place of a table.")] = None,
+    totals: Annotated[bool, typer.Option("--totals", help="In JSON too. A table and CSV have them.")] = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """For each queue and period, the share sent within its objective, and why the rest was not."""
-    from waybill.audit.wording import length
+    """For each queue and period, the share of forms that were in time, and why the rest were not."""
     from waybill.cli.client import Admin
 
+    if as_json and (output or file_format):
+        raise SettingsError("--json prints the report. Leave it out to write CSV.")
+    if output and _format_for(output, Format(file_format) if file_format else None) != Format.CSV:
+        raise SettingsError(f"The report is written as CSV. Give --output {output.with_suffix('.csv')}.")
     admin = Admin(config)
-    lines = admin.call("report", {"which": admin.zoned(which), "period": period})
-    rows = [
+    asked = {"which": admin.zoned(which), "period": period, "totals": totals or not as_json}
+    if output or file_format:
+        _download(admin, "report", asked | {"format": "csv"}, output)
+    else:
+        lines = admin.call("report", asked)
+        print_json(lines) if as_json else print(_report_table(lines) if lines else NO_MATCH)
+    _offer_values(admin, which)
+
+
+def _report_table(lines: list[dict[str, Any]]) -> str:
+    """A total of one line would only repeat it."""
+    from waybill.audit.wording import length, percent
+
+    one_period = len({line["period"] for line in lines} - {""}) == 1
+    return table(
+        _REPORT_HEADER,
         (
-            line["queue"],
-            line["period"],
-            length(line["objective_seconds"] * 1_000),
-            None if line["share_met"] is None else f"{int(line['share_met'] * 1_000) / 10:g}%",
-            *(line[name] for name in ("met", "missed", "undecided")),
-            ", ".join(f"{cause} {count:,}" for cause, count in line["causes"].items()),
-        )
-        for line in lines
-    ]
-    header = ("QUEUE", "FROM", "OBJECTIVE", "IN TIME", "MET", "MISSED", "OPEN", "CAUSES OF MISSES")
-    print_json(lines) if as_json else print(table(header, rows) if rows else NO_MATCH)
+            (
+                line["queue"] or "Total",
+                line["period"] or "all",
+                ", then ".join(length(seconds * 1_000) for seconds in _objectives(line)) or None,
+                percent(line["met"], line["missed"]),
+                *(line[name] for name in ("met", "missed", "undecided", "withheld", "forms")),
+                ", ".join(f"{cause} {count:,}" for cause, count in line["causes"].items()),
+            )
+            for line in lines
+            if line["period"] or not one_period
+        ),
+    )
+
+
+def _objectives(line: dict[str, Any]) -> list[float]:
+    return [*line["earlier_objectives_seconds"], line["objective_seconds"]] if line["queue"] else []
+
+
+def _download(admin: "Admin", path: str, asked: dict[str, Any], output: Path | None) -> None:
+    with _written(output) as file, admin.open(path, asked) as reply:
+        if reply.getheader("X-Waybill-Rows") == "none":
+            print(NO_MATCH, file=sys.stderr)
+        shutil.copyfileobj(reply, file)
+
+
+def _offer_values(admin: "Admin", which: Which) -> None:
+    """A building that is spelt another way would otherwise be left out in silence."""
+    for offer in admin.call("offers", {"which": which}) if "audit_fields" in which else ():
+        values = "; ".join(f"{plain(value)} ({forms:,})" for value, forms in offer["values"].items())
+        lead = "Left out, as spelt differently from" if offer["is_held"] else "No form has"
+        known = "" if offer["is_held"] else ". The nearest values are"
+        print(f"{lead} {plain(offer['field'])}={plain(offer['typed'])}{known}: {values}.", file=sys.stderr)
 
 
 def _format_for(output: Path | None, asked: Format | None) -> Format:
@@ -132,9 +180,11 @@ def _format_for(output: Path | None, asked: Format | None) -> Format:
     return asked or named or Format.CSV
 
 
-def _listed(row: dict[str, Any]) -> tuple[object, ...]:
+def _listed(row: dict[str, Any], office: str) -> tuple[object, ...]:
+    from waybill.audit.wording import wall_clock
+
     reason = row["reason"] or row["feedback"]
-    return row["id"], local_time(row["accepted_at"]), row["queue"], row["state"], reason, row["rule"]
+    return row["id"], wall_clock(row["accepted_at"], office), row["queue"], row["state"], reason, row["rule"]
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from waybill.admin.console.visit import Visit
 from waybill.admin.contents import Sender
 from waybill.admin.downloads import download, download_report
 from waybill.admin.finding import Selection, checked_filters
+from waybill.admin.operations.forward import copies_of
 from waybill.audit import AmbiguousError, Filters
 from waybill.audit.export import MEDIA_TYPES
 from waybill.audit.filters import FEEDBACK, MISS_CAUSES, OUTCOMES, STATE_REASONS
@@ -21,7 +22,6 @@ from waybill.audit.report import PERIODS
 from waybill.domain.events import State
 from waybill.domain.routing import REVIEW
 from waybill.errors import WaybillError
-from waybill.schemas.clickhouse import Row, query
 
 PAGE_SIZE = 50
 _COUNTING_S = 1.5  # a count of the whole history must not hold up its first page
@@ -70,10 +70,10 @@ async def search(visit: Visit) -> Response:
     typed = visit.given("q").strip()
     if "@" in typed:
         return visit.go_to(link("/deliveries", person=visit.session.keep(Sender(typed))))
+    if not typed:
+        return visit.go_to("/deliveries")
     try:
-        return visit.go_to(
-            delivery_link((await visit.desk.audit.why(typed))["id"]) if typed else "/deliveries"
-        )
+        return visit.go_to(delivery_link((await visit.desk.audit.why(typed))["id"]))
     except AmbiguousError as error:
         several = Notice("info", "More than one form has that reference. Choose by the date.")
         return visit.go_to(link("/deliveries", reference=error.reference), several)
@@ -99,10 +99,8 @@ async def show(name: str, visit: Visit) -> Response:
         rows = [row async for row in found]
         more, rows = len(rows) > PAGE_SIZE, rows[:PAGE_SIZE]
         total = await _count(visit, filters) if more or after else len(rows)
-        context |= {
-            "forwards": await _forwards(visit, rows),
-            "offers": await visit.desk.audit.offers(filters),
-        }
+        context["forwards"] = await copies_of(visit.desk, [row["id"] for row in rows if row["action_count"]])
+        context["offers"] = await visit.desk.audit.offers(filters)
     except WaybillError as error:
         return visit.page("list.html", status_of(error), fault=str(error), **context)
     return visit.page("list.html", 200, rows=rows, more=more, total=total, **context)
@@ -153,10 +151,3 @@ async def _count(visit: Visit, filters: Filters) -> int | None:
         async with asyncio.timeout(_COUNTING_S):
             return await visit.desk.audit.count(filters)
     return None
-
-
-async def _forwards(visit: Visit, rows: list[Row]) -> dict[str, list[str]]:
-    """A forwarded delivery stays in its list, so the list must show that it has been dealt with."""
-    ids = [row["id"] for row in rows if row["state"] == State.SENT]
-    found = await visit.desk.store.rows("lookup", query("forwarded_to"), {"ids": ids}) if ids else []
-    return {row["delivery_id"]: row["queues"] for row in found}

@@ -63,6 +63,12 @@ class KafkaMembership:
     def progress(self, shard: int, offset: int) -> None:
         self._progress[shard] = offset
 
+    async def last_progress(self, shard: int) -> int:
+        def ask(consumer: Any) -> int:
+            return consumer.committed(self._partition(shard), timeout_ms=5_000) or 0
+
+        return await self._session.call(ask, _HANDOVER_S)
+
     async def leave(self) -> None:
         self._polling.cancel()
         with suppress(UnavailableError):  # only lag tools read it

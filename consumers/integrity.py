@@ -21,8 +21,13 @@ class Evidence:
 
     last_commit: Saved | None = None
     suspected: set[str] = field(default_factory=set)
+    idle_since: int = 0
+    """No worker has admitted anything since this time."""
 
-    def clear(self) -> None:
+    def committed(self, saved: Saved) -> None:
+        self.last_commit, self.idle_since = saved, saved.checkpoint.at
+
+    def repaired(self) -> None:
         self.last_commit, self.suspected = None, set()
 
 

@@ -5,7 +5,8 @@ there. Until then the checkpoint says that a repair is under way, so one that is
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import structlog
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from waybill.consumers.survey import Survey
 from waybill.consumers.timekeeping import ShardTime
 from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.content import Content
+from waybill.domain.control import Board
 from waybill.domain.events import LogDamaged
 from waybill.domain.outcomes import Decision
 from waybill.domain.salvage import rebuilt, restated, unknown_outcome
@@ -32,24 +34,41 @@ from waybill.schemas import codec, topics
 _BYTES_PER_TRANSACTION = 4 * 1024 * 1024
 _SIGHTINGS_PER_RECORD = 10_000
 _VISIBLE_TRIES = 100
+_NEWS_MS = 1_000
+"""For a worker to hear of a pause, and for clocks that differ."""
 
 logger = structlog.get_logger()
 
 
-async def repair(
-    log: Log,
-    reader: Reader,
-    transactor: Transactor,
-    shard: int,
-    time: ShardTime,
-    queues: Collection[str],
-    evidence: Evidence,
-) -> None:
-    await _close_transactions(log, transactor, [Place(t, shard) for t in topics.sharded(sorted(queues))])
+class Owner(NamedTuple):
+    """A worker that has fenced every other writer of the shard."""
+
+    log: Log
+    reader: Reader
+    transactor: Transactor
+    shard: int
+    time: ShardTime
+
+    def places(self, queues: Collection[str]) -> list[Place]:
+        return [Place(topic, self.shard) for topic in topics.sharded(sorted(queues))]
+
+
+async def repair(owner: Owner, board: Board, evidence: Evidence, admitted_to: int) -> None:
+    """`admitted_to` is the consumer group's note of how far `requests` had been admitted."""
+    log, reader, transactor, shard, time = owner
+    await _close_transactions(log, transactor, owner.places(board.queues))
     found = await last_checkpoint(log, reader, shard)
     if damaged := await damaged_topics(log, reader, shard, found, evidence):
         saved = found or Saved(0, Checkpoint(at=0, lineage="lost"))
-        await _Repair(log, reader, transactor, shard, time, saved).run(queues, damaged)
+        time.resume(saved.checkpoint.rewound_ms, saved.checkpoint.at)
+        queues = {
+            *board.queues,
+            *topics.queues_among(saved.checkpoint.positions),
+        }  # `control` may be short too
+        survey = Survey(reader, shard, saved, await log.bounds(owner.places(queues)), damaged)
+        await survey.run(topics.lanes(sorted(queues)), admitted_to)
+        await _Repair(owner, saved, survey, evidence.idle_since, board).run(queues)
+    evidence.repaired()
 
 
 async def _close_transactions(log: Log, transactor: Transactor, places: list[Place]) -> None:
@@ -64,70 +83,73 @@ async def _close_transactions(log: Log, transactor: Transactor, places: list[Pla
 
 
 class _Repair:
-    def __init__(
-        self, log: Log, reader: Reader, transactor: Transactor, shard: int, time: ShardTime, saved: Saved
-    ) -> None:
-        self._log = log
-        self._reader = reader
-        self._transactor = transactor
-        self._shard = shard
-        self._now = time.now()
-        self._saved = Saved(saved.offset, replace(saved.checkpoint, envelopes=tuple(saved.envelope_offsets)))
-        time.resume(saved.checkpoint.rewound_ms, saved.checkpoint.at)
-        self._draft = Draft(shard, time, {})
+    def __init__(self, owner: Owner, saved: Saved, survey: Survey, idle_since: int, board: Board) -> None:
+        self._owner = owner
+        self._survey = survey
+        self._now = owner.time.now()
+        self._idle_since = idle_since
+        self._board = board
+        self._damaged = tuple(sorted(survey.damaged))
+        self._old = replace(
+            saved.checkpoint, envelopes=tuple(saved.envelope_offsets), repairing=self._damaged
+        )
+        self._draft = Draft(owner.shard, owner.time, survey.last_stamps)
+        self._ends = {topic: Position(survey.bounds[topic].end) for topic in survey.lanes}
+        self._lanes = Lanes(owner.log, owner.reader, self._draft, self._ends)
+        self._offsets = {each: at for at, each in survey.requests.items() if each in survey.trails.unheard_of}
         self._done: set[str] = set()
         self._sightings: dict[bytes, Sighting] = {}
         self._recovered = self._lost = self._bytes = 0
 
-    async def run(self, queues: Collection[str], damaged: set[str]) -> None:
-        old = self._saved.checkpoint
-        queues = {*queues, *topics.queues_among(old.positions)}  # `control` may have lost some
-        bounds = await self._log.bounds([Place(t, self._shard) for t in topics.sharded(sorted(queues))])
-        self._survey = survey = Survey(self._reader, self._shard, self._saved, bounds, damaged)
-        lanes = topics.lanes(sorted(queues))
-        await survey.run(lanes)
-        self._offsets = {each: at for at, each in survey.requests.items() if each in survey.trails.unheard_of}
-        await self._commit(replace(old, repairing=tuple(sorted(survey.damaged))))
-
-        ends = {topic: Position(survey.bounds[topic].end) for topic in lanes}
-        self._lanes = Lanes(self._log, self._reader, self._draft, ends)
+    async def run(self, queues: Collection[str]) -> None:
+        survey = self._survey
+        await self._commit(self._old)
         await self._lanes.open(queues)
-        self._draft.written |= survey.last_stamps
         flying = [offset for offset, envelope in survey.envelopes.items() if self._keeps_flying(envelope)]
-        async for parcel in survey.parcels(lanes):
+        async for parcel in survey.parcels():
             await self._copy(parcel)
         for envelope in survey.envelopes.values():
-            await self._copy(replace(envelope, seal=None), only_stale=not survey.is_blind)
+            await self._copy(envelope)
         await self._rebuild_the_rest()
-        await self._finish(ends, tuple(flying))
+        await self._finish(tuple(flying))
 
     def _keeps_flying(self, envelope: Parcel) -> bool:
         if keeps := not self._survey.is_blind and all(map(self._survey.is_current, envelope.members)):
             self._done.update(member.pinned.delivery_id for member in envelope.members)
-            self._announce(envelope)
+            self._announce(envelope.members)
         return keeps
 
-    async def _copy(self, parcel: Parcel, *, only_stale: bool = False) -> None:
+    async def _copy(self, parcel: Parcel) -> None:
         survey = self._survey
         members = [member for member in parcel.members if member.pinned.delivery_id not in self._done]
-        current = [] if only_stale else [member for member in members if survey.is_current(member)]
-        if parcel.seal and len(current) < len(parcel.members):  # a request is repeated whole, or not at all
-            current = []
-        self._announce(Parcel(tuple(current)))
-        exposed = [m for m in current if survey.is_blind and not m.parked and m.pinned.send_at <= self._now]
-        safe = [member for member in current if member not in exposed] if exposed else current
+        current = [member for member in members if survey.is_current(member)]
+        self._announce(current)
+        is_broken_up = bool(parcel.seal) and len(current) < len(
+            parcel.members
+        )  # it goes again whole, or never
+        exposed, safe = [], []
+        for member in current:
+            is_exposed = survey.is_blind and (bool(parcel.seal) or self._may_have_gone(member))
+            (exposed if is_broken_up or is_exposed else safe).append(member)
         await self._keep(Decision([], Parcel(tuple(safe), parcel.seal)))
         await self._keep(unknown_outcome(exposed, self._now))
         for member in members:
-            if survey.kept[member.pinned.delivery_id] == member.seq:  # stale, but it has the content
-                await self._rebuild(
-                    member.pinned.delivery_id, None if member.erased else member.content, member.size
-                )
+            if survey.kept[member.pinned.delivery_id] == member.seq:  # out of date, but it has the content
+                content = None if member.erased else member.content
+                await self._rebuild(member.pinned.delivery_id, content, member.size)
 
-    def _announce(self, parcel: Parcel) -> None:
+    def _may_have_gone(self, member: Delivery) -> bool:
+        """In a transaction of which nothing is left."""
+        pinned, pause = member.pinned, self._board.pause(member.pinned.queue, self._now)
+        was_paused = pause is not None and pause.since + _NEWS_MS < max(pinned.at, self._old.at)
+        return not (
+            member.parked or was_paused or max(pinned.at, pinned.send_at) > self._idle_since + _NEWS_MS
+        )
+
+    def _announce(self, members: Iterable[Delivery]) -> None:
         """Says again what `events` has lost of deliveries that are still kept."""
         trails = self._survey.trails
-        for member in parcel.members:
+        for member in members:
             trail = trails.open.get(delivery_id := member.pinned.delivery_id)
             if trail is None:
                 self._draft.events.append(replace(member.pinned, offset=self._offsets.get(delivery_id, -1)))
@@ -139,8 +161,7 @@ class _Repair:
         async for arrival in survey.arrivals():
             record, request, _ = arrival
             delivery_id = request.event.delivery_id
-            if delivery_id in survey.trails.unheard_of and self._may_have_been_admitted(arrival):
-                await self._park_unheard_of(arrival)
+            await self._park_if_forgotten(arrival)
             await self._rebuild(delivery_id, None if request.lost else request.content, len(record.value))
             self._sight(arrival)
         for delivery_id in survey.trails.open:
@@ -153,24 +174,24 @@ class _Repair:
             self._recovered += content is not None
             await self._keep(rebuilt(trail, content, size, self._now, events_whole=self._survey.events_whole))
 
-    def _may_have_been_admitted(self, arrival: Arrival) -> bool:
-        if self._survey.events_whole or arrival.request.event.delivery_id in self._done:
-            return False
-        old, offset = self._saved.checkpoint, arrival.record.offset
-        return (
-            self._survey.is_blind
-            or offset < old.positions[topics.REQUESTS].offset
-            or offset in old.admitted_ahead
-        )
-
-    async def _park_unheard_of(self, arrival: Arrival) -> None:
-        record, request, _ = arrival
-        self._draft.events.append(replace(request.event, offset=record.offset))
-        self._recovered += 1
+    async def _park_if_forgotten(self, arrival: Arrival) -> None:
+        """A form that no event names is left to admission, unless its events may have been lost."""
+        survey, old, (record, request, _) = self._survey, self._old, arrival
+        if survey.events_whole or self._is_admitted(request.event.delivery_id):
+            return
         delivery = Delivery(
             request.event, request.content, len(record.value), record.value, erased=request.lost
         )
-        await self._keep(unknown_outcome([delivery], self._now))
+        if survey.is_blind:
+            is_forgotten = self._may_have_gone(delivery)
+        else:
+            is_forgotten = (
+                record.offset < old.positions[topics.REQUESTS].offset or record.offset in old.admitted_ahead
+            )
+        if is_forgotten:
+            self._draft.events.append(replace(request.event, offset=record.offset))
+            self._recovered += 1
+            await self._keep(unknown_outcome([delivery], self._now))
 
     def _is_admitted(self, delivery_id: str) -> bool:
         return delivery_id in self._done or delivery_id not in self._survey.trails.unheard_of
@@ -182,7 +203,7 @@ class _Repair:
             self._is_admitted(event.delivery_id) and event.delivery_id not in self._survey.trails.repeats
         )
         is_needed = topics.REPEATS in self._survey.damaged or self._survey.is_blind
-        if is_needed and is_first and event.at >= self._saved.checkpoint.at - KEYED_WINDOW_MS:
+        if is_needed and is_first and event.at >= self._old.at - KEYED_WINDOW_MS:
             earlier = self._sightings.get(arrival.key)
             if not (earlier and arrival.request.keyed and event.at - earlier.at <= KEYED_WINDOW_MS):
                 self._sightings[arrival.key] = arrival.sighting
@@ -193,44 +214,55 @@ class _Repair:
         self._bytes += sum(member.size + 500 for member in decision.kept.members)
         if self._bytes >= _BYTES_PER_TRANSACTION:
             self._lanes.flush()
-            await self._commit(replace(self._saved.checkpoint, repairing=tuple(sorted(self._survey.damaged))))
+            await self._commit(self._old)
             self._bytes = 0
 
-    async def _finish(self, ends: dict[str, Position], flying: tuple[int, ...]) -> None:
-        survey, old = self._survey, self._saved.checkpoint
+    async def _finish(self, flying: tuple[int, ...]) -> None:
+        survey, old = self._survey, self._old
         waiting = [offset for offset, each in survey.requests.items() if not self._is_admitted(each)]
         requests = await self._position(topics.REQUESTS, waiting)
-        commands = await self._position(topics.COMMANDS, survey.commands.values())
-        if survey.damaged.isdisjoint((topics.COMMANDS, topics.OUTBOX)) and topics.COMMANDS in old.positions:
-            commands, rulings = old.positions[topics.COMMANDS], old.rulings
-        else:
-            rulings = ()
+        ahead = {offset for offset in survey.requests if offset > requests.offset}.difference(waiting)
+        commands, rulings = old.positions.get(topics.COMMANDS), old.rulings
+        if commands is None or survey.damaged & {topics.COMMANDS, topics.OUTBOX}:
+            commands, rulings = await self._position(topics.COMMANDS, survey.commands.values()), ()
         self._lanes.flush()
         self._write_sightings()
-        damaged = tuple(sorted(survey.damaged))
-        counts = {"recovered": self._recovered, "lost": self._lost}
-        self._draft.events.append(LogDamaged(at=self._now, shard=self._shard, topics=damaged, **counts))
-        ahead = (o for o, each in survey.requests.items() if o > requests.offset and self._is_admitted(each))
+        self._report()
         await self._commit(
             replace(
                 old,
                 at=max(old.at, self._now),
-                lineage=f"{old.lineage.partition('+')[0]}+{self._now}",  # local indexes may know of what is lost
-                positions={**ends, topics.REQUESTS: requests, topics.COMMANDS: commands},
+                lineage=f"{old.lineage.partition('+')[0]}+{self._now}",  # a local index may know of lost forms
+                positions={**self._ends, topics.REQUESTS: requests, topics.COMMANDS: commands},
                 envelopes=flying,
                 rewound_ms=self._draft.time.rewound_ms,
                 rulings=rulings,
-                admitted_ahead=tuple(ahead),
+                admitted_ahead=tuple(sorted(ahead)),
                 repairing=(),
-            ),
-            final=True,
+            )
         )
-        logger.error("log_damaged", shard=self._shard, topics=damaged, **counts)
+
+    def _report(self) -> None:
+        notice = LogDamaged(
+            at=self._now,
+            shard=self._owner.shard,
+            topics=self._damaged,
+            recovered=self._recovered,
+            lost=self._lost,
+        )
+        self._draft.events.append(notice)
+        logger.error(
+            "log_damaged",
+            shard=notice.shard,
+            topics=notice.topics,
+            recovered=notice.recovered,
+            lost=notice.lost,
+        )
 
     async def _position(self, topic: str, waiting: Collection[int]) -> Position:
         start, end = self._survey.bounds[topic]
-        place, offset = Place(topic, self._shard), min(waiting, default=end)
-        last = await last_records(self._reader, {place: Bounds(start, offset)}, checksum)
+        place, offset = Place(topic, self._owner.shard), min(waiting, default=end)
+        last = await last_records(self._owner.reader, {place: Bounds(start, offset)}, checksum)
         return Position(offset, mark=checksum(last[place]) if last else 0)
 
     def _write_sightings(self) -> None:
@@ -240,7 +272,7 @@ class _Repair:
                 topics.REPEATS, encode_sightings(dict(rows[start : start + _SIGHTINGS_PER_RECORD]))
             )
 
-    async def _commit(self, checkpoint: Checkpoint, *, final: bool = False) -> None:
+    async def _commit(self, checkpoint: Checkpoint) -> None:
         writes = self._draft.take()
-        checkpoint = replace(checkpoint, written=self._draft.written) if final else checkpoint
-        await self._transactor.commit([*writes, Write(topics.OUTBOX, self._shard, codec.encode(checkpoint))])
+        record = codec.encode(replace(checkpoint, written=self._draft.written))
+        await self._owner.transactor.commit([*writes, Write(topics.OUTBOX, self._owner.shard, record)])

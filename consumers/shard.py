@@ -22,7 +22,7 @@ from waybill.consumers.lanes import Lanes, resume_from
 from waybill.consumers.overtaking import Overtaking
 from waybill.consumers.recovery import Recovery
 from waybill.consumers.relay import relay
-from waybill.consumers.repair import repair
+from waybill.consumers.repair import Owner, repair
 from waybill.consumers.repeats import Repeats
 from waybill.consumers.stamps import DamageError
 from waybill.consumers.station import Station
@@ -70,9 +70,10 @@ async def take(post: Post, resources: AsyncExitStack) -> "Shard":
     reader = await resources.enter_async_context(aclosing(log.reader()))
     await station.control.catch_up()
     saved = await last_checkpoint(log, reader, number)
+    post.evidence.idle_since = post.evidence.idle_since or post.time.now()
     if await damaged_topics(log, reader, number, saved, post.evidence):
-        await repair(log, reader, transactor, number, post.time, station.board.queues, post.evidence)
-        post.evidence.clear()
+        owner = Owner(log, reader, transactor, number, post.time)
+        await repair(owner, station.board, post.evidence, await post.membership.last_progress(number))
         raise UnavailableError("The log was damaged, and has been repaired.")
     post.evidence.suspected.clear()
     if saved is None:
@@ -213,7 +214,8 @@ class Shard:
             flight.offset = offset
         if self._committed and offsets[-1] <= self._committed.offset:
             raise DamageError(topics.OUTBOX)
-        self._committed = self._post.evidence.last_commit = Saved(offsets[-1], checkpoint)
+        self._committed = Saved(offsets[-1], checkpoint)
+        self._post.evidence.committed(self._committed)
         self._flights.launch()
         for write, offset in zip(writes, offsets, strict=True):
             if lane := self._lanes.by_topic.get(write.topic):

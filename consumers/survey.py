@@ -23,6 +23,7 @@ class Survey:
     ) -> None:
         self.damaged = set(damaged)
         self.bounds = {place.topic: span for place, span in bounds.items()}
+        self.lanes: Collection[str] = ()
         self.envelopes: dict[int, Parcel] = {}
         self.kept: dict[str, int] = {}
         """The `seq` of the latest copy of each delivery in a lane or in flight."""
@@ -47,19 +48,20 @@ class Survey:
         both short, whole transactions may be gone from both, and anything open may have been sent."""
         return len(self.damaged) > 1 and not self.damaged.isdisjoint((topics.OUTBOX, topics.EVENTS))
 
-    async def run(self, lanes: Collection[str]) -> None:
+    async def run(self, lanes: Collection[str], admitted_to: int) -> None:
+        self.lanes = lanes
         found = await open_envelopes(self._reader, self._shard, self._saved)
         self.envelopes = {offset: envelope for offset, envelope in found.items() if envelope}
         for envelope in self.envelopes.values():
             self._note(envelope)
-        async for parcel in self.parcels(lanes):
+        async for parcel in self.parcels():
             self._note(parcel)
         self.requests = {a.record.offset: a.request.event.delivery_id async for a in self.arrivals()}
         await self._read_commands()
         sighted = await self._read_repeats()
         self.trails = Trails([*self.kept, *self.requests.values()])
         await self._read_events()
-        self._cross_check(sighted)
+        self._cross_check(sighted, admitted_to)
 
     def is_current(self, member: Delivery) -> bool:
         """Whether this copy is the delivery as it now stands, and not one that it has since left behind."""
@@ -69,8 +71,8 @@ class Survey:
         trail = self.trails.open.get(delivery_id)
         return member.seq >= trail.seq if trail else delivery_id in self.trails.unheard_of
 
-    async def parcels(self, lanes: Collection[str]) -> AsyncIterator[Parcel]:
-        for topic in lanes:
+    async def parcels(self) -> AsyncIterator[Parcel]:
+        for topic in self.lanes:
             position = self._saved.checkpoint.positions.get(topic, Position(0))
             async for record in self.records(topic, position.offset):
                 with suppress(codec.UndecodableError):  # its members are rebuilt from their events
@@ -130,12 +132,15 @@ class Survey:
         elif isinstance(event, LogDamaged):
             self._last_admitted = None
 
-    def _cross_check(self, sighted: set[str]) -> None:
+    def _cross_check(self, sighted: set[str], admitted_to: int) -> None:
         """An old checkpoint cannot show what was lost after it. The other topics can."""
         trails, last = self.trails, self._last_admitted
         is_ahead = any(seq > trails.open[each].seq for each, seq in self.kept.items() if each in trails.open)
         if is_ahead or trails.unheard_of & {*self.kept, *sighted}:
             self.damaged.add(topics.EVENTS)
-        if last and last.offset >= self.bounds[topics.REQUESTS].start:  # noqa: SIM102
-            if self.requests.get(last.offset) != last.delivery_id:
-                self.damaged.add(topics.REQUESTS)
+        passed = (each for offset, each in self.requests.items() if offset < admitted_to)
+        if topics.OUTBOX in self.damaged and not trails.unheard_of.isdisjoint(passed):
+            self.damaged.add(topics.EVENTS)
+        is_kept = last and last.offset >= self.bounds[topics.REQUESTS].start
+        if last and is_kept and self.requests.get(last.offset) != last.delivery_id:
+            self.damaged.add(topics.REQUESTS)

@@ -70,7 +70,10 @@ class Membership(Protocol):
         """Confirms with the group that the shard is ours, then shuts out every earlier writer."""
 
     def progress(self, shard: int, offset: int) -> None:
-        """Notes how far `requests` is admitted, for lag tools. Nothing depends on it."""
+        """Notes how far `requests` is admitted, for lag tools and as a witness to a damaged log."""
+
+    async def last_progress(self, shard: int) -> int:
+        """The last such note that reached the group, or 0."""
 
     async def leave(self) -> None: ...
 

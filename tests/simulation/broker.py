@@ -99,6 +99,7 @@ class Broker:
         self.short_batches = 0.2
         self.records_read = 0
         self.partitions = {}
+        self.progress = {}
         self.group = Group(self)
         self._now = now
         self.durable = durable

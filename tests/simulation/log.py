@@ -127,7 +127,10 @@ class _Membership:
         await asyncio.Event().wait()
 
     def progress(self, shard, offset):
-        pass
+        self._log.broker.progress[shard] = offset
+
+    async def last_progress(self, shard):
+        return await self._log.call("progress", self._log.broker.progress.get, shard, 0)
 
     async def leave(self):
         self._seat.polling.cancel()

@@ -1,6 +1,7 @@
 """A log that has lost records: nothing is skipped, nothing goes twice, and what is lost is named."""
 
 import asyncio
+from random import Random
 
 import pytest
 
@@ -205,3 +206,21 @@ async def test_a_pause_that_control_has_lost_still_stops_the_queue():
     await asyncio.sleep(5)
     assert not world.mailed()
     assert reports(world) == [(("control",), 1, 0)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@simulated
+async def test_a_cut_through_every_topic_sends_nothing_twice_and_spares_a_paused_queue(seed):
+    world, chance = await started(kinds=["smtp"]), Random(seed)
+    await world.pause("review")
+    await asyncio.sleep(2)
+    paused = await one_by_one(world, 2, "review")
+    await one_by_one(world, 20)
+    await world.crash()
+    for topic in (topics.REQUESTS, topics.REPEATS, topics.EVENTS, topics.OUTBOX):
+        world.cut(topic, 0, chance.uniform(0.1, 0.4))
+    await world.start_workers()
+    await world.resume("review")
+    later = await world.submit(3)
+    await world.judge()
+    assert world.mailed().keys() >= {*paused, *later}

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import structlog
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from waybill.consumers.checkpoints import Saved, last_checkpoint
 from waybill.consumers.draft import Draft
@@ -251,13 +251,7 @@ class _Repair:
             lost=self._lost,
         )
         self._draft.events.append(notice)
-        logger.error(
-            "log_damaged",
-            shard=notice.shard,
-            topics=notice.topics,
-            recovered=notice.recovered,
-            lost=notice.lost,
-        )
+        logger.error("log_damaged", **asdict(notice))
 
     async def _position(self, topic: str, waiting: Collection[int]) -> Position:
         start, end = self._survey.bounds[topic]

@@ -73,7 +73,8 @@ async def repair(owner: Owner, board: Board, evidence: Evidence, admitted_to: in
 
 async def _close_transactions(log: Log, transactor: Transactor, places: list[Place]) -> None:
     """A transaction that has lost its marker hides all that follows it, until its writer's next marker."""
-    offsets = await transactor.commit([Write(*place, b"") for place in places])
+    fillers = {topics.EVENTS: codec.no_events()}  # which other programs read too
+    offsets = await transactor.commit([Write(*place, fillers.get(place.topic, b"")) for place in places])
     for _ in range(_VISIBLE_TRIES):
         bounds = await log.bounds(places)
         if all(bounds[place].end > offset for place, offset in zip(places, offsets, strict=True)):

@@ -20,7 +20,7 @@ from waybill.domain.checkpoint import Checkpoint, Sightings
 from waybill.domain.commands import Command
 from waybill.domain.content import Request, Urgent
 from waybill.domain.control import Entry
-from waybill.domain.events import DeliveryRequested, Event, Notice
+from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
 from waybill.domain.work import Delivery, Parcel, Progress, Run, StoredParcel
 from waybill.schemas.stencil import Stencil
 
@@ -149,6 +149,10 @@ def encode_events(events: Iterable[Event]) -> list[bytes]:
         for start in range(0, len(alike), _EVENTS_PER_RECORD)
         for record in _within_size(current(cls), alike[start : start + _EVENTS_PER_RECORD])
     ]
+
+
+def no_events() -> bytes:
+    return _write(current(LogDamaged).header, current(LogDamaged).parsed, [])
 
 
 def _within_size(layout: Layout, events: list[Event]) -> list[bytes]:

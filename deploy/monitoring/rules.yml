@@ -74,6 +74,83 @@ groups:
           summary: Forms are parked because their queue does not exist.
           runbook: docs/runbook.md#undefined_queue
 
+      - alert: WaybillSuspectEmergencies
+        expr: last_over_time(waybill_alert{alert="suspect_emergencies"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Emergencies in {{ $labels.subject }} look like spam, and wait for a person to read them.
+          runbook: docs/runbook.md#suspect_emergencies
+
+      - alert: WaybillQuarantineExpiring
+        expr: last_over_time(waybill_alert{alert="quarantine_expiring"}[5m]) == 1
+        labels: {severity: info}
+        annotations:
+          summary: Unread forms in the quarantine of {{ $labels.subject }} will soon be discarded.
+          runbook: docs/runbook.md#quarantine_expiring
+
+      - alert: WaybillPossibleHazards
+        expr: last_over_time(waybill_alert{alert="possible_hazards"}[5m]) == 1
+        labels: {severity: info}
+        annotations:
+          summary: Forms that may report a hazard went to their usual queues.
+          runbook: docs/runbook.md#possible_hazards
+
+      - alert: WaybillSpamCheck
+        expr: last_over_time(waybill_alert{alert="spam_check"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The spam check is failing, or forms that it could not judge wait in quarantine.
+          runbook: docs/runbook.md#spam_check
+
+      - alert: WaybillDiskSpace
+        expr: last_over_time(waybill_alert{alert="disk_space"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The disk of data_dir is running out of space.
+          runbook: docs/runbook.md#disk_space
+
+      - alert: WaybillDiskFull
+        expr: last_over_time(waybill_alert{alert="disk_full"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The disk of data_dir is all but full.
+          runbook: docs/runbook.md#disk_full
+
+      - alert: WaybillRestartLoop
+        expr: last_over_time(waybill_alert{alert="restart_loop"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The process {{ $labels.subject }} keeps ending.
+          runbook: docs/runbook.md#restart_loop
+
+      - alert: WaybillLogDamaged
+        expr: last_over_time(waybill_alert{alert="log_damaged"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Records were missing from the log, and forms may have been lost.
+          runbook: docs/runbook.md#log_damaged
+
+      - alert: WaybillUnreadableRecords
+        expr: last_over_time(waybill_alert{alert="unreadable_records"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Records could not be decoded, and were set aside.
+          runbook: docs/runbook.md#unreadable_records
+
+      - alert: WaybillDeletionFailing
+        expr: last_over_time(waybill_alert{alert="deletion_failing"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Expired and erased content is not being deleted.
+          runbook: docs/runbook.md#deletion_failing
+
+      - alert: WaybillAdminFault
+        expr: last_over_time(waybill_alert{alert="admin_fault"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The admin role's {{ $labels.subject }} job keeps failing.
+          runbook: docs/runbook.md#admin_fault
+
   # What Waybill cannot say of itself.
   - name: waybill-down
     rules:

@@ -1,15 +1,24 @@
 """Local files: writing them safely, and how much room is left for them."""
 
+import glob
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Generic, NamedTuple, TypeVar
+
+import msgspec
+import structlog
+
+T = TypeVar("T")
 
 _RESERVE_BYTES = 500_000_000
 _LOW_BYTES = 2_000_000_000
+_KEPT_BYTES = 64 * 1024
+
+logger = structlog.get_logger()
 
 
 class Space(NamedTuple):
@@ -59,6 +68,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     sync(path.parent)
 
 
+def remove_drafts(path: Path) -> None:
+    """What `replacing` left of this file when its process was killed."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
+        draft.unlink()
+
+
 def write_private(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
@@ -70,3 +85,36 @@ def sync(path: Path) -> None:
         os.fsync(handle)
     finally:
         os.close(handle)
+
+
+class Kept(Generic[T]):
+    """A little JSON that outlasts a restart. The file is padded and written in place, so that it can still be
+    saved when the disk is full. It is not worth stopping for: a failure is logged, and memory serves instead."""
+
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self._path = path
+        self._kind = kind
+        self._saved = b""
+
+    def load(self) -> T | None:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=self._kind)
+        except FileNotFoundError:
+            return None
+        except (OSError, msgspec.DecodeError) as error:
+            logger.warning("state_unreadable", file=str(self._path), cause=str(error))
+            return None
+
+    def save(self, value: T) -> None:
+        text = msgspec.json.encode(value)
+        if text == self._saved:
+            return
+        self._saved = text
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(text.ljust(max(_KEPT_BYTES, os.fstat(file.fileno()).st_size)))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            logger.error("state_unsaved", file=str(self._path), cause=error.strerror)

@@ -8,8 +8,11 @@ import pytest
 from tests.support.clickhouse_trail import T0, Trail, projecting
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.audit import Audit, Filters
+from waybill.audit.incidents import Damage, Incidents
 from waybill.audit.recent import BOUNCES_MS
+from waybill.audit.wording import iso
 from waybill.config.audit import ClickHouseSettings
+from waybill.domain import events as e
 
 
 @pytest.fixture
@@ -43,3 +46,38 @@ async def test_a_dead_letter_that_another_producer_gave_no_time_is_counted_and_f
     await world.project(timeless)
     assert (await world.audit.figures()).queues["leasing"].dead_letters == 1
     assert [row["id"] async for row in world.audit.find(Filters(state="failed"))] == [timeless.id]
+
+
+async def test_possible_hazards_are_one_figure_until_someone_acts_on_them_or_a_day_passes(world):
+    audit, now = Audit(world.store, world.log, SimpleNamespace(now=lambda: now)), T0 + 60_000
+
+    async def unseen():
+        found = (await audit.figures()).possible_hazards
+        return found and (found.count, [(form.id, form.kind) for form in found.newest])
+
+    older, newer, spam = (Trail(T0 + n, possible_hazard="gas") for n in range(3))
+    unjudged = Trail(T0 + 5, possible_hazard="flood").step(e.Quarantined, 1, reason=e.SPAM_CHECK_UNAVAILABLE)
+    spam.step(e.Quarantined, 1, reason="honeypot")
+    await world.project(older.attempted(5).sent(9), newer, spam, unjudged, Trail(T0))
+    assert await unseen() == (3, [(unjudged.id, "flood"), (newer.id, "gas"), (older.id, "gas")])
+    older.remark(e.Forwarded, 20, "copy", queue="emergency", actor="ops", note="it is gas")
+    await world.project(older, unjudged.acted(e.Discarded, 20))
+    assert await unseen() == (1, [(newer.id, "gas")])
+    now += BOUNCES_MS
+    assert await unseen() is None
+
+
+async def test_damage_is_added_up_for_a_day_and_lost_forms_are_counted_until_they_are_settled(world):
+    audit, now = Audit(world.store, world.log, SimpleNamespace(now=lambda: now)), T0 + 60_000
+    await world.project(
+        e.LogDamaged(at=T0, shard=0, topics=("requests",), recovered=2, lost=1),
+        e.LogDamaged(at=T0 + 1, shard=1, topics=("parked", "requests"), recovered=3, lost=0),
+        e.SetAside(at=T0, shard=0, topic="requests", offset=7),
+        *(e.ShardTaken(at=T0 + n, shard=n % 2, worker="w", idle_since=0) for n in range(5)),
+        Trail(T0).failed(5, "lost"),
+    )
+    damage = Damage(iso(T0 + 1), ["parked", "requests"], recovered=5, lost=1)
+    assert (await audit.figures()).incidents == Incidents(damage=damage, set_aside=1, takeovers=3)
+    now += BOUNCES_MS
+    later = await audit.figures()
+    assert (later.incidents, later.queues["leasing"].lost) == (Incidents(), 1)

@@ -3,7 +3,11 @@
 import asyncio
 import json
 import os
+import shutil
+import socket
 import stat
+import subprocess
+import sys
 from collections import Counter
 from contextlib import aclosing, asynccontextmanager, closing
 from itertools import count
@@ -13,12 +17,14 @@ import pytest
 
 from tests.support.pipeline import Pipeline
 from tests.support.upkeep import run, run_json, site
+from tests.support.waiting import wait_until
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.repeats import IndexFolder
 from waybill.cli.wiring.backup import run_backup, run_restore
 from waybill.config.load import load_settings
-from waybill.domain.control import Pause
+from waybill.config.values import split_listen
+from waybill.domain.control import FORMAT_VERSION, Pause
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import claim_folder
 from waybill.errors import WaybillError
@@ -158,7 +164,7 @@ def test_a_backup_leaves_out_what_can_be_rebuilt_and_overwrites_nothing(settings
         (lambda file: rewritten(file, add=str(file.with_name("escaped"))), "no backup does"),
         (lambda file: rewritten(file, add="kafka/server.properties"), "no backup does"),
         (lambda file: rewritten(file, add=link()), "no backup does"),
-        (lambda file: rewritten(file, format=2), "newer"),
+        (lambda file: rewritten(file, format=FORMAT_VERSION + 1), "newer"),
         (lambda file: rewritten(file, layout=2, at="soon"), "newer"),
         (lambda file: rewritten(file, topic_prefix="other."), "topic_prefix"),
         (lambda file: ZipFile(file, "w").close(), "not a Waybill backup"),
@@ -205,3 +211,40 @@ def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept
     after = contents(data_dir)
     assert (after[log], after[f"aside/{log}"], after["admin-token"]) == (b"marked", b"later", b"later")
     assert not any(name.startswith(("index", "clickhouse", "restoring")) for name in after)
+
+
+def start_as_far_as_the_ports(settings):
+    """`up` tidies its folder before it finds that it cannot listen."""
+    with socket.create_server(split_listen(settings.intake.listen)):
+        return run(settings.data_dir.parent / "waybill.toml", "up").stderr
+
+
+@pytest.mark.parametrize(("command", "leftover"), [("backup", ".*.part"), ("restore", "restoring")])
+def test_what_a_killed_command_left_is_removed_at_the_next_start(settings, tmp_path, command, leftover):
+    with open(settings.data_dir / "files/ab/large", "wb") as large:
+        large.truncate(300_000_000)
+    arguments = [command, file := tmp_path / "backup.zip", "--config", tmp_path / "site/waybill.toml"]
+    if command == "restore":
+        run_backup(settings, file)
+        arguments.append("--replace")
+    with subprocess.Popen([sys.executable, "-m", "waybill", *arguments]) as process:
+        [left] = wait_until(lambda: list(tmp_path.rglob(leftover)), interval=0.005)
+        process.kill()
+    assert left.exists()
+    assert "already in use" in start_as_far_as_the_ports(settings)
+    assert not left.exists()
+
+
+def test_a_restore_that_was_killed_between_two_logs_is_not_taken_for_an_empty_folder(settings):
+    for folder in ("replaced-1", "restoring"):
+        shutil.copytree(settings.data_dir / "kafka", settings.data_dir / folder / "kafka")
+    shutil.rmtree(settings.data_dir / "kafka")
+    assert "Run the same `waybill restore` again" in start_as_far_as_the_ports(settings)
+
+
+def test_a_start_takes_what_is_in_the_folder_from_other_users_and_leaves_their_files(settings):
+    (settings.data_dir / "notes.txt").touch()
+    for path in settings.data_dir.iterdir():
+        path.chmod(0o755)
+    start_as_far_as_the_ports(settings)
+    assert [path.name for path in settings.data_dir.iterdir() if path.stat().st_mode & 0o077] == ["notes.txt"]

@@ -21,16 +21,19 @@ from waybill.adapters.files import FileStore
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.doctor import check_delivery, check_senders
 from waybill.config.load import load_settings
-from waybill.domain.checkpoint import Checkpoint
-from waybill.domain.control import Format
+from waybill.disk import Space
+from waybill.domain.checkpoint import Checkpoint, Position
+from waybill.domain.control import Format, ShardStatus, SigningKey
 from waybill.errors import SettingsError
 from waybill.ports import Write
 from waybill.sandbox import Fault
 from waybill.schemas import codec, topics
+from waybill.upkeep.link_checks import check_links
 from waybill.upkeep.log_checks import check_log, judge_audit, judge_replication
 from waybill.upkeep.machine_checks import judge_space
 from waybill.upkeep.ports import Replication
 from waybill.upkeep.sender_checks import check_sender
+from waybill.upkeep.site_checks import judge_alerting, judge_alerts
 
 KEY = base64.b64encode(
     rsa.generate_private_key(65537, 2048)
@@ -120,7 +123,11 @@ async def test_an_example_domain_is_not_looked_up_unless_a_server_is_named(tmp_p
 
 async def test_each_fault_of_a_live_log_is_found_and_no_topic_is_made(tmp_path, kafka_settings, pipeline):
     async def found():
-        return trouble(await check_log(cluster, pipeline.settings, SystemClock())) - {("replication", "warn")}
+        return trouble(await check_log(cluster, pipeline.settings, SystemClock())) - {
+            ("replication", "warn"),
+            ("links", "skip"),
+            ("links", "fail"),
+        }
 
     async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
         assert await found() == {("topics", "fail")}
@@ -130,10 +137,15 @@ async def test_each_fault_of_a_live_log_is_found_and_no_topic_is_made(tmp_path, 
         assert await found() == set()
         await pipeline.stop_workers()
         assert await found() == {("workers", "fail")}
+        await pipeline.control.publish([ShardStatus(shard=0, worker="w", trim_fault="Kafka denies Delete.")])
+        assert await found() == {("workers", "fail"), ("deletion", "fail")}
         for skew in (-60_000, 60_000):
             checkpoint = Checkpoint(at=pipeline.now() + skew, lineage="", filled_at=1)
             await cluster.append([Write(topics.OUTBOX, 1, codec.encode(checkpoint))])
             assert ("clock", "fail") in await found()
+        checkpoint = Checkpoint(at=pipeline.now(), lineage="", positions={topics.REQUESTS: Position(10**6)})
+        await cluster.append([Write(topics.OUTBOX, 1, codec.encode(checkpoint))])
+        assert ("damage", "fail") in await found()
         await cluster.delete([topics.PARKED], [])
         assert await found() == {("topics", "fail")}
         assert topics.PARKED not in await cluster.existing()
@@ -153,11 +165,13 @@ async def test_a_sound_installation_passes_whatever_its_dns_says(tmp_path, kafka
         try:
             await eventually(is_sound, interval=0.5)
             report = await run_json(config, "doctor", "--dns", zone.address, "--dkim-selector", "s1")
+            another_sites = {"k": SigningKey("k", b"another site's key")}
+            assert "status 404" in (await check_links(load_settings(config), another_sites)).detail
         finally:
             up.terminate()
     assert {finding["check"] for finding in report["delivery"]} == {
         *("settings", "disk", "kafka", "replication", "format", "topics", "workers", "clock", "audit"),
-        *("files", "provider main"),
+        *("files", "provider main", "alerts", "links", "deletion"),
     }
     assert [(each["check"], each["grade"]) for each in report["sender"]] == [
         ("spf", "ok"),
@@ -192,6 +206,7 @@ async def test_with_nothing_running_every_check_still_reports(tmp_path, sandbox)
         ("kafka", "fail"),
         ("audit", "fail"),
         ("clock", "fail"),
+        ("links", "skip"),
     }
     assert not (tmp_path / ".waybill").exists()
 
@@ -222,6 +237,38 @@ def test_replication_is_judged_by_the_weakest_topic(replicas, in_sync, embedded,
     assert judge_replication(existing, embedded).grade == grade
 
 
-@pytest.mark.parametrize(("free_gb", "grade"), [(0.4, "fail"), (1.5, "warn"), (4, "warn"), (6, "ok")])
+@pytest.mark.parametrize(("free_gb", "grade"), [(0.4, "fail"), (1.5, "warn"), (4, "ok")])
 def test_a_filling_disk_warns_before_it_fails(tmp_path, free_gb, grade):
-    assert judge_space(tmp_path, int(free_gb * 1e9), 100 * 10**9).grade == grade
+    assert judge_space(tmp_path, Space(int(free_gb * 1e9), 100 * 10**9)).grade == grade
+
+
+SMTP = (
+    ('url = "http://127.0.0.1:8025"', 'url = "smtp://127.0.0.1:9"'),
+    ('kind = "iresendly"', 'kind = "smtp"'),
+)
+SPARE = '[providers.spare]\nkind = "smtp"\nsender = "forms@example.com"\nurl = "smtp://127.0.0.1:{}"\n'
+
+
+@pytest.mark.parametrize(
+    ("edits", "add", "grade"),
+    [
+        ((), "", "ok"),
+        (SMTP, "", "fail"),
+        (SMTP, SPARE.format(9), "fail"),
+        (SMTP, SPARE.format(10), "ok"),
+        (SMTP, SPARE.format(10) + "[alerts]\nto = []", "fail"),
+        (SMTP, '[alerts]\nwebhook_url = "https://example.com/hook"', "ok"),
+        (SMTP, '[alerts]\nheartbeat_url = "https://example.com/beat"', "ok"),
+    ],
+)
+def test_a_live_site_must_have_a_way_to_tell_of_its_providers_failure(tmp_path, edits, add, grade):
+    assert judge_alerting(load_settings(site(tmp_path, None, *edits, add=add))).grade == grade
+
+
+async def test_a_live_site_with_no_public_url_is_warned_that_it_mails_no_links(tmp_path):
+    assert (await check_links(load_settings(site(tmp_path, None, *SMTP)), {})).grade == "warn"
+
+
+def test_a_damaged_log_fails_with_what_was_lost():
+    firing = [{"alert": "log_damaged", "message": "Lost: 7."}, {"alert": "bounces", "message": ""}]
+    assert [finding[:3] for finding in judge_alerts(firing)] == [("damage", "fail", "Lost: 7.")]

@@ -16,13 +16,15 @@ from waybill.cli.wiring.move import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.consumers.checkpoints import require_no_history
-from waybill.domain.control import Pause
+from waybill.control import Control
+from waybill.domain.control import Format, Pause
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.journal import scan
 from waybill.ports import Place, Write
 from waybill.schemas import topics
 from waybill.upkeep.log_checks import check_log
+from waybill.upkeep.patience import patiently
 
 
 async def stored(log, topic):
@@ -67,6 +69,7 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
             await pipeline.control.publish([Pause(queue="accounting", since=1, actor="ops", note="audit")])
             await pipeline.stop_workers()
             await embedded.trim({Place(topics.REQUESTS, shard): 5 for shard in (0, 1)})
+            signing_keys = (await pipeline.board()).signing_keys
             before, requests = await trail(embedded), await stored(embedded, topics.REQUESTS)
 
     assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 33, "parked": 1}
@@ -87,6 +90,8 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
         await pipeline.finished(fresh)
         assert [(each.delivery_id, each.ref) for each in pipeline.notices("Duplicate")] == [(keyed, repeat)]
         assert len(pipeline.notices("DeliveryRequested")) == 44
+        assert (await pipeline.board()).signing_keys == signing_keys
+        assert pipeline.notices("LogDamaged") == []
     assert sandbox.deliveries == Counter([*sent, keyed, dead, fresh])
 
 
@@ -149,4 +154,22 @@ async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves
     await refused(new, "already been moved")
     await pipeline.start_worker()
     assert await pipeline.command("replay", spam) == {spam: "settled"}
+    assert pipeline.notices("LogDamaged") == []
     assert sandbox.requests == []
+
+
+async def test_a_log_of_the_first_format_lacks_some_topics_and_passes_doctor_and_moves(
+    tmp_path, kafka_settings, log
+):
+    elsewhere = kafka_settings.model_copy(update={"topic_prefix": f"new-{kafka_settings.topic_prefix}"})
+    old, new = (
+        load_settings(site(tmp_path / kafka.topic_prefix, kafka)) for kafka in (kafka_settings, elsewhere)
+    )
+    names = [name for name in topics.everything(old.queues) if not name.startswith(("urgent", "suspect."))]
+    await patiently(lambda: log.prepare(names))
+    await Control(log).publish([Format(1), *old.definitions().values()])
+    async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
+        findings = await check_log(cluster, old, SystemClock())
+        assert ("topics", "ok") in {(each.check, each.grade) for each in findings}
+        assert topics.URGENT not in await cluster.existing()
+    assert (await asyncio.to_thread(run_move, old, new)).shards == 2

@@ -1,12 +1,23 @@
+import pytest
+
 from waybill.admin.alerts import Alerts
+from waybill.admin.console.badges import headline_badge, queue_badge
 from waybill.admin.metrics import exposition
-from waybill.admin.status import Alert, HoldStatus, ProviderStatus, QueueStatus, Status
+from waybill.admin.status import Alert, DiskStatus, HoldStatus, ProviderStatus, QueueStatus, Status
+from waybill.audit.incidents import Damage, Incidents
 
 MINUTE = 60_000
 
 
 def status(hold=None, system=None, **figures):
-    queue = {"objective_seconds": 3600, "oldest_age_seconds": 0, "open": 0, **figures}
+    queue = {
+        "objective_seconds": 3600,
+        "oldest_age_seconds": 0,
+        "open": 0,
+        "priority": 2,
+        "held": bool(hold),
+        **figures,
+    }
     unset = dict.fromkeys(["pause", "drain_rate", "diverted_to"])
     pace = dict.fromkeys(["limit", "pace", "requests_per_second", "share_of_limit"])
     held = hold and HoldStatus(reason=hold, since="", next_probe_at="", resets_at=None)
@@ -89,3 +100,63 @@ def test_every_alert_is_a_gauge_whether_or_not_it_fires_and_an_unknown_figure_is
     assert 'waybill_alert{alert="provider_hold",subject="main"} 1.0' in lines
     assert 'waybill_alert{alert="queue_age",subject="leasing"} 0.0' in lines
     assert not [line for line in lines if line.startswith("waybill_queue_open")]
+
+
+def test_brief_recoveries_do_not_start_a_grace_afresh_but_a_calm_spell_does():
+    def run(seconds_down):
+        alerts = Alerts([])
+        faults = ((at, {"kafka_fault": "down"} if at in seconds_down else {}) for at in range(0, 600, 10))
+        return [at for at, fault in faults if firing(alerts, at * 1_000, system=fault)]
+
+    assert run({0, 10, 30, 50, 60}) == [50, 60]
+    assert run({0, 10, 20, 200, 210, 220, 400}) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "words"),
+    [
+        (
+            {"system": {"disk": DiskStatus(9 * 10**8, 10**10, True, False)}},
+            "disk_space",
+            "900 MB of 10,000 MB",
+        ),
+        (
+            {"system": {"restarts": {"kafka": 3, "intake": 2}}},
+            "restart_loop",
+            "kafka process has ended 3 times",
+        ),
+        ({"system": {"incidents": Incidents(takeovers=6)}}, "restart_loop", "6 times"),
+        ({"system": {"incidents": Incidents(spam_check_fault="a bad secret")}}, "spam_check", "a bad secret"),
+        ({"unjudged": 2}, "spam_check", "for a person: 2"),
+        ({"system": {"incidents": Incidents(set_aside=1)}}, "unreadable_records", ": 1"),
+        (
+            {"system": {"incidents": Incidents(damage=Damage("2027-01-04T09:00:00Z", ["requests"], 5, 7))}},
+            "log_damaged",
+            "recovered: 5. Lost: 7",
+        ),
+        ({"lost": 4}, "log_damaged", "for a person: 4"),
+        ({"system": {"trim_fault": "Kafka denies Delete."}}, "deletion_failing", "Kafka denies Delete."),
+    ],
+)
+def test_an_alert_names_its_cause(given, name, words):
+    (alert,) = Alerts([]).evaluate(status(**given), 0)
+    assert alert.alert == name
+    assert words in alert.message
+
+
+@pytest.mark.parametrize(
+    ("given", "badge", "reassures"),
+    [
+        ({}, "Clear", True),
+        ({"open": 3, "oldest_age_seconds": 5}, "In time", True),
+        ({"open": 3, "oldest_age_seconds": 5, "catch_up_seconds": 4_000}, "At risk", True),
+        ({"open": 3, "oldest_age_seconds": 5, "hold": "daily_quota"}, "On hold", False),
+        ({"dead_letters": 1}, "Needs a person", False),
+        ({"open": 3, "system": {"unowned_shards": 2}}, "No worker", False),
+        ({"system": {"projection_lag_seconds": 600}}, "Not known", False),
+    ],
+)
+def test_no_badge_reassures_wrongly_even_before_an_alert_fires(given, badge, reassures):
+    now = status(**given)
+    assert queue_badge(now, now.queues[0]).text == badge
+    assert (headline_badge(now).text == "No alerts") == reassures

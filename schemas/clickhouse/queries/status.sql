@@ -15,6 +15,10 @@ SELECT
     countIf(state = 'failed' AND reason != 'outcome_unknown') AS dead_letters,
     countIf(state = 'failed' AND reason = 'outcome_unknown') AS unknown_outcomes,
     countIf(state = 'quarantined') AS quarantined,
+    countIf(state = 'failed' AND reason = 'lost') AS lost,
+    countIf(state = 'quarantined' AND reason = 'spam_check_unavailable') AS unjudged,
+    minIf(updated, state = 'quarantined' AND reason != 'spam_check_unavailable') AS first_spam_at,
+    maxIf(updated, state = 'quarantined') AS last_quarantined_at,
     minIf(since, is_open AND since > 0) AS oldest_at,
     minIf(due, state = 'deferred') AS oldest_due_at
 FROM
@@ -24,6 +28,7 @@ FROM
         argMax(e.reason, e.seq) AS reason,
         argMax(e.queue, e.seq) AS queue,
         argMax(e.due, e.seq) AS due,
+        argMax(e.at, e.seq) AS updated,
         maxIf(greatest(e.at, e.send_at), e.type = 'DeliveryRequested') AS since,
         state IN ('pending', 'deferred') AS is_open
     FROM event_rows AS e
@@ -63,6 +68,31 @@ SELECT queue, count() AS count FROM
     GROUP BY delivery_id
 )
 GROUP BY queue
+
+-- name: possible_hazards
+SELECT delivery_id AS id, max(at) AS last FROM event_rows
+WHERE batch > {after:Int64} AND at > {start:Int64} AND type = 'DeliveryRequested' AND forwarded_from = ''
+    AND possible_hazard != ''
+GROUP BY delivery_id
+
+-- name: unseen_hazards
+-- Less repeats, likely spam, and those that a person has discarded, reassigned or handed on.
+SELECT delivery_id AS id, max(possible_hazard) AS kind FROM event_rows AS e
+WHERE delivery_id IN {ids:Array(String)}
+GROUP BY delivery_id
+HAVING maxIf(standing, type = 'DeliveryRequested') != 'void'
+    AND countIf(type IN ('Discarded', 'Reassigned', 'Forwarded', 'Erased')) = 0
+    AND NOT argMaxIf(type = 'Quarantined' AND reason != 'spam_check_unavailable', seq, state != '')
+
+-- name: incidents
+SELECT
+    series, count() AS notices, max(at) AS last, argMax(document, at) AS latest,
+    arraySort(groupUniqArrayArray(JSONExtract(document, 'topics', 'Array(String)'))) AS topics,
+    sum(JSONExtractInt(document, 'recovered')) AS recovered, sum(JSONExtractInt(document, 'lost')) AS lost
+FROM notice_rows FINAL
+WHERE (series IN ('LogDamaged', 'SetAside') AND at > {day_ago:Int64})
+    OR ((series = 'SpamCheckFailed' OR startsWith(series, 'takeovers/')) AND at > {just_now:Int64})
+GROUP BY series
 
 -- name: set_aside
 -- A record that is met again is reported again, so it is counted by its place.

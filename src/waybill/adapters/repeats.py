@@ -30,9 +30,10 @@ class IndexFolder:
     """The first folder that no other worker has. One that is frozen then holds no lock that another needs."""
 
     def __init__(self, parent: Path) -> None:
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for slot in count():
             self._path = parent / str(slot)
-            self._path.mkdir(parents=True, exist_ok=True)
+            self._path.mkdir(mode=0o700, exist_ok=True)
             self._lock = FileLock(self._path / "lock")
             with suppress(Timeout):
                 self._lock.acquire(blocking=False)
@@ -51,7 +52,7 @@ class SqliteIndex:
         self._lineage = lineage
         self._buffer: dict[bytes, Sighting] = {}
         with self._guarded():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._db = sqlite3.connect(path)
             self._db.executescript(_SCHEMA)
             row = self._db.execute("SELECT covered FROM progress WHERE lineage = ?", (lineage,)).fetchone()

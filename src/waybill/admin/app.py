@@ -17,7 +17,7 @@ from waybill.admin.desk import Desk
 from waybill.admin.metrics import exposition
 from waybill.admin.tokens import Tokens
 from waybill.admin.watch import Watch
-from waybill.errors import WaybillError
+from waybill.errors import DeniedError, WaybillError
 
 
 def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
@@ -31,7 +31,7 @@ def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
     app.include_router(api(desk, watch))
     door = Door(desk, watch, tokens)
     app.router.routes.extend(console_routes(door))
-    _add_health(app, desk)
+    _add_health(app, desk, watch)
     _add_errors(app, door)
 
     @app.get("/metrics")
@@ -42,7 +42,7 @@ def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
     return Gate(app, tokens)
 
 
-def _add_health(app: FastAPI, desk: Desk) -> None:
+def _add_health(app: FastAPI, desk: Desk, watch: Watch) -> None:
     @app.get("/healthz")
     async def alive() -> Response:
         """Needs no token."""
@@ -50,14 +50,19 @@ def _add_health(app: FastAPI, desk: Desk) -> None:
 
     @app.get("/readyz")
     async def ready() -> Response:
-        """503 while Kafka or ClickHouse does not answer. It needs no token, so `status` has the detail."""
-        problems = []
+        """503 while Kafka or ClickHouse cannot be used, or a job keeps failing. `status` has the detail."""
+        alerts = watch.latest.alerts if watch.latest else []
+        problems = [
+            f"The {alert.subject} job keeps failing." for alert in alerts if alert.alert == "admin_fault"
+        ]
         for part, check in (
             ("Kafka", desk.board),
             ("ClickHouse", lambda: desk.store.rows("lookup", "SELECT 1")),
         ):
             try:
                 await check()
+            except DeniedError as error:  # it names a right, and no address or secret
+                problems.append(str(error))
             except WaybillError:
                 problems.append(f"{part} does not answer.")
         return JSONResponse({"ready": not problems, "problems": problems}, 503 if problems else 200)

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.backlog import oldest_waiting
 from waybill.admin.desk import Desk
-from waybill.audit.figures import Figures, QueueFigures
+from waybill.admin.faults import TELLING, Faults
+from waybill.admin.quarantine import expires_soon_in
+from waybill.audit.figures import Figures, PossibleHazards, QueueFigures
+from waybill.audit.incidents import Incidents
 from waybill.audit.recent import WINDOW_S
 from waybill.audit.wording import iso, iso_or_none
+from waybill.disk import space_at
 from waybill.domain.control import QueueDefinition
-from waybill.errors import UnavailableError, WaybillError
+from waybill.embedded.restarts import Restarts
+from waybill.errors import WaybillError
 
 _PATIENCE_S = 10
 _STALLED_S = 10
@@ -38,12 +42,20 @@ class QueueStatus(Struct, kw_only=True):
     drain_rate: float | None
     diverted_to: str | None
     oldest_age_seconds: float
+    priority: int
+    held: bool
+    """Its provider is on hold, and so is any fallback."""
     open: int | None = None
     deferred: int | None = None
     oldest_due_at: str | None = None
     dead_letters: int | None = None
     unknown_outcomes: int | None = None
     quarantined: int | None = None
+    lost: int | None = None
+    unjudged: int | None = None
+    last_quarantined_at: str | None = None
+    quarantine_expires_in_seconds: float | None = None
+    """Null until it is time to warn of that."""
     bounces: int | None = None
     attempts: dict[str, int] | None = None
     arrivals_per_second: float | None = None
@@ -73,11 +85,23 @@ class WorkerStatus(Struct):
     shards: list[int]
 
 
+class DiskStatus(Struct):
+    free_bytes: int
+    total_bytes: int
+    is_low: bool
+    is_full: bool
+
+
 class Alert(Struct, frozen=True, kw_only=True):
     alert: str
-    subject: str  # a queue, a provider or nothing
+    subject: str  # a queue, a provider, a process, a job or nothing
     message: str
     since: str = ""
+    mark: int = 0  # a count or a time, which rises when there is more to tell
+
+    @property
+    def title(self) -> str:
+        return f"{self.alert} {self.subject}".strip()
 
 
 class Status(Struct, kw_only=True):
@@ -91,6 +115,14 @@ class Status(Struct, kw_only=True):
     set_aside: int | None = None
     undefined_queue: int | None = None
     """Dead letters from another producer, which named a queue that does not exist."""
+    possible_hazards: PossibleHazards | None = None
+    incidents: Incidents | None = None
+    disk: DiskStatus | None = None
+    restarts: dict[str, int] = {}
+    """Of each of `up`'s processes, in the last ten minutes."""
+    admin_faults: dict[str, str] = {}
+    """Why each of the admin role's own jobs failed, until it next succeeds."""
+    trim_fault: str | None = None
     redirect_all_to: str | None = None
     kafka_fault: str | None = None
     audit_fault: str | None = None
@@ -103,13 +135,13 @@ class Status(Struct, kw_only=True):
         return (self.projection_lag_seconds or 0) > _BEHIND_S
 
 
-async def measure(desk: Desk) -> Status:
+async def measure(desk: Desk, faults: Faults) -> Status:
     status = Status(at=iso(desk.clock.now()))
-    figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status))
+    figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status, faults))
     oldest: dict[str, int] | None = None
     # A stalled projection knows nothing of newer forms, and must not hide their age.
-    if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
-        with suppress(UnavailableError):
+    with faults.job("backlog"):
+        if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
             oldest = await oldest_waiting(desk)
     board, settings = desk.control.board, desk.settings
     for name, queue in sorted(
@@ -132,7 +164,19 @@ async def measure(desk: Desk) -> Status:
         *(shard.redirect_to for shard in board.shards.values() if status.workers),
     ]
     status.redirect_all_to = next(filter(None, redirects), None)
+    status.trim_fault = next(filter(None, (shard.trim_fault for shard in board.shards.values())), None)
+    _look_at_machine(desk, status, faults)
+    # While Kafka or the audit is down, its own alert says all that the jobs which need it could.
+    outage = status.kafka_fault or status.audit_fault
+    status.admin_faults = {job: cause for job, cause in faults.causes.items() if not outage or job in TELLING}
     return status
+
+
+def _look_at_machine(desk: Desk, status: Status, faults: Faults) -> None:
+    status.restarts = Restarts(desk.data_dir).counts(desk.clock.now())
+    with faults.job("disk"):
+        space = space_at(desk.data_dir)
+        status.disk = DiskStatus(space.free, space.total, space.is_low, is_full=space.spare <= 0)
 
 
 async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
@@ -142,24 +186,25 @@ async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
     except (WaybillError, TimeoutError) as error:
         status.audit_fault = str(error) or "ClickHouse did not answer in time."
         return None
-    status.set_aside = figures.set_aside
+    status.set_aside, status.incidents = figures.set_aside, figures.incidents
+    status.possible_hazards = figures.possible_hazards
     return figures
 
 
-async def _ask_kafka(desk: Desk, status: Status) -> None:
+async def _ask_kafka(desk: Desk, status: Status, faults: Faults) -> None:
     try:
         await desk.board()
     except WaybillError as error:
         status.kafka_fault = str(error)
         return
     status.shards = desk.log.shards
-    with suppress(UnavailableError):  # in the middle of a rebalance
+    with faults.job("workers"):  # it fails for a moment in a rebalance
         owners, shards = await desk.log.owners(), defaultdict(list)
         for shard, worker in sorted(owners.items()):
             shards[worker].append(shard)
         status.workers = [WorkerStatus(*pair) for pair in shards.items()]
         status.unowned_shards = desk.log.shards - len(owners)
-    with suppress(WaybillError, TimeoutError):
+    with faults.job("lag"):
         async with asyncio.timeout(_PATIENCE_S):
             status.projection_lag_seconds = (await desk.audit.lag()).seconds
 
@@ -174,6 +219,8 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
     line = QueueStatus(
         queue=queue.name,
         owner=queue.owner,
+        priority=queue.priority,
+        held=all(map(board.hold, filter(None, (queue.provider, queue.fallback)))),
         objective_seconds=queue.objective_ms / 1_000,
         paused=pause is not None,
         pause=None
@@ -186,14 +233,16 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
         oldest_age_seconds=max(0, now - oldest_at) / 1_000 if oldest_at else 0.0,
     )
     if figures:
-        for name in set(QueueFigures.__struct_fields__) - {"oldest_age_seconds"}:
+        for name in set(QueueFigures.__struct_fields__) - {"oldest_age_seconds", "first_spam_at"}:
             setattr(line, name, getattr(figures, name))
+        if figures.first_spam_at:
+            line.quarantine_expires_in_seconds = expires_soon_in(desk, queue.name, figures.first_spam_at)
         line.oldest_age_seconds = max(line.oldest_age_seconds, figures.oldest_age_seconds)
         sending = drain.rate if drain and figures.sent_per_second else figures.sent_per_second
         gaining = sending - figures.arrivals_per_second
         if not line.oldest_age_seconds:
             line.catch_up_seconds = 0.0
-        elif gaining > 0 and not pause:
+        elif gaining > 0 and not (pause or line.held):
             line.catch_up_seconds = round(figures.open / gaining, 1)
     return line
 

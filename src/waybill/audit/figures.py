@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from waybill.audit.incidents import Incidents, incidents
 from waybill.audit.recent import WINDOW_S, Activity, Recent
 from waybill.audit.spans import chunks
 from waybill.audit.tally import Unsettled
@@ -12,6 +13,7 @@ from waybill.errors import SettingsError
 from waybill.schemas.clickhouse import Store, query
 
 MAX_POINTS = 2_000
+_HAZARDS_NAMED = 5
 
 
 class QueueFigures(Struct, kw_only=True):
@@ -22,16 +24,35 @@ class QueueFigures(Struct, kw_only=True):
     dead_letters: int = 0  # failed, but for the next
     unknown_outcomes: int = 0
     quarantined: int = 0
+    lost: int = 0  # dead letters whose content a damaged log no longer held
+    unjudged: int = 0  # quarantined because the spam check gave no verdict
+    first_spam_at: int = 0  # when the oldest of the others was quarantined
+    last_quarantined_at: str | None = None
     attempts: dict[str, int] = {}  # the last minute's, by status class: 2xx, 4xx, 5xx, none
     arrivals_per_second: float = 0.0
     sent_per_second: float = 0.0
     bounces: int = 0  # deliveries that bounced in the last day
 
 
+class PossibleHazard(Struct, frozen=True):
+    id: str
+    kind: str
+    at: str
+
+
+class PossibleHazards(Struct, frozen=True):
+    """The last day's forms that may report a hazard, and that nobody has acted on."""
+
+    count: int
+    newest: list[PossibleHazard]
+
+
 class Figures(Struct, kw_only=True):
     queues: dict[str, QueueFigures]  # every queue that was ever defined or named
     requests_per_second: dict[str, float]  # by provider
     set_aside: int  # records that could not be decoded, ever
+    possible_hazards: PossibleHazards | None
+    incidents: Incidents
 
 
 class AttemptsAt(Struct):
@@ -54,7 +75,23 @@ async def figures(store: Store, unsettled: list[Unsettled], recent: Recent, now:
         for row in await store.rows("status", query("count_by_queue"), {"ids": ids}):
             queues[row["queue"]].bounces += row["count"]
     [set_aside] = await store.rows("status", query("set_aside"))
-    return Figures(queues=dict(queues), requests_per_second=dict(requests), set_aside=set_aside["records"])
+    return Figures(
+        queues=dict(queues),
+        requests_per_second=dict(requests),
+        set_aside=set_aside["records"],
+        possible_hazards=await _possible_hazards(store, recent.hazards),
+        incidents=await incidents(store, now),
+    )
+
+
+async def _possible_hazards(store: Store, accepted_at: dict[str, int]) -> PossibleHazards | None:
+    found = [
+        PossibleHazard(row["id"], row["kind"], iso(accepted_at[row["id"]]))
+        for ids in chunks(sorted(accepted_at))
+        for row in await store.rows("status", query("unseen_hazards"), {"ids": ids})
+    ]
+    found.sort(key=lambda form: form.at, reverse=True)
+    return PossibleHazards(len(found), found[:_HAZARDS_NAMED]) if found else None
 
 
 def _add_unsettled(queue: QueueFigures, part: Unsettled, now: int) -> None:
@@ -63,6 +100,12 @@ def _add_unsettled(queue: QueueFigures, part: Unsettled, now: int) -> None:
     queue.dead_letters += part.dead_letters
     queue.unknown_outcomes += part.unknown_outcomes
     queue.quarantined += part.quarantined
+    queue.lost += part.lost
+    queue.unjudged += part.unjudged
+    queue.first_spam_at = min(filter(None, (queue.first_spam_at, part.first_spam_at)), default=0)
+    queue.last_quarantined_at = max(
+        filter(None, (queue.last_quarantined_at, iso_or_none(part.last_quarantined_at))), default=None
+    )
     if part.oldest_at:
         queue.oldest_age_seconds = max(queue.oldest_age_seconds, (now - part.oldest_at) / 1000)
     queue.oldest_due_at = min(

@@ -18,6 +18,7 @@ from waybill.schemas.clickhouse import Store, query
 
 SPAN_SIZE = 20_000
 _SAVE_EVERY_MS = 60_000
+_MARK = "tally-2"  # counts that were saved with other fields are not read
 
 
 class Unsettled(Struct, frozen=True):
@@ -29,6 +30,10 @@ class Unsettled(Struct, frozen=True):
     dead_letters: int
     unknown_outcomes: int
     quarantined: int
+    lost: int
+    unjudged: int
+    first_spam_at: int
+    last_quarantined_at: int
     oldest_at: int
     oldest_due_at: int
 
@@ -123,13 +128,13 @@ class Tally:
         return counted
 
     async def _load(self, generation: int) -> _Counts | None:
-        for mark in await self._store.rows("status", query("read_mark"), {"name": "tally"}):
+        for mark in await self._store.rows("status", query("read_mark"), {"name": _MARK}):
             counts = msgspec.json.decode(mark["document"], type=_Counts)
             if counts.generation == generation:
                 return counts
         return None
 
     async def _save(self, counts: _Counts) -> None:
-        mark = {"name": "tally", "serial": counts.batch, "document": msgspec.json.encode(counts).decode()}
+        mark = {"name": _MARK, "serial": counts.batch, "document": msgspec.json.encode(counts).decode()}
         await self._store.insert("marks", "FORMAT JSONEachRow", msgspec.json.encode(mark))
         self._saved_batch = counts.batch

@@ -23,7 +23,7 @@ def doctor(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Check Kafka, the workers, the audit, disk, clocks, providers and the sender's DNS. Sends no mail."""
+    """Check Kafka, workers, audit, disk, clocks, providers, alerts, links and the sender's DNS. Sends no mail."""
     import asyncio
 
     from waybill.cli.wiring.doctor import check_delivery, check_senders

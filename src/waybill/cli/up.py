@@ -53,6 +53,10 @@ def run(
         raise SettingsError(
             f"The {role} role serves /healthz and /readyz at {role}.listen. Leave out --health."
         )
+    from waybill.config.load import load_settings
+    from waybill.upkeep.folder import keep_private
+
+    keep_private(load_settings(config).data_dir)
     match role:
         case Role.INTAKE:
             from waybill.cli.wiring.intake import run_intake

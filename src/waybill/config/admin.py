@@ -2,9 +2,9 @@
 
 from urllib.parse import urlsplit
 
-from pydantic import SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
-from waybill.config.values import Listen, PositiveDuration, Section
+from waybill.config.values import Address, Listen, PositiveDuration, Section, Several
 
 
 class AdminSettings(Section):
@@ -15,12 +15,23 @@ class AdminSettings(Section):
 
 
 class AlertSettings(Section):
+    to: Several[Address] = []
+    """Who is mailed alerts. Left out, it is the review queue's recipients unless a webhook works; `[]` is nobody."""
+    daily_limit: int = Field(default=20, ge=1)
+    """The most emails of alerts in any 24 hours."""
     webhook_url: SecretStr = SecretStr("")
     """Called, in Slack's format, when an alert fires and when it clears."""
+    heartbeat_url: SecretStr = SecretStr("")
+    """Fetched every sixth `interval` while all is well, for a monitor that notices silence."""
     interval: PositiveDuration = 10_000
     """How often alerts are evaluated."""
 
-    @field_validator("webhook_url")
+    def recipients(self, reviewers: list[str], webhook_fails: bool = False) -> list[str]:
+        if "to" in self.model_fields_set:
+            return self.to
+        return reviewers if webhook_fails or not self.webhook_url else []
+
+    @field_validator("webhook_url", "heartbeat_url")
     @classmethod
     def _is_http(cls, url: SecretStr) -> SecretStr:
         text = url.get_secret_value().strip()

@@ -33,6 +33,7 @@ class _Child:
     launch: Callable[[], Tethered]
     group: str
     reloads: bool
+    ended: Callable[[str], None]
     process: Tethered
     started_at: float = field(default_factory=time.monotonic)
     delay_s: float = 0
@@ -43,7 +44,16 @@ class _Child:
             if self.process.status is not None:
                 self._plan_restart(now, starting)
         elif now >= self.restart_at:
+            self._restart(now)
+
+    def _restart(self, now: float) -> None:
+        """A machine that cannot start one more process must not cost it the processes that run."""
+        try:
             self.process, self.started_at, self.restart_at = self.launch(), now, None
+        except OSError as error:
+            self.restart_at = now + _LONGEST_DELAY_S
+            log.error("process_not_started", name=self.name, cause=error.strerror)
+            self.ended(self.name)
 
     def _plan_restart(self, now: float, starting: bool) -> None:
         status = self.process.end()
@@ -55,12 +65,15 @@ class _Child:
         self.delay_s = restart_delay_s(self.delay_s, now - self.started_at)
         self.restart_at = now + self.delay_s
         log.warning("process_restarting", name=self.name, status=status, delay_s=self.delay_s)
+        self.ended(self.name)
 
 
 class Supervisor:
     """A context manager for the main thread. Inside it, SIGTERM raises KeyboardInterrupt as Ctrl-C does."""
 
-    def __init__(self, grace_s: float = 20) -> None:
+    def __init__(self, grace_s: float = 20, ended: Callable[[str], None] = lambda _: None) -> None:
+        """`ended` hears the name of each child that ends by itself."""
+        self._ended = ended
         self._grace_s = grace_s
         self._children: dict[str, _Child] = {}
         self._handlers = ExitStack()
@@ -94,7 +107,7 @@ class Supervisor:
         def launch() -> Tethered:
             return Tethered(command, env)
 
-        self._children[name] = _Child(name, launch, group or name, reloads, launch())
+        self._children[name] = _Child(name, launch, group or name, reloads, self._ended, launch())
 
     def pid(self, name: str) -> int:
         return self._children[name].process.pid

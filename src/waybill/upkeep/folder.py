@@ -2,13 +2,16 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import structlog
 from filelock import FileLock, Timeout
 
 from waybill.config.settings import Settings
+from waybill.disk import remove_drafts
 from waybill.embedded.claims import check_port_free, claim_folder
 from waybill.errors import SettingsError, WaybillError
 
@@ -16,6 +19,74 @@ LOG = "kafka/data"
 UPLOADS = "files"
 IMPORTS = "imports"
 TOKENS = ("admin-token", "tokens.json")
+REBUILT = ("index", "clickhouse")
+STAGED = "restoring"
+_BACKUP_UNDER_WAY = "backup-under-way"  # a link to the file that is being written
+_OURS = (
+    "kafka",
+    UPLOADS,
+    IMPORTS,
+    *TOKENS,
+    *REBUILT,
+    STAGED,
+    "replaced-*",
+    "alert*.json",
+    "restore.log",
+    "up.lock",
+)
+
+logger = structlog.get_logger()
+
+
+def keep_private(data_dir: Path) -> None:
+    """Whatever this process and its children make is for their user alone, and so is what earlier ones made.
+    The folder's own mode stays, since it may be a home or a mount that holds other things."""
+    os.umask(0o077)
+    with explained(f"Cannot make what is in {data_dir} private"):
+        for path in (path for pattern in _OURS for path in data_dir.glob(pattern)):
+            status = path.stat()
+            if status.st_mode & 0o077 and status.st_uid == os.geteuid():
+                path.chmod(status.st_mode & 0o700)
+
+
+@contextmanager
+def backing_up(data_dir: Path, file: Path) -> Iterator[None]:
+    """Notes where a backup is going, so that `remove_leftovers` can find half of one."""
+    remove_drafts(file)
+    note = data_dir / _BACKUP_UNDER_WAY
+    try:
+        note.symlink_to(file.absolute())
+    except OSError as error:  # as on a full disk, when a backup is most wanted
+        logger.warning("backup_not_noted", cause=error.strerror)
+    try:
+        yield
+    finally:
+        note.unlink(missing_ok=True)
+
+
+def remove_leftovers(data_dir: Path) -> None:
+    """The copies of content that a killed backup or restore left. The caller holds the folder."""
+    note = data_dir / _BACKUP_UNDER_WAY
+    try:
+        if (data_dir / STAGED).exists():
+            shutil.rmtree(data_dir / STAGED)
+        if note.is_symlink():
+            remove_drafts(note.readlink())
+            note.unlink()
+    except OSError as error:  # no reason to refuse forms; the next start tries again
+        logger.error("leftovers_not_removed", file=error.filename, cause=error.strerror)
+
+
+def require_no_half_restore(data_dir: Path) -> None:
+    """Between setting the old log aside and moving the new one in, there is none. A broker would start afresh."""
+    if (
+        (data_dir / STAGED / LOG).exists()
+        and not (data_dir / LOG).exists()
+        and any(data_dir.glob("replaced-*"))
+    ):
+        raise WaybillError(
+            f"A restore into {data_dir} was interrupted. Run the same `waybill restore` again."
+        )
 
 
 def has_log(data_dir: Path, topic_prefix: str) -> bool:

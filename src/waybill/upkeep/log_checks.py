@@ -5,13 +5,15 @@ from contextlib import aclosing
 
 from waybill.config.settings import Settings
 from waybill.consumers.checkpoints import last_checkpoint
+from waybill.consumers.integrity import damaged_topics
 from waybill.control import Control
 from waybill.domain.control import FORMAT_VERSION, Board
-from waybill.errors import SettingsError, UnavailableError
+from waybill.errors import DeniedError, SettingsError, UnavailableError, WaybillError
 from waybill.ports import Clock, Log, Place
 from waybill.schemas import topics
 from waybill.upkeep.findings import Finding, Grade
-from waybill.upkeep.ports import Cluster, Replication
+from waybill.upkeep.link_checks import check_links
+from waybill.upkeep.ports import Cluster, Replication, topics_of
 
 MAX_SKEW_MS = 10_000
 _MAX_LAG_S = 30
@@ -20,15 +22,18 @@ SET_THE_CLOCK = "Keep every machine's clock in step, as with `timedatectl set-nt
 
 async def check_log(cluster: Cluster, settings: Settings, clock: Clock) -> list[Finding]:
     findings: list[Finding] = []
+    control = Control(cluster)
     try:
-        async for finding in _checks(cluster, settings, clock):
+        async for finding in _checks(cluster, control, settings, clock):
             findings.append(finding)
-    except UnavailableError as error:
+    except WaybillError as error:
         findings.append(Finding.failed("kafka", error))
-    return findings
+    return [*findings, await check_links(settings, control.board.signing_keys)]
 
 
-async def _checks(cluster: Cluster, settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
+async def _checks(
+    cluster: Cluster, control: Control, settings: Settings, clock: Clock
+) -> AsyncIterator[Finding]:
     existing, embedded = await cluster.existing(), not settings.kafka.bootstrap_servers
     yield Finding("kafka", Grade.OK, f"The {'embedded broker' if embedded else 'cluster'} answers.")
     if topics.CONTROL not in existing:
@@ -40,7 +45,6 @@ async def _checks(cluster: Cluster, settings: Settings, clock: Clock) -> AsyncIt
     # Another installation's prefix may start with this one's.
     named = set(topics.everything(topic.removeprefix(topics.queue("")) for topic in existing))
     yield judge_replication({topic: existing[topic] for topic in named & existing.keys()}, embedded)
-    control = Control(cluster)
     try:
         await control.catch_up()
     except SettingsError as error:
@@ -49,8 +53,11 @@ async def _checks(cluster: Cluster, settings: Settings, clock: Clock) -> AsyncIt
     yield Finding("format", Grade.OK, f"The log has format {control.board.format} of {FORMAT_VERSION}.")
     yield (layout := await _check_topics(cluster, existing, control.board, settings))
     if layout.grade != Grade.FAIL:
-        yield await _check_workers(cluster)
+        yield (workers := await _check_workers(cluster))
+        if workers.grade == Grade.FAIL and (damage := await _check_unowned_shards(cluster)):
+            yield damage
         yield await _check_times(cluster, clock)
+        yield judge_deletion(control.board)
 
 
 def judge_replication(existing: Mapping[str, Replication], embedded: bool) -> Finding:
@@ -66,6 +73,15 @@ def judge_replication(existing: Mapping[str, Replication], embedded: bool) -> Fi
         fix = "Add replicas with kafka-reassign-partitions, and set min.insync.replicas=2."
         return Finding("replication", Grade.WARN, f"There are under three replicas of {_some(few)}.", fix)
     return Finding("replication", Grade.OK, "Every topic has three replicas or more, all in sync.")
+
+
+def judge_deletion(board: Board) -> Finding:
+    if fault := next(filter(None, (shard.trim_fault for shard in board.shards.values())), ""):
+        detail = f"Expired and erased content is not being deleted. {fault}"
+        return Finding(
+            "deletion", Grade.FAIL, detail, "Mend that cause. The workers try again by themselves."
+        )
+    return Finding("deletion", Grade.OK, "No worker has failed to delete expired or erased content.")
 
 
 def judge_audit(fault: str | None, lag_seconds: float | None) -> Finding:
@@ -85,7 +101,7 @@ def judge_audit(fault: str | None, lag_seconds: float | None) -> Finding:
 async def _check_topics(
     log: Log, existing: Mapping[str, Replication], board: Board, settings: Settings
 ) -> Finding:
-    needed = topics.everything(board.queues)
+    needed = topics_of(board.format, board.queues)
     if missing := [topic for topic in needed if topic not in existing]:
         fix = (
             "Unless a role is starting just now, they were deleted. Restarting a role makes them anew, empty."
@@ -106,6 +122,8 @@ async def _check_topics(
 async def _check_workers(log: Log) -> Finding:
     try:
         owners = await log.owners()
+    except DeniedError as error:
+        return Finding.failed("workers", error)
     except UnavailableError:  # as on a cluster where no group has ever formed
         detail = "Kafka knows of no worker, and has no coordinator for their group."
         return Finding("workers", Grade.FAIL, detail, "Start a worker, and check that every broker is up.")
@@ -113,6 +131,21 @@ async def _check_workers(log: Log) -> Finding:
         detail = f"No worker owns shard {_some(unowned)}, so forms there wait."
         return Finding("workers", Grade.FAIL, detail, "Start one with `waybill run worker`, or read its log.")
     return Finding("workers", Grade.OK, f"Every shard is owned, by {_some(sorted({*owners.values()}))}.")
+
+
+async def _check_unowned_shards(log: Log) -> Finding | None:
+    """A shard's owner looks for damage itself, and its notice becomes an alert."""
+    try:
+        unowned = set(range(log.shards)) - (await log.owners()).keys()
+    except UnavailableError:  # which the check of the workers has reported
+        return None
+    damaged: set[str] = set()
+    async with aclosing(log.reader()) as reader:
+        for shard in unowned:
+            damaged |= await damaged_topics(log, reader, shard, await last_checkpoint(log, reader, shard))
+    detail = f"Records are missing from {_some(sorted(damaged))}."
+    fix = "Start a worker, which recovers what it can. Then run this again to see what was lost."
+    return Finding("damage", Grade.FAIL, detail, fix) if damaged else None
 
 
 async def _check_times(log: Log, clock: Clock) -> Finding:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from waybill.consumers.checkpoints import kept_work, last_checkpoint, require_no_history
+from waybill.consumers.integrity import damaged_topics
 from waybill.consumers.lanes import resume_from
 from waybill.control import PLACE, Control
 from waybill.domain.checkpoint import Checkpoint, Position, Sightings
@@ -22,10 +23,11 @@ from waybill.ports import Bounds, Log, Place, Reader, Write
 from waybill.schemas import codec, topics
 from waybill.upkeep.copying import append_all, begins, records_in
 from waybill.upkeep.patience import patiently
-from waybill.upkeep.ports import Cluster
+from waybill.upkeep.ports import Cluster, topics_of
 
 # `repeats` comes first: a worker refuses a shard that has a record there and no checkpoint.
 _COPIED = (topics.REPEATS, topics.EVENTS, topics.REQUESTS, topics.PARKED, topics.UNREADABLE)
+_STAMPED = (topics.REPEATS, topics.EVENTS)  # their keys count a shard's writes, which start afresh
 _SESSION_S = 10  # the group lists a killed worker until its session has lapsed
 _RETIRED = "retired-"
 
@@ -48,10 +50,11 @@ class Move:
 
     async def check_source(self) -> None:
         existing = await self._source.existing()
-        if not existing.keys() >= set(topics.everything(())):
+        if not existing.keys() >= set(topics_of(1, ())):
             raise WaybillError("There is no log to move. Check --config, data_dir and kafka.topic_prefix.")
-        await self._source.prepare(topics.everything(()))
+        await self._source.prepare([topics.CONTROL])
         await self._control.catch_up()
+        await self._source.prepare(topics.everything(self._control.board.queues))
         await patiently(self._require_no_workers, _SESSION_S)
 
     async def run(self, target: Log, copy_the_rest: Callable[[], Awaitable[None]]) -> Moved:
@@ -80,6 +83,11 @@ class Move:
         waiting: Counter[str] = Counter()
         for shard in shards:
             saved = await last_checkpoint(self._source, self._reader, shard)
+            if damaged := await damaged_topics(self._source, self._reader, shard, saved):
+                raise WaybillError(
+                    f"Records are missing from {', '.join(sorted(damaged))}. Start Waybill, which repairs what "
+                    "it can and names what was lost, then stop it and try again. Nothing was moved."
+                )
             if saved is None:
                 await require_no_history(self._source, self._reader, shard)
             self._checkpoints[shard] = saved.checkpoint if saved else Checkpoint(at=0, lineage="unused")
@@ -162,7 +170,7 @@ class Move:
             if place.topic == topics.REPEATS:
                 yield Write(*place, codec.encode(Sightings([], [], [], [])))
             async for record in records_in(self._reader, place, self._bounds[place]):
-                yield Write(*place, record.value, record.key)
+                yield Write(*place, record.value, None if place.topic in _STAMPED else record.key)
 
     async def _at_the_same_offsets(self, place: Place) -> AsyncIterator[Write]:
         """Events say where in `requests` their content is, so fillers stand in for all that is gone."""
@@ -191,12 +199,16 @@ class Move:
             positions={topics.REQUESTS: Position(self._bounds[Place(topics.REQUESTS, shard)].end)},
             rewound_ms=last.rewound_ms,
             usage=last.usage,
+            suspects=last.suspects,
         )
 
     def _retired(self, shard: int) -> Checkpoint:
         """The old log gives up its parked work, which could otherwise be replayed in both."""
         last, end = self._checkpoints[shard], self._bounds[Place(topics.PARKED, shard)].end
-        positions = {**last.positions, topics.PARKED: Position(end)}
+        positions = {
+            **last.positions,
+            topics.PARKED: Position(end, passed=last.written.get(topics.PARKED, 0)),
+        }
         return replace(last, lineage=_RETIRED + last.lineage, positions=positions, filled_at=0)
 
     async def _count(self, shards: list[int]) -> Moved:

@@ -4,6 +4,13 @@ from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from waybill.ports import Log, Transactor
+from waybill.schemas import topics
+
+
+def topics_of(stored_format: int, queues: Collection[str]) -> list[str]:
+    """Those that a log of this format must have. The first role to open an older one makes the rest."""
+    later = {topics.URGENT, *map(topics.suspect, queues)} if stored_format < 2 else set()
+    return [topic for topic in topics.everything(queues) if topic not in later]
 
 
 class Replication(NamedTuple):

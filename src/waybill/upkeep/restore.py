@@ -7,19 +7,18 @@ from pathlib import Path
 from waybill.disk import sync
 from waybill.errors import WaybillError
 from waybill.upkeep.archive import extract
-from waybill.upkeep.folder import IMPORTS, TOKENS, UPLOADS, has_log
+from waybill.upkeep.folder import IMPORTS, REBUILT, STAGED, TOKENS, UPLOADS, has_log
 
-_REBUILT = ("index", "clickhouse")
 _REPLACED = (IMPORTS, "kafka")
 
 
 def holds_data(data_dir: Path) -> bool:
-    return any((data_dir / name).exists() for name in (*_REPLACED, *_REBUILT, UPLOADS))
+    return any((data_dir / name).exists() for name in (*_REPLACED, *REBUILT, UPLOADS))
 
 
 def restore(file: Path, data_dir: Path, topic_prefix: str, mark: Callable[[Path], None], aside: Path) -> None:
     """`mark` is given a data folder that holds the backup. The log that it replaces goes to `aside`."""
-    staged = data_dir / "restoring"
+    staged = data_dir / STAGED
     _remove(staged)
     staged.mkdir(mode=0o700)
     try:
@@ -34,7 +33,7 @@ def restore(file: Path, data_dir: Path, topic_prefix: str, mark: Callable[[Path]
 
 def _move_in(staged: Path, data_dir: Path, aside: Path) -> None:
     """The log comes last. Each step before it leaves the old one fit to run."""
-    for name in _REBUILT:
+    for name in REBUILT:
         if (data_dir / name).exists():
             (data_dir / name).rename(staged / name)
     # An upload's name is its hash, and a token that has since been revoked must stay so.

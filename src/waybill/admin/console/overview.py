@@ -1,15 +1,14 @@
-"""How things stand, and pausing."""
+"""How things stand."""
 
+from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from waybill.admin import pausing
+from waybill.admin.console.badges import headline_badge, queue_badge
 from waybill.admin.console.drawing import attempts_chart
-from waybill.admin.console.sessions import Notice
 from waybill.admin.console.visit import Visit
-from waybill.admin.wording import resumed
-from waybill.errors import SettingsError, WaybillError
+from waybill.errors import WaybillError
 
 
 class _Period(NamedTuple):
@@ -36,33 +35,12 @@ async def show(visit: Visit) -> Response:
         except WaybillError as error:
             fault = str(error)
     return visit.page(
-        "overview.html", status=status, chart=chart, chart_fault=fault, period=period, periods=[*_PERIODS]
+        "overview.html",
+        status=status,
+        badge=partial(queue_badge, status),
+        headline=headline_badge(status),
+        chart=chart,
+        chart_fault=fault,
+        period=period,
+        periods=[*_PERIODS],
     )
-
-
-async def pause(visit: Visit) -> Response:
-    done = await pausing.pause(
-        visit.desk, visit.given("queue"), visit.operator(), visit.given("reason"), visit.given("lasting")
-    )
-    if not done.stopped:
-        return visit.go_to(
-            "/", Notice("warn", f"{done.queue} is paused, but not every worker has confirmed it.")
-        )
-    return visit.go_to("/", Notice("good", f"{done.queue} is paused, and nothing from it is in flight."))
-
-
-async def resume(visit: Visit) -> Response:
-    done = await pausing.resume(
-        visit.desk, visit.given("queue"), visit.operator(), _rate(visit.given("rate"))
-    )
-    return visit.go_to("/", Notice("good", resumed(done.queue, done.was_paused, done.rate)))
-
-
-def _rate(typed: str) -> float:
-    """To `resume`, 0 is full speed, which someone who typed 0 cannot have meant."""
-    try:
-        if not typed.strip() or float(typed) > 0:
-            return float(typed.strip() or 0)
-    except ValueError:
-        pass
-    raise SettingsError("The rate must be a number above 0. Leave it empty to resume at full speed.")

@@ -56,7 +56,8 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
                 asyncio.create_task(Chores(desk, watch).run()),
             ]
             if not settings.clickhouse.url:
-                tasks.append(asyncio.create_task(project(Projector(log, store, clock), acceptance.open)))
+                projector = watch.projector = Projector(log, store, clock)
+                tasks.append(asyncio.create_task(project(projector, acceptance.open)))
             try:
                 yield RunningAdmin(desk, tokens, port, tasks)
             finally:

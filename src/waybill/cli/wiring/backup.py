@@ -14,7 +14,14 @@ from waybill.domain.control import Restored
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.upkeep.archive import Manifest, read_manifest, write_archive
-from waybill.upkeep.folder import at_rest, explained, require_log, require_no_roles
+from waybill.upkeep.folder import (
+    at_rest,
+    backing_up,
+    explained,
+    remove_leftovers,
+    require_log,
+    require_no_roles,
+)
 from waybill.upkeep.restore import holds_data, restore
 
 
@@ -24,7 +31,9 @@ def run_backup(settings: Settings, file: Path) -> Manifest:
     if file.exists():
         raise WaybillError(f"{file} already exists. Choose another name, or delete it first.")
     with explained(f"Cannot write {file}"), at_rest(settings.data_dir):
-        return write_archive(settings.data_dir, file, settings.kafka.topic_prefix, SystemClock().now())
+        remove_leftovers(settings.data_dir)
+        with backing_up(settings.data_dir, file):
+            return write_archive(settings.data_dir, file, settings.kafka.topic_prefix, SystemClock().now())
 
 
 def run_restore(settings: Settings, file: Path, replace: bool) -> tuple[Manifest, Path | None]:
@@ -40,6 +49,7 @@ def run_restore(settings: Settings, file: Path, replace: bool) -> tuple[Manifest
                 if not replace:
                     raise WaybillError(f"{data_dir} already holds data. Pass --replace to set it aside.")
                 require_no_roles(settings)
+            remove_leftovers(data_dir)
             aside = data_dir / f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
             restore(file, data_dir, prefix, partial(_mark_restored, settings, manifest), aside)
     return manifest, aside if aside.exists() else None

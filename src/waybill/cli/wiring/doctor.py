@@ -18,12 +18,15 @@ from waybill.cli.wiring.up import answers
 from waybill.config.examples import failed_examples
 from waybill.config.providers import ProviderSettings
 from waybill.config.settings import Settings
+from waybill.disk import space_at
+from waybill.domain.routing import REVIEW
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.templates import load_templates
 from waybill.upkeep.findings import Finding, Grade
 from waybill.upkeep.log_checks import check_log, judge_audit
-from waybill.upkeep.machine_checks import check_disk, check_uploads_folder, judge_date
+from waybill.upkeep.machine_checks import check_uploads_folder, judge_date, judge_space
 from waybill.upkeep.sender_checks import check_sender, is_reserved
+from waybill.upkeep.site_checks import judge_alerting, judge_alerts, judge_phone
 
 
 async def check_delivery(config: Path, settings: Settings) -> list[Finding]:
@@ -32,9 +35,15 @@ async def check_delivery(config: Path, settings: Settings) -> list[Finding]:
             check_log(cluster, settings, SystemClock()),
             asyncio.to_thread(_check_admin, config),
             _check_files(settings),
-            *(_check_provider(name, provider) for name, provider in settings.providers.items()),
+            *(_check_provider(name, settings) for name in settings.providers),
         )
-    return [_check_settings(settings), check_disk(settings.data_dir), *(f for each in remote for f in each)]
+    return [
+        _check_settings(settings),
+        judge_alerting(settings),
+        *judge_phone(settings),
+        judge_space(settings.data_dir, space_at(settings.data_dir)),
+        *(finding for each in remote for finding in each),
+    ]
 
 
 async def check_senders(settings: Settings, dns: str | None, selectors: Sequence[str]) -> list[Finding]:
@@ -69,7 +78,7 @@ def _check_settings(settings: Settings) -> Finding:
 
 
 def _check_admin(config: Path) -> list[Finding]:
-    """The audit and the holds. Only the admin process can open the embedded ClickHouse."""
+    """The audit, the holds and the alerts. Only the admin process can open the embedded ClickHouse."""
     try:
         admin = Admin(config)
         listen = admin.settings.admin.listen
@@ -81,7 +90,11 @@ def _check_admin(config: Path) -> list[Finding]:
     except WaybillError as error:
         return [Finding.failed("audit", error)]
     holds = [_held(each["provider"], each["hold"]) for each in status["providers"] if each["hold"]]
-    return [judge_audit(status["audit_fault"], status["projection_lag_seconds"]), *holds]
+    return [
+        judge_audit(status["audit_fault"], status["projection_lag_seconds"]),
+        *holds,
+        *judge_alerts(status["alerts"]),
+    ]
 
 
 def _held(provider: str, hold: dict[str, str]) -> Finding:
@@ -113,13 +126,22 @@ async def _check_files(settings: Settings) -> list[Finding]:
     return [Finding("files", Grade.OK, f"A file was stored in {settings.files.url}, read and deleted.")]
 
 
-async def _check_provider(name: str, provider: ProviderSettings) -> list[Finding]:
-    if fault := await check_key(provider):
+async def _check_provider(name: str, settings: Settings) -> list[Finding]:
+    provider = settings.providers[name]
+    if fault := await check_key(provider, _a_recipient(name, settings)):
         return [Finding.failed(f"provider {name}", fault)]
     findings = [Finding(f"provider {name}", Grade.OK, f"{provider.url} accepts the account.")]
     if provider.kind != "smtp" and (finding := await _check_date(name, provider)):
         findings.append(finding)
     return findings
+
+
+def _a_recipient(provider: str, settings: Settings) -> str:
+    """An SMTP server may keep its objections until it is given one."""
+    served = [
+        name for name, queue in settings.definitions().items() if provider in (queue.provider, queue.fallback)
+    ]
+    return settings.redirect_all_to or settings.queues[next(iter(served), REVIEW)].to[0]
 
 
 async def _check_date(name: str, provider: ProviderSettings) -> Finding | None:

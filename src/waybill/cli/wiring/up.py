@@ -10,15 +10,20 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+import structlog
+
+from waybill.adapters.clock import SystemClock
 from waybill.cli.wiring.process import configure_logging
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.config.values import local_address
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import check_port_free, claim_folder
+from waybill.embedded.restarts import Restarts
 from waybill.embedded.supervisor import Supervisor
 from waybill.errors import WaybillError
 from waybill.templates import load_templates
+from waybill.upkeep.folder import keep_private, remove_leftovers, require_no_half_restore
 
 T = TypeVar("T")
 
@@ -27,6 +32,9 @@ WAYBILL = (sys.executable, "-m", "waybill")
 # A file and not a process id, which can be stale, or be another process's outside a container.
 _RELOAD_REQUEST = "reload-request"
 _RELOAD_WAIT_S = 3
+_COMPLAIN_EVERY_S = 30
+
+logger = structlog.get_logger()
 
 
 def run_up(config: Path, workers: int) -> None:
@@ -45,8 +53,12 @@ def supervise(supervisor: Supervisor, data_dir: Path) -> None:
 
     def watch() -> None:
         while not stopped.wait(0.2):
-            if _take(data_dir / _RELOAD_REQUEST):
-                signal.raise_signal(signal.SIGHUP)
+            try:
+                if _take(data_dir / _RELOAD_REQUEST):
+                    signal.raise_signal(signal.SIGHUP)
+            except OSError as error:
+                logger.error("reload_request_unread", cause=error.strerror)
+                stopped.wait(_COMPLAIN_EVERY_S)
 
     threading.Thread(target=watch, daemon=True).start()
     supervisor.run()
@@ -73,7 +85,7 @@ def ask_to_reload(data_dir: Path) -> None:
 def _take(request: Path) -> bool:
     try:
         request.unlink()
-    except OSError:
+    except FileNotFoundError:
         return False
     return True
 
@@ -83,7 +95,15 @@ def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervis
     """Whatever can be refused is refused before anything starts."""
     load_templates(settings)
     configure_logging("up")
-    with claim_folder(settings.data_dir), Supervisor() as supervisor:
+    keep_private(settings.data_dir)
+    restarts, clock = Restarts(settings.data_dir), SystemClock()
+    with (
+        claim_folder(settings.data_dir),
+        Supervisor(ended=lambda name: restarts.add(name, clock.now())) as supervisor,
+    ):
+        require_no_half_restore(settings.data_dir)
+        remove_leftovers(settings.data_dir)
+        restarts.clear()
         check_port_free(settings.intake.listen, "intake.listen")
         check_port_free(settings.admin.listen, "admin.listen")
         if not settings.kafka.bootstrap_servers:

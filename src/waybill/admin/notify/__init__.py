@@ -1,0 +1,1 @@
+"""The ways in which someone hears of an alert. None goes through Kafka."""

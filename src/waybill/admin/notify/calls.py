@@ -1,0 +1,24 @@
+"""Calling a URL that is a secret."""
+
+import asyncio
+
+import httpx
+
+from waybill.errors import UnavailableError
+
+_TIMEOUT_S = 10
+
+
+async def call(setting: str, url: str, body: object = None) -> None:
+    """A POST of the body, or else a GET. Raises `UnavailableError` unless the answer is a 2xx."""
+    try:
+        async with (
+            asyncio.timeout(_TIMEOUT_S),
+            httpx.AsyncClient(trust_env=False) as client,
+            client.stream("GET" if body is None else "POST", url, json=body) as reply,
+        ):
+            cause = "" if reply.is_success else f"status {reply.status_code}"
+    except Exception as error:  # httpx refuses some URLs with errors of other kinds
+        cause = type(error).__name__  # its text can hold the URL
+    if cause:
+        raise UnavailableError(f"The call to {setting} failed: {cause}.")

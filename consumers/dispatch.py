@@ -4,11 +4,15 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from waybill.consumers.allowances import Drains, Reserves
+from waybill.consumers.bring_forward import BringForward
 from waybill.consumers.draft import Draft
 from waybill.consumers.flights import Flights
 from waybill.consumers.lanes import Lanes
 from waybill.consumers.pacer import Pacer
+from waybill.consumers.probes import Probes
 from waybill.consumers.sealing import Sealer, Source
 from waybill.consumers.station import Station
 from waybill.domain import holds
@@ -16,11 +20,12 @@ from waybill.domain.control import URGENT, Hold, ShardStatus
 from waybill.domain.events import Blocked, Reason
 from waybill.domain.turns import Turns
 from waybill.domain.work import MAX_MEMBERS
+from waybill.schemas import topics
 
 _SEALS_PER_STEP = 64
 _EMAILS_PER_STEP = 2_400
-_PROBE_STAGGER_MS = 100
-_STAGGERED_SHARDS = 8
+_ASK_AGAIN_MS = 100
+_DRAINING = "catching up at the rate that an operator set"
 _FREE = ("", "")
 
 
@@ -37,14 +42,19 @@ class Dispatch:
         self._flights = flights
         self._reserves = reserves
         self._sealer = Sealer(station, draft, lanes, flights)
+        self._bring_forward = BringForward(station, draft, lanes)
+        self._probes = Probes(station, draft, flights)
         self._pacer = Pacer(station, draft.shard, draft.time)
         self._drains = Drains(station, draft.shard, draft.time)
         self._turns: dict[str, Turns] = defaultdict(Turns)
+        self._waiting_for: dict[str, bool] = {}
         self._blocks: dict[str, tuple[str, str]] = {}
         self._recorded: dict[str, tuple[str, str]] = {}
 
     async def run(self) -> None:
-        self._blocks, self.is_behind = {}, False
+        self._blocks, self._waiting_for, self.is_behind = {}, {}, False
+        self._station.share_connections()
+        await self._bring_forward.run()
         ready: dict[str, list[Source]] = defaultdict(list)
         for provider, sources in (await self._unpaused()).items():
             if hold := self._station.board.hold(provider):
@@ -53,13 +63,15 @@ class Dispatch:
                 ready[source.provider].append(source)
         for provider, sources in ready.items():
             await self._serve(provider, sources)
+        self._flights.end_step()
         self._record_blocks()
 
     def status(self, *, seen_all: bool) -> ShardStatus:
         """What the other shards, and a waiting `pause`, need to know after this step."""
         board, now = self._station.board, self._time.now()
         flying = {flight.members[0].pinned.queue for flight in self._flights.open}
-        idle = [queue for queue in self._lanes.queues if seen_all and queue not in self._blocks]
+        idle = [q for q in self._lanes.queues if seen_all and self._blocks.keys().isdisjoint(_names(q))]
+        probed = {f.seal.provider: False for f in self._flights.open if board.hold(f.seal.provider)}
         return ShardStatus(
             shard=self._draft.shard,
             worker=self._station.worker,
@@ -70,6 +82,8 @@ class Dispatch:
             drained=self._drains.drained(idle),
             usage=self._reserves.shared_usage,
             redirect_to=self._station.setup.settings.redirect_all_to,
+            claims=self._station.share_connections(),
+            waiting_for=probed | self._waiting_for,
         )
 
     async def _unpaused(self) -> dict[str, list[Source]]:
@@ -87,53 +101,30 @@ class Dispatch:
         await self._probe(sources, hold)
         moved = []
         for source in sources:
-            if fallback := self._fallback(source):
+            if fallback := self._probes.fallback(source):
                 moved.append(
                     source._replace(provider=fallback, moved_from=hold.provider, moved_for=hold.reason)
                 )
             elif await self._sealer.has_more(source):
                 self._block([source], Reason(hold.reason), f"the provider {hold.provider} is on hold")
+                self._waiting_for[hold.provider] = self._waiting_for.get(hold.provider) or source.urgent
         return moved
 
-    def _fallback(self, source: Source) -> str:
-        fallback = source.queue.fallback
-        usable = fallback in source.setup.providers and not self._station.board.hold(fallback)
-        return fallback if usable and not source.in_doubt else ""
-
     async def _probe(self, sources: list[Source], hold: Hold) -> None:
-        if any(flight.seal.provider == hold.provider for flight in self._flights.open):
-            return
+        probe = await self._probes.next([source for source in sources if self._allowance(source)], hold)
         now = self._time.now()
-        source = await self._best_probe(sources, hold)
-        # Shards go one after another, so that the first can call off the rest. They take turns to be first.
-        place = (self._draft.shard - hold.probes) % self._station.log.shards
-        stagger = place % _STAGGERED_SHARDS * _PROBE_STAGGER_MS
-        wait = holds.probe_time(hold, now) + stagger + self._reluctance(source, hold) - now
-        if wait > 0:
-            self._time.wake_in(wait)
-        elif self._allowance(source):
-            self._station.announce(holds.probing(hold, now))
-            await self._seal(source, 1, now)
-
-    async def _best_probe(self, sources: list[Source], hold: Hold) -> Source:
-        """The last of a quota is for the most urgent. Otherwise one email, or one queue's address, may be
-        all that is refused, so it is the least tried of any queue."""
-        least = min(self._reluctance(source, hold) for source in sources)
-        willing = [source for source in sources if self._reluctance(source, hold) == least]
-        if hold.reason in holds.QUOTA_REASONS:
-            return min(willing, key=lambda source: source.queue.priority)
-        source = self._station.random.choice(willing)
-        tries = {lane: head.members[0].attempt for lane in source.lanes if (head := await lane.head())}
-        return source._replace(lanes=(min(tries, key=tries.__getitem__),)) if tries else source
-
-    def _reluctance(self, source: Source, hold: Hold) -> int:
-        """How much longer to wait for better work to probe with, in milliseconds."""
-        if hold.reason not in holds.DOUBTFUL_REASONS:
-            # A refusal would be remembered under a key that is in doubt, and hide its outcome for good.
-            return _STAGGERED_SHARDS * _PROBE_STAGGER_MS * source.in_doubt
-        if self._fallback(source):
-            return self._station.setup.policy.max_delay_ms  # a failure would tie it to this provider
-        return not source.in_doubt
+        if probe is None:
+            return
+        if self._station.board.hold(hold.provider) != hold:  # another shard has just probed it, or lifted it
+            self._time.wake_in(-1)
+        elif probe.at > now:
+            self._time.wake_in(probe.at - now)
+        elif self._has_room(probe.source):
+            at = self._pacer.claim(hold.provider, urgent=probe.source.urgent, backlog=False)
+            if at is not None:
+                probed = holds.probing(hold, now) if probe.on_schedule else replace(hold, probed_at=now)
+                self._station.announce(probed)
+                await self._seal(probe.source, 1, at, probe=True)
 
     async def _serve(self, provider: str, sources: list[Source]) -> None:
         turns, sealed = self._turns[provider], 0
@@ -154,14 +145,14 @@ class Dispatch:
             await asyncio.sleep(0)  # requests that are due to leave should not wait for the next rendering
         for source in sources:
             if await self._sealer.has_more(source):
-                self._blocks.setdefault(source.queue.name, self._recorded.get(source.queue.name, _FREE))
+                self._blocks.setdefault(source.name, self._recorded.get(source.name, _FREE))
                 self._time.wake_in(-1)
                 self.is_behind = True
 
     def _claim(self, source: Source, sources: list[Source]) -> int | None:
         provider, first = source.provider, min(sources, key=lambda s: s.queue.priority).queue
         traits = source.setup.providers[provider].traits
-        if self._flights.is_full(provider, traits.max_in_flight, urgent=source.queue.priority == URGENT):
+        if not self._has_room(source):
             self._block(sources, Reason.QUEUED, f"waiting for earlier requests to {provider}")
         else:
             backlog = len(sources) > 1 or any(lane.is_deep(traits.max_batch) for lane in source.lanes)
@@ -172,39 +163,54 @@ class Dispatch:
                 self._block(sources, Reason.QUEUED, "behind emergencies")
             else:
                 self._block(sources, Reason.RATE_LIMITED, f"keeping within the rate limit of {provider}")
+                # But for its drain, one request would carry a whole batch of it.
+                drained = [s for s in sources if self._station.board.drain(s.queue.name)]
+                self._block(drained if traits.max_batch > 1 else (), Reason.DRAINING, _DRAINING)
         behind = [other for other in sources if other.queue.priority > first.priority]
         self._block(behind, Reason.QUEUED, f"behind higher-priority work in {first.name}")
         return None
 
+    def _has_room(self, source: Source) -> bool:
+        traits = source.setup.providers[source.provider].traits
+        room = self._flights.has_room(source.provider, traits, urgent=source.urgent)
+        if traits.connections and not room:
+            self._time.wake_in(_ASK_AGAIN_MS)
+        return room
+
     def _allowance(self, source: Source) -> int:
         """The most emails that its next request may carry. If none, it notes why."""
         drain = self._drains.allowance(source.queue.name)
-        counted = source.queue.priority != URGENT and not source.in_doubt
+        counted = not source.urgent and not source.in_doubt
         reserve = self._reserves.allowance(source.provider) if counted else MAX_MEMBERS
         if not reserve:
             self._block([source], Reason.DAILY_QUOTA, "the rest of today's quota is kept for emergencies")
         elif not drain:
-            self._block([source], Reason.DRAINING, "catching up at the rate that an operator set")
+            self._block([source], Reason.DRAINING, _DRAINING)
         pace = self._station.board.paces.get(source.provider)
         traits = source.setup.providers[source.provider].traits
-        return min(drain, reserve, traits.max_batch, (pace and pace.max_batch) or MAX_MEMBERS)
+        batch = traits.max_batch if self._station.is_proven(source.provider) else 1
+        return min(drain, reserve, batch, (pace and pace.max_batch) or MAX_MEMBERS)
 
-    async def _seal(self, source: Source, most: int, at: int) -> int:
-        count = await self._sealer.seal(source, most, at)
+    async def _seal(self, source: Source, most: int, at: int, *, probe: bool = False) -> int:
+        count = await self._sealer.seal(source, most, at, probe=probe)
         self._drains.spend(source.queue.name, count)
         if not source.in_doubt:
             self._reserves.count(source.provider, count, at)
         return count
 
     def _block(self, sources: Iterable[Source], cause: Reason, detail: str) -> None:
-        self._blocks |= {source.queue.name: (cause.value, detail) for source in sources}
+        self._blocks |= {source.name: (cause.value, detail) for source in sources}
 
     def _record_blocks(self) -> None:
         now, shard = self._time.now(), self._draft.shard
-        for queue in self._lanes.queues:
+        for queue in sorted(self._blocks.keys() | self._recorded.keys()):
             cause, detail = block = self._blocks.get(queue, _FREE)
             if block != self._recorded.get(queue, _FREE):
                 self._draft.events.append(
                     Blocked(at=now, shard=shard, queue=queue, cause=cause, detail=detail)
                 )
         self._recorded = self._blocks
+
+
+def _names(queue: str) -> tuple[str, str]:
+    return queue, topics.suspect(queue)

@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import lz4.frame
 
+from waybill.consumers.connections import Connections
 from waybill.consumers.station import Station
 from waybill.domain.content import File
 from waybill.domain.events import Reason
 from waybill.domain.outcomes import INTERRUPTED
 from waybill.domain.pacing import LEAD_MS
-from waybill.domain.replies import Refusal, Reply
+from waybill.domain.replies import Refusal, Reply, Traits
 from waybill.domain.work import Delivery, Parcel, Seal
 from waybill.errors import UnavailableError
 from waybill.ports import Provider
@@ -19,8 +21,12 @@ from waybill.ports import Provider
 _STALE_MS = 60_000
 _MAX_BYTES = 32 * 1024 * 1024
 """For a worker, whose shards have equal shares."""
+_UNPROVEN_IN_FLIGHT = 4
+"""Single emails would otherwise all go at once, and leave none to fill a batch."""
 _NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
-_STORE_DOWN = Refusal(reason=Reason.UNREACHABLE, error_name="file_store_down", ours=True)
+_STORE_DOWN = Refusal(
+    reason=Reason.UNREACHABLE, error_name="file_store_down", may_be_the_files=True, ours=True
+)
 _FILE_MISSING = Refusal(reason=Reason.REJECTED, error_name="file_missing", ours=True)
 
 
@@ -49,19 +55,28 @@ class Flights:
     def open(self) -> list[Flight]:
         return [flight for flight in self._all if not flight.decided]
 
-    def is_full(self, provider: str, limit: int, *, urgent: bool) -> bool:
-        """An emergency has a place beyond the limit."""
-        flying = self.open
-        count = sum(flight.seal.provider == provider for flight in flying)
-        if count >= limit + urgent:
-            return True
+    def has_room(self, provider: str, traits: Traits, *, urgent: bool) -> bool:
+        """An emergency has a place beyond the shard's limits, but not beyond the account's."""
+        flying, limit = self.open, traits.max_in_flight
+        if traits.max_batch > 1 and not self._station.is_proven(provider):
+            limit = min(limit, _UNPROVEN_IN_FLIGHT)
+        if sum(flight.seal.provider == provider for flight in flying) >= limit + urgent:
+            return False
         share = _MAX_BYTES // self._station.shard_count
-        return sum(flight.weight for flight in flying) >= share + _MAX_BYTES * urgent
+        if sum(flight.weight for flight in flying) >= share + _MAX_BYTES * urgent:
+            return False
+        return not traits.connections or self._connections(provider).ask(self._landed, urgent=urgent)
+
+    def end_step(self) -> None:
+        for account in self._station.accounts.values():
+            account.connections.end_step(self._landed)
 
     def add(self, members: tuple[Delivery, ...], seal: Seal, provider: Provider) -> None:
-        files = sum(file.size for file in members[0].content.files)
+        files = sum(file.size for file in seal.attached(members[0]))
         weight = 6 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
-        self._all.append(Flight(members, seal, provider, weight, self._station.clock.elapsed()))
+        flight = Flight(members, seal, provider, weight, self._station.clock.elapsed())
+        self._all.append(flight)
+        self._connections(seal.provider).use(self._landed, flight)
 
     def take_landed(self) -> list[tuple[Flight, Reply]]:
         landed = []
@@ -84,6 +99,9 @@ class Flights:
             )
             flight.offset, flight.decided = offset, False
             self._all.append(flight)
+        for flight in ours.values():
+            if flight.task is None and flight not in self._all:
+                self._release(flight)
 
     def launch(self) -> None:
         """Only ever after a commit, which has also recorded every outcome that was decided."""
@@ -91,12 +109,28 @@ class Flights:
         for flight in self._all:
             if flight.task is None and flight.reply is None:
                 flight.task = asyncio.create_task(self._fly(flight))
-                flight.task.add_done_callback(lambda _: self._landed())
+                flight.task.add_done_callback(partial(self._land, flight))
 
     def cancel(self) -> None:
+        """The shard's next owner will want its connections."""
         for flight in self._all:
             if flight.task:
                 flight.task.cancel()
+            self._release(flight)
+        for provider in self._station.setup.providers.values():
+            provider.close_idle()
+
+    def _connections(self, provider: str) -> Connections:
+        return self._station.accounts[provider].connections
+
+    def _land(self, flight: Flight, _: object) -> None:
+        self._release(flight)
+        self._landed()
+
+    def _release(self, flight: Flight) -> None:
+        if flight.provider and flight.provider not in self._station.setup.providers.values():
+            flight.provider.close_idle()  # a reload has replaced it
+        self._connections(flight.seal.provider).release(flight)
 
     async def _fly(self, flight: Flight) -> None:
         flight.reply = await self._send(flight)
@@ -105,7 +139,7 @@ class Flights:
         clock, seal = self._station.clock, flight.seal
         assert flight.provider
         try:
-            files = [(file, await self._read(file)) for file in flight.members[0].content.files]
+            files = [(file, await self._read(file)) for file in seal.attached(flight.members[0])]
         except FileNotFoundError:
             return Reply(_FILE_MISSING)
         except UnavailableError:

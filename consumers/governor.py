@@ -1,6 +1,5 @@
 """Turns what replies say about an account into the pace and the holds that all workers follow."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -8,16 +7,21 @@ from msgspec.structs import replace
 from waybill.consumers.culprits import Culprits
 from waybill.consumers.flights import Flight
 from waybill.consumers.station import Station
+from waybill.consumers.unexplained import Blame, Unexplained, is_unexplained
 from waybill.domain import holds, pacing
-from waybill.domain.control import Pace
+from waybill.domain.control import URGENT, Pace, Setback
+from waybill.domain.envelopes import may_go_with_links
 from waybill.domain.events import Held, HoldLifted, Reason
 from waybill.domain.replies import Processed, Refusal, Reply
 
 _QUIET_MS = 5_000
+_BETWEEN_RECOVERIES_MS = 10_000
+"""Or an emergency that the provider chokes on would be tried again after every email that it accepts."""
 
 
 @dataclass
 class _Watch:
+    unexplained: Unexplained
     streak: holds.Streak = field(default_factory=holds.Streak)
     culprits: Culprits = field(default_factory=Culprits)
     pace: Pace | None = None
@@ -28,23 +32,24 @@ class _Watch:
 class Governor:
     def __init__(self, station: Station) -> None:
         self._station = station
-        self._watches: dict[str, _Watch] = defaultdict(_Watch)
+        self._watches: dict[str, _Watch] = {}
 
     def observe(self, flight: Flight, reply: Reply) -> Reply:
         """Gives the reply as it is to be acted on."""
         provider, outcome = flight.seal.provider, reply.outcome
-        if provider not in self._station.setup.providers:
+        if provider not in self._station.setup.providers or _says_nothing_of_the_account(flight, outcome):
             return reply
-        if isinstance(outcome, Refusal) and outcome.ours:
-            return reply
-        outcome = self._blamed(flight, outcome)
-        reply = replace(reply, outcome=outcome)
+        if provider not in self._watches:
+            self._watches[provider] = _Watch(Unexplained(self._station, provider))
         now = self._station.clock.now()
+        outcome = self._blamed(flight, outcome, now)
+        reply = replace(reply, outcome=outcome)
         pace = self._next_pace(flight, reply, now)
         if pace and pace != self._station.board.paces.get(provider):
             self._station.announce(pace)
         if not outcome.replayed or isinstance(outcome, Processed):  # a replayed refusal is old news
             self._update_hold(flight, outcome, now)
+            self._update_setback(flight, outcome, now)
         return reply
 
     def probe_now(self) -> None:
@@ -53,28 +58,39 @@ class Governor:
             if hold := self._station.board.hold(provider):
                 self._station.announce(replace(hold, probe_at=self._station.clock.now(), probes=0))
 
-    def _blamed(self, flight: Flight, outcome: Processed | Refusal) -> Processed | Refusal:
-        culprits = self._watches[flight.seal.provider].culprits
+    def _blamed(self, flight: Flight, outcome: Processed | Refusal, now: int) -> Processed | Refusal:
+        watch = self._watches[flight.seal.provider]
         if isinstance(outcome, Processed):
-            culprits.accepted += 1
-        elif outcome.may_be_the_email and not outcome.replayed and culprits.is_among(flight.members):
+            watch.culprits.accepted += 1
+            if (since := watch.unexplained.known.since) and _after(flight, since, now):
+                watch.unexplained.accepted()
+        elif outcome.may_be_the_email and not outcome.replayed and watch.culprits.is_among(flight.members):
             return replace(outcome, reason=Reason.REJECTED)
+        elif is_unexplained(outcome):
+            blame = watch.unexplained.blame(flight.members[0], outcome, now)
+            if blame is Blame.ACCOUNT:
+                return replace(outcome, reason=Reason.ACCOUNT_FAULT, may_be_the_email=True)
+            return replace(outcome, may_be_the_account=blame is Blame.UNDECIDED)
         return outcome
 
     def _next_pace(self, flight: Flight, reply: Reply, now: int) -> Pace | None:
-        provider, outcome = flight.seal.provider, reply.outcome
-        known = self._station.board.paces.get(provider)
-        share = 1 - self._station.setup.settings.providers[provider].leave_to_others
+        provider, outcome, setup = flight.seal.provider, reply.outcome, self._station.setup
+        known, share = (
+            self._station.board.paces.get(provider),
+            1 - setup.settings.providers[provider].leave_to_others,
+        )
+        # One reply without the header does not end a limit, but another provider under the same name does.
+        limit = reply.limit or (known.limit if known and known.endpoint in ("", flight.seal.endpoint) else 0)
+        pace = replace(pacing.with_limit(known, provider, limit, share, now), endpoint=flight.seal.endpoint)
         if isinstance(outcome, Processed):
-            pace = pacing.with_limit(known, provider, reply.limit or 0, share, now)
             return self._recover(pace, reply.remaining, share, now)
         if not reply.limit and outcome.status != 429 and outcome.reason is not Reason.RATE_LIMITED:
             return None
-        pace = pacing.with_limit(known, provider, reply.limit or (known.limit if known else 0), share, now)
         if _can_shrink(flight, outcome):
             return pacing.shrunk(pace, len(flight.members), now)
         if outcome.reason is Reason.RATE_LIMITED and (known is None or _after(flight, known.at, now)):
-            return pacing.slowed(pace, outcome, now, self._station.setup.policy.max_delay_ms)
+            pace = replace(pace, rate=pacing.lower(pace.rate, setup.set_rate(provider)))
+            return pacing.slowed(pace, outcome, now, setup.policy.max_delay_ms)
         return pace
 
     def _recover(self, pace: Pace, remaining: int | None, share: float, now: int) -> Pace:
@@ -99,19 +115,43 @@ class Governor:
         if last and not _after(flight, last.lifted_at or last.since, now):
             return
         if isinstance(outcome, Refusal) and holds.hints_at_outage(outcome):
-            watch.streak.add(outcome, flight.members[0].pinned.delivery_id)
-            if held or watch.streak.is_outage:
-                self._hold(provider, outcome, now)
+            watch.streak.add(outcome, flight.members[0].pinned.delivery_id, now)
+            if held or watch.streak.is_outage or watch.streak.has_lasted:
+                # New mail would go ahead of a waiting emergency, whose own probes are frequent enough.
+                tentative = not (watch.streak.is_outage or self._is_urgent(flight))
+                self._hold(flight, outcome, now, tentative=tentative)
             return
         watch.streak = holds.Streak()
+        if _is_proof(flight, outcome) and flight.provider is self._station.setup.providers[provider]:
+            self._station.prove(provider)
         if held and holds.is_lifted_by(held, outcome):
             self._station.announce(replace(held, lifted_at=now), HoldLifted(at=now, provider=provider))
         elif isinstance(outcome, Refusal) and _is_account_wide(flight, outcome):
-            self._hold(provider, outcome, now)
+            self._hold(flight, outcome, now, tentative=outcome.may_be_the_email)
 
-    def _hold(self, provider: str, refusal: Refusal, now: int) -> None:
+    def _update_setback(self, flight: Flight, outcome: Processed | Refusal, now: int) -> None:
+        """An outage may be too short or too quiet to start a hold, and still leave an emergency backing off."""
+        provider, board = flight.seal.provider, self._station.board
+        setback = board.setbacks.get(provider) or Setback(provider=provider)
+        if isinstance(outcome, Processed):
+            rested = abs(now - setback.recovered_at) >= _BETWEEN_RECOVERIES_MS
+            if setback.since and rested and _after(flight, setback.since, now):
+                self._station.announce(Setback(provider=provider, recovered_at=now))
+        elif holds.hints_at_outage(outcome) and self._is_urgent(flight) and not setback.since:
+            self._station.announce(replace(setback, since=now))
+
+    def _is_urgent(self, flight: Flight) -> bool:
+        return self._station.queue(flight.members[0].pinned.queue).priority == URGENT
+
+    def _hold(self, flight: Flight, refusal: Refusal, now: int, *, tentative: bool) -> None:
+        provider = flight.seal.provider
         held = self._station.board.hold(provider)
         hold = holds.hold_after(refusal, provider, held, now)
+        if held:  # it is sure once mail that had no part in starting it has failed too
+            tentative = held.tentative and flight.members[0].attempt > 1
+        failed = self._watches[provider].unexplained.known.failed
+        wronged = failed if refusal.reason in holds.ACCOUNT_REASONS and failed else hold.wronged
+        hold = replace(hold, tentative=tentative, wronged=wronged)
         notice = Held(
             at=now,
             provider=provider,
@@ -128,6 +168,16 @@ class Governor:
 def _after(flight: Flight, at: int, now: int) -> bool:
     """A request that left before a change says nothing about it. One in the future is a clock step."""
     return flight.seal.attempted_at >= at or at > now + 1_000
+
+
+def _says_nothing_of_the_account(flight: Flight, outcome: Processed | Refusal) -> bool:
+    return isinstance(outcome, Refusal) and (
+        outcome.ours or may_go_with_links(flight.members[0], flight.seal, outcome)
+    )
+
+
+def _is_proof(flight: Flight, outcome: Processed | Refusal) -> bool:
+    return isinstance(outcome, Processed) and len(flight.members) == 1 and not outcome.replayed
 
 
 def _is_account_wide(flight: Flight, refusal: Refusal) -> bool:

@@ -22,28 +22,30 @@ class Pacer:
     def claim(self, provider: str, *, urgent: bool, backlog: bool) -> int | None:
         """The time at which to send. With none to give, it lists the shard and sets a wake-up."""
         now, pace = self._time.now(), self._station.board.paces.get(provider)
-        rate = pace.rate if pace else pacing.UNKNOWN_RATE
+        account, set_rate = self._station.accounts[provider], self._station.setup.set_rate(provider)
+        rate = pacing.lower(pace.rate if pace else pacing.UNKNOWN_RATE, set_rate)
         stop = pacing.stop_left(pace, now) if pace else 0
-        last = self._last_sent.get(provider, 0)
+        last = account.last_sent if set_rate else self._last_sent.get(provider, 0)
         if last > now + pacing.LEAD_MS:
             last = 0  # the clock stepped back
         others = self._others(provider)
         listed = others or provider in self._demands
         own_share_is_free = not rate or now - last >= self._station.log.shards * 1_000 / rate
+        if set_rate:  # no reply says how much of it is left, so shards may not go together
+            own_share_is_free = self._station.is_alone and now - last >= 1_000 / rate
         if not stop and (not rate or (own_share_is_free and not listed and not backlog)):
-            self._last_sent[provider] = now
+            return self._claimed(provider, now)
+        if not stop and urgent and self._take_spare(provider):
             return now
         demands = others | {self._shard: self._list(provider, urgent, now)}
-        at = (
-            self._next_slot(max(now + max(stop, _LATEST_CLAIM_MS), last + 900 / rate), rate, demands)
-            if rate
-            else None
-        )
+        at = None
+        if rate:
+            gap = 1_000 / rate - 1 if set_rate else 900 / rate  # slots start on whole milliseconds
+            at = self._next_slot(max(now + max(stop, _LATEST_CLAIM_MS), last + gap), rate, demands)
         if at is not None and at - now <= pacing.LEAD_MS:
-            self._last_sent[provider] = at
             if urgent:
                 self._last_urgent[provider] = at
-            return at
+            return self._claimed(provider, at)
         self._unmet.add(provider)
         self._time.wake_in(stop or pacing.LEAD_MS if at is None else at - now - pacing.LEAD_MS)
         return None
@@ -61,6 +63,27 @@ class Pacer:
                 del self._demands[provider]
         self._unmet.clear()
         return tuple(self._demands.values())
+
+    def _claimed(self, provider: str, at: int) -> int:
+        self._last_sent[provider] = self._station.accounts[provider].last_sent = at
+        return at
+
+    def _take_spare(self, provider: str) -> bool:
+        """Slots can be minutes apart under a set rate, so emergencies may use what they leave over."""
+        station = self._station
+        settings = station.setup.settings.providers.get(provider)
+        if settings is None or settings.rate is None:
+            return False
+        used, elapsed = station.accounts[provider].out_of_turn, station.clock.elapsed()
+        while used and elapsed - used[0] > settings.rate.per_ms + 1_000:
+            used.popleft()
+        if (
+            len(used)
+            >= pacing.spare_requests(settings.rate.count) * station.shard_count // station.log.shards
+        ):
+            return False
+        used.append(elapsed)
+        return True
 
     def _list(self, provider: str, urgent: bool, now: int) -> Demand:
         """A shard stays urgent until its emergency's slot has begun, or another would claim that slot too."""

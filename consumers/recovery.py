@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from waybill.consumers.station import Station
 from waybill.domain import holds
 from waybill.domain.control import Hold
-from waybill.domain.events import HoldLifted
+from waybill.domain.events import HoldLifted, Reason
 from waybill.ports import Provider
 
 
@@ -47,18 +47,52 @@ class Recovery:
                 self._follow(hold, watch, provider)
 
     def _follow(self, hold: Hold, watch: _Watch, provider: Provider) -> None:
-        now, elapsed = self._station.clock.now(), self._station.clock.elapsed()
         if watch.check is None:
-            if holds.wants_check(hold, now) and elapsed - watch.checked_at >= holds.gap_ms(
-                hold, watch.checks
-            ):
-                watch.check = asyncio.create_task(provider.check_key())
+            if self._is_due(hold, watch):
+                watch.check = self._check(hold.provider, provider)
         elif watch.check.done():
-            fault = watch.check.result()
-            watch.check, watch.checked_at, watch.checks = None, elapsed, watch.checks + 1
+            fault, now = watch.check.result(), self._station.clock.now()
+            watch.check, watch.checked_at, watch.checks = (
+                None,
+                self._station.clock.elapsed(),
+                watch.checks + 1,
+            )
             if fault:
                 watch.may_be_mended = True
-            elif holds.wants_check(hold, now) and (watch.may_be_mended or holds.ends_with_any_pass(hold)):
+            elif self._is_unprobed(hold) and (watch.may_be_mended or self._ends_with_any_pass(hold)):
                 self._station.announce(
                     replace(hold, lifted_at=now), HoldLifted(at=now, provider=hold.provider)
                 )
+
+    def _is_due(self, hold: Hold, watch: _Watch) -> bool:
+        """An account's fault is checked once while it is fresh, to learn whether a check can see it."""
+        if hold.reason == Reason.ACCOUNT_FAULT and not watch.checks and not watch.may_be_mended:
+            return True
+        rested = self._station.clock.elapsed() - watch.checked_at >= holds.gap_ms(hold, watch.checks)
+        return rested and self._is_unprobed(hold)
+
+    def _is_unprobed(self, hold: Hold) -> bool:
+        waits = any(hold.provider in status.waiting_for for status in self._station.board.shards.values())
+        return not waits and holds.wants_check(hold, self._station.clock.now())
+
+    def _ends_with_any_pass(self, hold: Hold) -> bool:
+        setup, now = self._station.setup, self._station.clock.now()
+        has_fallback = any(
+            q.fallback and setup.provider_of(q) == hold.provider for q in setup.queues.values()
+        )
+        return holds.ends_with_any_pass(hold, now, setup.policy.max_delay_ms, has_fallback=has_fallback)
+
+    def _check(self, name: str, provider: Provider) -> asyncio.Task[str | None] | None:
+        """It needs one of the account's connections, but keeps no place in line for it."""
+        connections = self._station.accounts[name].connections
+        if provider.traits.connections and not connections.ask(_no_wake, urgent=False):
+            connections.leave(_no_wake)
+            return None
+        check = asyncio.create_task(provider.check_key())
+        connections.use(_no_wake, check)
+        check.add_done_callback(connections.release)
+        return check
+
+
+def _no_wake() -> None:
+    """Shard 0 takes a step every second."""

@@ -15,5 +15,5 @@ async def relay(lanes: Lanes, time: ShardTime) -> None:
             if wait > 0 or moved > _BYTES_PER_TIER:
                 time.wake_in(wait)
                 break
-            moved += sum(member.size for member in head.members) + (len(head.seal.body) if head.seal else 0)
+            moved += head.size
             lanes.place(lanes.take(lane))

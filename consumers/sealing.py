@@ -12,10 +12,11 @@ from waybill.consumers.flights import Flights
 from waybill.consumers.lanes import Lane, Lanes
 from waybill.consumers.station import Setup, Station
 from waybill.domain import envelopes
+from waybill.domain.attaching import FileTerms
 from waybill.domain.content import Email
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Reason
-from waybill.domain.outcomes import halved, park
+from waybill.domain.outcomes import halved, lapse, park
 from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Parcel, Seal
 from waybill.rendering import Renderer, RenderError
 from waybill.schemas import topics
@@ -26,15 +27,25 @@ _renderer = lru_cache(maxsize=256)(Renderer)
 
 
 class Source(NamedTuple):
-    """One queue's ready work for one provider: either its envelopes in doubt, or its loose deliveries."""
+    """One queue's ready work for one provider: its envelopes in doubt, its loose deliveries, or its suspects."""
 
     queue: QueueDefinition
     provider: str
     lanes: tuple[Lane, ...]
     setup: Setup  # as it was when the step began: a reload can come at any `await`
     in_doubt: bool = False
+    suspect: bool = False
     moved_from: str = ""  # the held provider that it is failing over from
     moved_for: str = ""
+
+    @property
+    def urgent(self) -> bool:
+        return self.queue.priority == URGENT
+
+    @property
+    def name(self) -> str:
+        """For `Blocked`: what keeps a queue's suspects waiting may not apply to the rest."""
+        return topics.suspect(self.queue.name) if self.suspect else self.queue.name
 
 
 class Sealer:
@@ -59,7 +70,7 @@ class Sealer:
         suspect = self._lanes.by_topic[topics.suspect(queue.name)]
         if await suspect.head():
             ranked = replace(queue, priority=max(queue.priority, URGENT + 1))
-            found.append(Source(ranked, setup.provider_of(queue), (suspect,), setup))
+            found.append(Source(ranked, setup.provider_of(queue), (suspect,), setup, suspect=True))
         return found
 
     async def has_more(self, source: Source) -> bool:
@@ -68,7 +79,7 @@ class Sealer:
             return seal is not None and seal.provider == source.provider
         return any([await lane.head() for lane in source.lanes])
 
-    async def seal(self, source: Source, most: int, at: int) -> int:
+    async def seal(self, source: Source, most: int, at: int, *, probe: bool = False) -> int:
         """Gives the number of emails, which is 0 if all that it took had to go elsewhere."""
         if not await self.has_more(source):
             return 0
@@ -80,10 +91,11 @@ class Sealer:
             members = list(envelope.members)
             seal: Seal | None = replace(envelope.seal, worker=self._station.worker, attempted_at=at)
         else:
-            members, emails = self._render(self._screen(await self._gather(source, most)))
+            members, emails = self._render(source, self._screen(await self._gather(source, most)))
             seal = self._freeze(source, members, emails, at) if members else None
         if seal is None:
             return 0
+        seal = replace(seal, probe=probe)
         if source.moved_from:
             members = self._fail_over(members, source)
         attempted, events = envelopes.attempt(members, seal)
@@ -92,7 +104,7 @@ class Sealer:
         return len(attempted)
 
     async def _next_in_doubt(self, lane: Lane, queue: QueueDefinition, setup: Setup) -> Seal | None:
-        """On the way, parks each envelope that can no longer go safely."""
+        """On the way, parks or reissues each envelope that can no longer go safely."""
         time = self._draft.time
         while head := await lane.head():
             if head.seal is None or head.members[0].next_attempt_at > time.now():
@@ -100,7 +112,8 @@ class Sealer:
             elif any(map(self._may_have_gone, head.members)):
                 self._park(self._lanes.take(lane).members, Reason.OUTCOME_UNKNOWN, "restored")
             elif not envelopes.may_resend(head.seal, setup.traits(head.seal.provider), queue, time.steady()):
-                self._park(self._lanes.take(lane).members, Reason.OUTCOME_UNKNOWN, "key_memory_lapsed")
+                self._lanes.record(lapse(self._lanes.take(lane).members, head.seal, queue, time.now()))
+                time.wake_in(-1)
             else:
                 return head.seal
         return None
@@ -130,15 +143,22 @@ class Sealer:
         restored_at, pinned = self._station.board.restored_at, member.pinned
         return bool(restored_at) and max(pinned.at, pinned.send_at, member.released_at) < restored_at
 
-    def _render(self, members: list[Delivery]) -> tuple[list[Delivery], list[Email]]:
-        templates, rendered, emails = self._station.board.templates, [], []
+    def _render(self, source: Source, members: list[Delivery]) -> tuple[list[Delivery], list[Email]]:
+        board, rendered, emails = self._station.board, [], []
+        terms = FileTerms(
+            max_email_bytes=source.setup.providers[source.provider].traits.max_email_bytes,
+            public_url=source.setup.settings.public_url,
+            keys=board.signing_keys,
+        )
         for member in members:
-            template = templates.get(member.pinned.template_revision)
+            template = board.templates.get(member.pinned.template_revision)
             if template is None:
                 self._park([member], Reason.UNKNOWN_TEMPLATE)
                 continue
             try:
-                emails.append(_renderer(template).render(member.pinned, member.content))
+                own = replace(terms, max_email_bytes=0) if member.link_files else terms
+                render = _renderer(template).render
+                emails.append(render(member.pinned, member.content, own, possible_repeat=member.reissued))
                 rendered.append(member)
             except RenderError:
                 self._park([member], Reason.TEMPLATE_ERROR)
@@ -158,6 +178,9 @@ class Sealer:
                 worker=self._station.worker,
                 attempted_at=at,
                 sealed_at=self._draft.time.steady(),
+                keyless=not provider.traits.key_memory_ms,
+                files=emails[0].files,
+                lists_files=True,
             )
         if len(members) == 1:
             self._park(members, Reason.TEMPLATE_ERROR, "too_large")

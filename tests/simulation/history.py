@@ -8,12 +8,14 @@ from hashlib import sha256
 from tests.simulation.loop import Process
 from tests.simulation.providers import Exchange
 from waybill.domain import events as ev
-from waybill.domain.control import Board, Hold, Pause
+from waybill.domain.control import Board, Hold, Pause, Setback
 from waybill.schemas import codec, topics
 
 MARKER = "the-visitor-wrote-this"
+NEWS_S = 10
+"""Long enough for a working worker to hear of anything on the board."""
 
-_WAITING = {"DeliveryRequested", "Deferred", "Replayed", "Reassigned"}
+_WAITING = {"DeliveryRequested", "Deferred", "Replayed", "Reassigned", "BroughtForward", "Reissued"}
 _PARKED = {"Failed", "Quarantined"}
 SETTLED = {"Sent", "Discarded", "MarkedSent"}
 _FOLLOWS = {
@@ -21,6 +23,8 @@ _FOLLOWS = {
     "FailedOver": _WAITING,
     "Attempted": _WAITING | {"FailedOver"},
     "Deferred": {"Attempted", "DeliveryRequested"},
+    "BroughtForward": {"Deferred", "Replayed", "Reassigned"},
+    "Reissued": {"Attempted", "Deferred", "BroughtForward"},
     "Sent": {"Attempted"},
     "Failed": _WAITING | {"Attempted"},
     "Replayed": _WAITING | _PARKED,
@@ -49,13 +53,14 @@ class Attempt:
     due: int
     recipients: tuple[str, ...]
     template_revision: str
+    probe: bool  # its provider had been on hold for so long that every worker knew
     exchange: Exchange | None = None
     outcome: ev.Step | None = None
 
 
 @dataclass
 class Track:
-    """One delivery. A life ends when an operator revives it from `parked`."""
+    """One delivery. A life ends when an operator revives it from `parked`, or it is reissued."""
 
     pinned: ev.DeliveryRequested
     shard: int
@@ -87,10 +92,12 @@ class History:
         self.events = []
         self.board = Board()
         self.stoppages = []  # each pause and hold, with the loop's time when it became durable
+        self.recoveries = defaultdict(int)  # by provider and whether a hold ended, when it last came back
         self.committed_at = {}  # of each failure
         self.broken = []
         self.trace = sha256()
         self._shards = shards
+        self._held_since = {}  # by provider, in the loop's time
         self._stopped = {}  # queue to the `since` of a pause that every shard has acknowledged
 
     def require(self, holds, rule, *evidence):
@@ -146,6 +153,14 @@ class History:
         self.board.apply(entry)
         if isinstance(entry, Pause | Hold):
             self.stoppages.append((asyncio.get_running_loop().time(), entry))
+        if isinstance(entry, Hold) and entry.lifted_at:
+            self._held_since.pop(entry.provider, None)
+        elif isinstance(entry, Hold):
+            self._held_since.setdefault(entry.provider, asyncio.get_running_loop().time())
+        if isinstance(entry, Hold | Setback):
+            at = entry.lifted_at if isinstance(entry, Hold) else entry.recovered_at
+            key = entry.provider, isinstance(entry, Hold)
+            self.recoveries[key] = max(self.recoveries[key], at)
         for queue, pause in self.board.pauses.items():
             answers = [status.stopped.get(queue) for status in self.board.shards.values()]
             if answers == [pause.since] * self._shards:
@@ -164,6 +179,11 @@ class History:
             self._correction(track, step)
         elif isinstance(step, ev.Attempted):
             self._attempt(track, step, writer)
+        elif isinstance(step, ev.BroughtForward):
+            self._brought_forward(track, step)
+        elif isinstance(step, ev.Reissued):
+            track.lives.append([])
+            track.due = 0
         self.require(step.queue == track.owned.queue, "ownership changed unrecorded", step)
         track.due = getattr(step, "next_attempt_at", track.due)
         track.steps.append(step)
@@ -181,12 +201,22 @@ class History:
             self.require(step.next_attempt_at == track.due, "a correction moved the next attempt", step)
         track.owned = step
 
+    def _brought_forward(self, track, step):
+        """Only a backoff of Waybill's own, and only once the provider that caused it has come back."""
+        attempt = track.attempts[-1]
+        own = attempt.outcome.delay_source in ("backoff", "malformed_retry_after", "past_retry_after")
+        urgent = self.board.queues[step.queue].priority == 0
+        back_at = max(self.recoveries[step.provider, True], self.recoveries[step.provider, False] * urgent)
+        recovered = step.provider == attempt.event.provider and back_at >= attempt.event.at
+        self.require(own and recovered and step.next_attempt_at < track.due, "early", *track.steps, step)
+
     def _attempt(self, track, step, writer):
         self.require(step.at >= track.due, "early", track.last, step)
         self.require(step.attempt == len(track.attempts) + 1, "a miscounted attempt", step)
         self.require(not self.has_stopped(step.queue, step.at), "sent from a paused queue", step)
         now, owned = asyncio.get_running_loop().time(), track.owned
+        probe = now - self._held_since.get(step.provider, now) > NEWS_S
         track.lives[-1].append(
-            Attempt(step, writer, now, track.due, owned.recipients, owned.template_revision)
+            Attempt(step, writer, now, track.due, owned.recipients, owned.template_revision, probe)
         )
         track.due = 0

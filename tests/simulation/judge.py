@@ -7,17 +7,16 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from tests.simulation.causes import judge_waits
-from tests.simulation.history import SETTLED, kind
+from tests.simulation.history import NEWS_S, SETTLED, kind
 from tests.simulation.world import DAY, HOUR
 from waybill.consumers.checkpoints import kept_work
 from waybill.domain.control import Hold
-from waybill.domain.events import Failed, Intervention, Sent
+from waybill.domain.events import Discarded, Failed, Intervention, Reissued, Sent
 from waybill.schemas import topics
 
 _OVERDUE_S = 400
 """A hold is probed every two minutes, and a fallback's may have to lift first."""
 _MOST_BUSY_S = 1_800
-_NEWS_S = 10
 
 
 async def judge(world):
@@ -39,6 +38,8 @@ async def judge(world):
         for step in track.steps:
             if isinstance(step, Failed):
                 _failure_is_earned(world, track, step)
+            elif isinstance(step, Reissued):
+                _reissue_is_earned(world, track, step)
     judge_waits(world)
     await _kept(world)
     world.history.check()
@@ -78,8 +79,8 @@ def _submissions(world):
         history.require((each in firsts) != (each in history.tracks), "not one delivery or duplicate", each)
         if track := history.tracks.get(each):
             history.require(replace(track.pinned, offset=-1) == pinned.request.event, "repinned", each)
-            reused = bool(track.steps) and getattr(track.steps[0], "reason", "") == "key_reused"
-            alike[pinned.key, pinned.request.content, reused].append(pinned.request)
+            if not _leaves_room_for_a_repeat(track):
+                alike[pinned.key, pinned.request.content].append(pinned.request)
         elif each in firsts:
             first = acknowledged[firsts[each]]
             same = (first.key, first.request.content) == (pinned.key, pinned.request.content)
@@ -91,6 +92,12 @@ def _submissions(world):
                 history.require(not _within_window(*pair), "a repeat was admitted", *pair)
 
 
+def _leaves_room_for_a_repeat(track):
+    """Nobody will read it, or its key was another form's and may have been freed since."""
+    reasons = {getattr(step, "reason", "") for step in track.steps}
+    return kind(track.last) == "Discarded" or bool(reasons & {"over_rate_limit", "key_reused"})
+
+
 def _within_window(first, second):
     return abs(first.event.at - second.event.at) <= (DAY if first.keyed else 600) * 1_000
 
@@ -99,7 +106,8 @@ def _commands(world):
     history, commands = world.history, {command.command_id: command for command in world.commands}
     answers = Counter((event.command_id, event.shard) for event in history.of_kind("CommandApplied"))
     history.require(set(answers.values()) <= {1}, "a command was carried out twice", answers)
-    actions = Counter((e.command_id, e.delivery_id) for e in history.events if isinstance(e, Intervention))
+    ordered = [e for e in history.events if isinstance(e, Intervention) and e.actor != "waybill"]
+    actions = Counter((e.command_id, e.delivery_id) for e in ordered)
     history.require(set(actions.values()) <= {1}, "a command was carried out twice", actions)
     for answer in history.of_kind("CommandApplied"):
         command = commands[answer.command_id]
@@ -117,20 +125,41 @@ def _commands(world):
 def _once(world, track, accepted):
     require, last = world.history.require, track.last
     chosen = sum(getattr(step, "action", "") == "send_again" for step in track.steps)
+    reissues = [step for step in track.steps if isinstance(step, Reissued)]
+    require(len(reissues) <= 1, "reissued twice", *track.steps)
     preferred = sum(
         world.services[attempt.event.provider].kind == "smtp"
         and world.settings.queues[attempt.event.queue].prefer_duplicate
         and getattr(attempt.outcome, "in_doubt", False)
         for attempt in track.attempts
     )
-    require(len(accepted) <= 1 + chosen + preferred, "accepted twice", *track.steps)
+    require(len(accepted) <= 1 + chosen + preferred + len(reissues), "accepted twice", *track.steps)
+    if isinstance(last, Discarded):
+        require(
+            last.in_doubt == bool(chosen or _was_in_doubt(track.steps[:-1])),
+            "doubt misreported",
+            *track.steps,
+        )
     if isinstance(last, Sent):
         proof = (last.provider, last.provider_message_id) in [(name, email.id) for name, email in accepted]
         require(proof, "called sent, and not accepted", *track.steps)
-    elif (
-        kind(last) != "MarkedSent" and not track.is_open and getattr(last, "reason", "") != "outcome_unknown"
-    ):
+    elif kind(last) != "MarkedSent" and not track.is_open and not _was_in_doubt(track.steps):
         require(len(accepted) <= chosen, "called unsent, and accepted", *track.steps)
+
+
+def _was_in_doubt(steps):
+    """By what the last of them to speak of it said."""
+    for step in reversed(steps):
+        if kind(step) in ("Deferred", "Discarded", "Failed"):
+            reissued = any(isinstance(each, Reissued) for each in steps)
+            return (
+                reissued
+                or getattr(step, "in_doubt", False)
+                or getattr(step, "reason", "") == "outcome_unknown"
+            )
+        if kind(step) in ("Replayed", "Reassigned"):
+            break
+    return any(isinstance(step, Reissued) for step in steps)
 
 
 def _as_pinned(world, track, accepted):
@@ -139,6 +168,11 @@ def _as_pinned(world, track, accepted):
         to, revision = email.json["to"], email.json["subject"].split()[-1]
         allowed = any((to, revision, email.key or key) == (*pinned, key) for *pinned, key in tried)
         world.history.require(allowed, "not sent as pinned", email, *track.steps)
+    for attempt in track.attempts:
+        if attempt.exchange:
+            reissued = any(isinstance(step, Reissued) for step in track.steps[: attempt.event.seq])
+            marked = track.pinned.delivery_id in attempt.exchange.possible_repeats
+            world.history.require(marked == reissued, "a repeat was not marked truly", attempt)
 
 
 def _is_doubtful(attempt):
@@ -161,25 +195,71 @@ def _doubt_sticks(world, life):
             require(outcome.in_doubt == bool(doubted), "doubt misreported", *life)
 
 
+def _life_before(track, step):
+    lives = [life for life in track.lives if life and life[0].event.seq < step.seq]
+    return [attempt for attempt in (lives[-1] if lives else []) if attempt.event.seq < step.seq]
+
+
+def _reissue_is_earned(world, track, step):
+    life = _life_before(track, step)
+    doubts = [attempt for attempt in life if _is_doubtful(attempt)]
+    exchanges = [attempt.exchange for attempt in life if attempt.exchange]
+    earned = (
+        doubts
+        and _is_keyed_emergency(world, doubts[0])
+        and _cannot_go_again(world, doubts[0], exchanges, step)
+    )
+    world.history.require(earned, "reissued needlessly", *life, step)
+
+
+def _is_keyed_emergency(world, attempt):
+    event = attempt.event
+    return world.settings.queues[event.queue].priority == 0 and world.services[event.provider].kind != "smtp"
+
+
+def _was_erased(world, track):
+    return any(c.action == "erase" and track.pinned.delivery_id in c.targets for c in world.commands)
+
+
 def _failure_is_earned(world, track, failed):
     require, queue = world.history.require, world.settings.queues[failed.queue]
-    lives = [life for life in track.lives if life and life[0].event.seq < failed.seq]
-    life = [attempt for attempt in (lives[-1] if lives else []) if attempt.event.seq < failed.seq]
+    life = _life_before(track, failed)
     exchanges = [attempt.exchange for attempt in life if attempt.exchange]
-    exhausted = sum(not exchange.account_fault for exchange in exchanges) >= queue.max_attempts
+    charged = [a for a in life if a.exchange and not a.exchange.account_fault and not a.probe]
+    exhausted = len(charged) >= queue.max_attempts
     old = bool(life) and _age_ms(world, life, failed) + world.settings.retry.max_delay * 1.1 > queue.max_age
     doubts = [attempt for attempt in life if _is_doubtful(attempt)]
+    rejected = exchanges and (
+        exchanges[-1].status in (200, 202, 422) or _looked_like_its_own_fault(world, track, life[-1])
+    )
+    reissued = any(isinstance(step, Reissued) for step in track.steps[: failed.seq])
     if failed.reason == "outcome_unknown":
-        require(doubts, "unknown with no doubt", *life, failed)
-        earned = not doubts or exhausted or old or _cannot_go_again(world, doubts[0], exchanges, failed)
+        require(doubts or reissued, "unknown with no doubt", *life, failed)
+        if not doubts:
+            earned = exhausted or old or rejected
+        elif _is_keyed_emergency(world, doubts[0]) and not reissued and not _was_erased(world, track):
+            earned = False
+        else:
+            earned = exhausted or old or _cannot_go_again(world, doubts[0], exchanges, failed)
     else:
         earned = {
             "attempts_exhausted": exhausted,
             "too_old": old,
-            "rejected": exchanges and exchanges[-1].status in (200, 202, 422),
+            "rejected": rejected,
             "key_reused": world.acknowledged[failed.delivery_id].request.keyed,
         }.get(failed.reason)
     require(earned, "given up needlessly", *life, failed)
+
+
+def _looked_like_its_own_fault(world, track, last):
+    """A refusal in words that blame nothing counts against an email only when it has had one before."""
+    service = world.services[last.event.provider]
+    alike = [
+        a
+        for a in track.attempts
+        if a.exchange and (a.exchange.provider, a.exchange.status) == (service.name, 403)
+    ]
+    return service.kind == "smtp" and service.cryptic and last in alike[1:]
 
 
 def _cannot_go_again(world, doubted, exchanges, failed):
@@ -191,7 +271,9 @@ def _cannot_go_again(world, doubted, exchanges, failed):
     ):
         return True
     return bool(exchanges) and (
-        exchanges[-1].status == 422 or (exchanges[-1].replayed and failed.status >= 400)
+        exchanges[-1].status == 422
+        or getattr(failed, "status", 0) == 554
+        or (exchanges[-1].replayed and exchanges[-1].status >= 400)
     )
 
 
@@ -205,8 +287,8 @@ def _age_ms(world, life, failed):
         )
         if subject not in (failed.provider, "main", failed.queue):
             continue
-        if at < decided_at - _NEWS_S:
-            ends[subject] = end or failed.at - _NEWS_S * 1_000
+        if at < decided_at - NEWS_S:
+            ends[subject] = end or failed.at - NEWS_S * 1_000
         elif at <= decided_at and end and subject in ends:  # the clock may have stepped since it ended
             ends[subject] = min(ends[subject], end)
     return failed.at - max([life[0].event.at, *ends.values()])

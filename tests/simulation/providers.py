@@ -3,7 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -18,6 +18,8 @@ from waybill.sandbox import Account, AccountSettings, Request
 
 _TIMEOUT_S = 15
 _LATEST_ARRIVAL_S = 120
+_REFUSED = broken_link(ConnectionRefusedError(), in_doubt=False, uploading=False)
+_broken = partial(broken_link, in_doubt=True, uploading=False)
 
 
 @dataclass(eq=False)
@@ -29,6 +31,7 @@ class Exchange:
     key: str
     body: bytes
     ids: list[str]
+    possible_repeats: list[str]  # the ids of those that say so
     status: int = 0
     account_fault: bool = False
     replayed: bool = False
@@ -45,7 +48,10 @@ class Service:
         self.unreachable = False
         self.lateness = 0.0  # the share of requests that may arrive after their sender has given up
         self.max_batch = 1 if kind == "smtp" else 100
+        self.cryptic = False  # over SMTP, it words a suspension like a refusal of the email
         self.exchanges = []
+        self.pools = []
+        self.most_connections = 0
         self.under_way = 0
         self._chance, self.true_time = chance, true_time
 
@@ -54,10 +60,12 @@ class Service:
         url = "smtp://127.0.0.1:25" if self.kind == "smtp" else f"http://127.0.0.1/{self.name}"
         return {"kind": self.kind, "url": url, "sender": "forms@example.com"}
 
-    def connect(self, process, leaving):
+    def connect(self, settings, process, leaving):
         """A `Provider` for that process. `leaving` hears of each request as it leaves."""
-        settings, link = ProviderSettings(**self.settings), _Link(self, process, leaving)
-        provider = _Keyless(settings, link) if self.kind == "smtp" else open_provider(settings, link)
+        link = _Link(self, process, leaving)
+        provider = (
+            _Keyless(settings, link, self, process) if self.kind == "smtp" else open_provider(settings, link)
+        )
         provider.traits = replace(provider.traits, max_batch=self.max_batch)
         return provider
 
@@ -86,14 +94,18 @@ class _Link:
             return await self._check(request)
         await self._process.step("before send")
         emails = json.loads(request.body)
-        ids = [email["tags"][0]["value"] for email in (emails if isinstance(emails, list) else [emails])]
-        exchange = Exchange(loop.time(), service.name, request.headers["idempotency-key"], request.body, ids)
+        subjects = {
+            e["tags"][0]["value"]: e["subject"] for e in (emails if isinstance(emails, list) else [emails])
+        }
+        repeats = [each for each, subject in subjects.items() if "[Possible repeat]" in subject]
+        key = request.headers["idempotency-key"]
+        exchange = Exchange(loop.time(), service.name, key, request.body, [*subjects], repeats)
         service.exchanges.append(exchange)
         self._leaving(exchange)
         if service.unreachable:
             await asyncio.sleep(0.01)
             exchange.doubtful = False
-            return broken_link(ConnectionRefusedError(), in_doubt=False)
+            return _REFUSED
         if service.kind == "smtp":
             del request.headers["idempotency-key"]
         answered = loop.create_future()
@@ -108,7 +120,7 @@ class _Link:
         timeout.cancel()
         await self._process.step("after send")
         if reply is None or reply.ending == "drop":
-            return broken_link(ConnectionResetError() if reply else TimeoutError(), in_doubt=True)
+            return _broken(ConnectionResetError() if reply else TimeoutError())
         garbled |= reply.ending != "whole"
         exchange.status, exchange.replayed = reply.status, "idempotent-replayed" in reply.headers
         exchange.doubtful = reply.status not in (401, 403, 429) and (
@@ -121,7 +133,7 @@ class _Link:
         """It carries no mail, so it is no `Exchange`."""
         await self._process.step("before check", 0.04)
         if self._service.unreachable:
-            return broken_link(ConnectionRefusedError(), in_doubt=False)
+            return _REFUSED
         reply = self._service.account.handle(Request(*request), self._service.true_time())
         return HttpReply(reply.status, reply.headers, reply.body)
 
@@ -132,26 +144,47 @@ def _traits(settings):
 
 
 class _Keyless:
-    """SMTP's traits and reply rules. The account behind it is never shown a key."""
+    """SMTP's traits and reply rules. The account behind it is never shown a key. Its connections stay open
+    until they are closed."""
 
-    def __init__(self, settings, link):
+    def __init__(self, settings, link, service, process):
+        self.process, self.busy, self.idle = process, 0, 0
+        self._service = service
+        service.pools.append(self)
         self.traits = _traits(settings)
         self._api = open_provider(ProviderSettings(sender=settings.sender, url="http://127.0.0.1"), link)
         self._link = link
-        self.check_key = self._api.check_key
+
+    async def check_key(self):
+        return await self._on_a_connection(self._api.check_key())
+
+    def close_idle(self):
+        self.idle = 0
 
     def freeze(self, emails):
         (email,) = emails
         return self._api.freeze([email])
 
     async def send(self, key, body, count, files):
-        reply = await self._link.exchange(self._api.request(key, body, count, files))
-        return Reply(reply if isinstance(reply, Refusal) else _as_smtp(reply))
+        reply = await self._on_a_connection(self._link.exchange(self._api.request(key, body, count, files)))
+        return Reply(reply if isinstance(reply, Refusal) else _as_smtp(reply, self._service.cryptic))
+
+    async def _on_a_connection(self, work):
+        service = self._service
+        self.busy, self.idle = self.busy + 1, max(self.idle - 1, 0)
+        connections = sum(pool.busy + pool.idle for pool in service.pools if not pool.process.dead)
+        service.most_connections = max(service.most_connections, connections)
+        try:
+            return await work
+        finally:
+            self.busy, self.idle = self.busy - 1, self.idle + 1
 
 
-def _as_smtp(reply):
+def _as_smtp(reply, cryptic):
     if reply.status == 200 and reply.body.startswith(b'{"id"'):
         return Processed(verdicts=(Verdict(True, json.loads(reply.body)["id"]),), status=250)
+    if reply.status == 403 and cryptic:
+        return classify(Stage.FINAL_DOT, 554, "5.7.0 Not today")
     if reply.status in (401, 403):
         return classify(Stage.OPENING, 535, "5.7.8 Authentication failed")
     if reply.status == 429 and b"quota_exc" in reply.body:
@@ -160,4 +193,4 @@ def _as_smtp(reply):
         return classify(Stage.SENDER, 451, "4.7.1 Rate limit exceeded")
     if reply.status == 422 and reply.body.startswith(b"{"):
         return classify(Stage.RECIPIENT, 550, "5.1.1 No such mailbox")
-    return broken_link(ConnectionResetError(), in_doubt=True)
+    return _broken(ConnectionResetError())

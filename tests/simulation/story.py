@@ -58,6 +58,7 @@ class Story:
             name: {
                 "max_attempts": chance.choice((2, 5, 20, 20)),
                 "max_age": chance.choice(("3m", "24h", "24h", "72h")),
+                "objective": chance.choice(("5m", "4h")),
                 "fallback": "spare" if len(kinds) == 2 and chance.random() < 0.7 else "",
                 "prefer_duplicate": chance.random() < 0.3,
             }
@@ -77,6 +78,11 @@ class Story:
         for service in world.services.values():
             service.max_batch = min(service.max_batch, chance.choice((3, 100, 100)))
             service.account.configure(rate=chance.choice((None, 2, 10, 25)))
+            service.cryptic = chance.random() < 0.5
+            limits = {"connections": chance.choice((1, 2, 4, 16))} | chance.choice(
+                ({}, {}, {}, {"rate": "300/m"})
+            )
+            world.configure(providers={service.name: limits})
         return world
 
     def _queue(self):
@@ -128,6 +134,9 @@ class Story:
             details = {"queue": queue, "owner": f"{queue}-team", "recipients": (f"{queue}@example.com",)}
         elif action == Action.REPLAY and chance.random() < 0.6:
             details = {"templates": dict.fromkeys(world.settings.queues, world.revision)}
+        if action in (Action.DISCARD, Action.REPLAY, Action.REASSIGN) and chance.random() < 0.5:
+            tracks = world.history.tracks
+            details["seen"] = tuple(len(tracks[each].steps) if each in tracks else 0 for each in targets)
         if targets:
             await world.command(action.value, targets, **details)
 

@@ -36,8 +36,7 @@ async def test_a_hold_is_probed_rarely_and_the_backlog_goes_when_it_ends(how):
     await world.until(lambda: not world.history.board.hold("main"), within=interval + 1)
     await asyncio.sleep(3)
     left = [track for each in ids if kind((track := world.history.tracks[each]).last) != "Sent"]
-    assert len(left) <= len(ids) // 5
-    assert all(track.attempts and track.due > world.now() - 100 for track in left)  # in backoff after a probe
+    assert not left
 
 
 @simulated

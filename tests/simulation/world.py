@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from itertools import count
 from random import Random
 
@@ -20,6 +21,7 @@ from waybill.consumers.station import Setup, Station
 from waybill.consumers.worker import Worker
 from waybill.control import Control
 from waybill.domain.commands import Command
+from waybill.domain.content import File
 from waybill.domain.control import Pause, TemplateRevision
 from waybill.domain.events import Paused, Resumed
 from waybill.domain.submission import Submission
@@ -51,6 +53,26 @@ class MachineClock:
         return self._world.loop.microseconds // 1_000 - self.suspended_ms
 
 
+class Files:
+    def __init__(self):
+        self.stored = {}
+        self.reads = []
+        self.down = False
+
+    def add(self, name, content_type, data):
+        file = File(name, content_type, len(data), sha256(data).hexdigest())
+        self.stored[file.sha256] = data
+        return file
+
+    async def read(self, digest):
+        self.reads.append(digest)
+        if self.down:
+            raise UnavailableError("The file store is down.")
+        if digest not in self.stored:
+            raise FileNotFoundError(digest)
+        return self.stored[digest]
+
+
 class Node:
     """One worker process."""
 
@@ -61,7 +83,7 @@ class Node:
         self._world = world
         log, open_index = MemoryLog(world.broker, self.process), partial(MemoryIndex, disk, self.process)
         chance = Random(world.chance.getrandbits(32))
-        self.worker = Worker(Station(name, log, self.clock, chance, None, open_index, self._setup()))
+        self.worker = Worker(Station(name, log, self.clock, chance, world.files, open_index, self._setup()))
         self.task = self.process.spawn(self.worker.run())
         self.task.add_done_callback(self._ended)
 
@@ -102,7 +124,8 @@ class Node:
     def _setup(self):
         world = self._world
         providers = {
-            n: world.services[n].connect(self.process, self._leaving) for n in world.settings.providers
+            name: world.services[name].connect(settings, self.process, self._leaving)
+            for name, settings in world.settings.providers.items()
         }
         return Setup(world.settings, providers)
 
@@ -130,6 +153,7 @@ class World:
             for name, kind in zip(("main", "spare"), kinds, strict=False)
         }
         self.main = self.services["main"]
+        self.files = Files()
         self.nodes = []
         self.acknowledged = {}
         self.commands = []
@@ -211,16 +235,16 @@ class World:
 
     async def pause(self, queue, until=0):
         pause = Pause(queue=queue, since=self.now(), actor="ops", note="test", until=until)
-        await self._publish(pause, Paused(at=self.now(), queue=queue, actor="ops", note="test", until=until))
+        await self.publish(pause, Paused(at=self.now(), queue=queue, actor="ops", note="test", until=until))
 
     async def resume(self, queue, rate=0.0):
         if pause := self.history.board.pause(queue, self.now()):
             ended = replace(pause, until=self.now(), resumed=True, rate=rate)
-            await self._publish(ended, Resumed(at=self.now(), queue=queue, actor="ops", rate=rate))
+            await self.publish(ended, Resumed(at=self.now(), queue=queue, actor="ops", rate=rate))
 
-    async def _publish(self, entry, notice):
+    async def publish(self, entry, *notices):
         await self.insist(self.acceptance.open)
-        await self.insist(partial(Control(self.log).publish, [entry], [notice]))
+        await self.insist(partial(Control(self.log).publish, [entry], notices))
 
     async def command(self, action, targets, **details):
         """To every shard, exactly once."""

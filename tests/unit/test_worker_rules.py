@@ -21,7 +21,7 @@ from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Seal
 NOW, HOUR = 1_800_000_000_000, 3_600_000  # Fri, 15 Jan 2027 08:00:00 GMT
 POLICY = RetryPolicy(1_000, 60_000)
 QUEUE = QueueDefinition(
-    name="q", owner="o", priority=3, objective_ms=1, max_attempts=3, max_age_ms=HOUR, provider="main"
+    name="q", owner="o", priority=3, objective_ms=HOUR, max_attempts=3, max_age_ms=HOUR, provider="main"
 )
 KEYED = Traits(endpoint="api", max_batch=100, key_memory_ms=24 * HOUR, max_in_flight=8)
 SEAL = Seal(
@@ -163,9 +163,9 @@ def test_age_runs_from_the_end_of_the_last_pause_or_hold_and_not_during_one():
 def test_one_email_that_the_provider_chokes_on_is_no_outage():
     streak, error = holds.Streak(), Refusal(reason=Reason.PROVIDER_ERROR)
     for name in "aaaaaaab":
-        streak.add(error, name)
+        streak.add(error, name, NOW)
     assert not streak.is_outage
-    streak.add(error, "c")
+    streak.add(error, "c", NOW)
     assert streak.is_outage
 
 

@@ -80,6 +80,7 @@ class Hold(Struct, frozen=True, kw_only=True):
     resets_at: int = 0
     lifted_at: int = 0
     probed_at: int = 0  # when it began, or was last probed
+    retry_at: int = 0  # what its last reply's Retry-After came to
     tentative: bool = False  # so few emails have failed that the fault may be theirs
     wronged: dict[str, int] = {}  # the dead letters that this fault made before it was known, by last attempt
 
@@ -159,6 +160,9 @@ class ShardStatus(Struct, frozen=True, kw_only=True):
     redirect_to: str = ""
     trim_fault: str = ""  # why finished and expired content is not being deleted
     claims: tuple[Claim, ...] = ()  # its worker's
+    waiting_for: dict[
+        str, bool
+    ] = {}  # each held provider that it has mail for, and whether any is an emergency
 
 
 class Restored(Struct, frozen=True):

@@ -5,9 +5,9 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from waybill.domain.control import QueueDefinition
-from waybill.domain.events import Attempted, FailedOver
-from waybill.domain.replies import Traits
+from waybill.domain.control import URGENT, QueueDefinition
+from waybill.domain.events import Attempted, BroughtForward, FailedOver, Reason
+from waybill.domain.replies import Refusal, Traits
 from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Seal
 
 _KEY_MEMORY_MARGIN_MS = 600_000
@@ -49,6 +49,23 @@ def may_resend(seal: Seal, traits: Traits | None, queue: QueueDefinition, steady
     if not traits.key_memory_ms:
         return queue.prefer_duplicate
     return steady_now - seal.doubt_since < traits.key_memory_ms - _KEY_MEMORY_MARGIN_MS
+
+
+def may_reissue(member: Delivery, seal: Seal, queue: QueueDefinition) -> bool:
+    """Whether it may go once more under a new key, when its own can no longer say if it went."""
+    return queue.priority == URGENT and not (seal.keyless or member.erased or member.reissued)
+
+
+def may_go_with_links(first: Delivery, seal: Seal, refusal: Refusal) -> bool:
+    """Whether the email certainly did not go, and might without its attachments."""
+    about_the_email = refusal.reason is Reason.REJECTED and not refusal.one_mailbox
+    certain = not (refusal.in_doubt or seal.doubt_since)
+    return certain and bool(seal.attached(first)) and (about_the_email or refusal.may_be_the_files)
+
+
+def bring_forward(member: Delivery, now: int) -> tuple[Delivery, BroughtForward]:
+    due = replace(member, seq=member.seq + 1, next_attempt_at=now, backed_off_by="", backed_off_at=0)
+    return due, BroughtForward(**due.step(now), provider=member.backed_off_by, next_attempt_at=now)
 
 
 def attempt(members: Sequence[Delivery], seal: Seal) -> tuple[tuple[Delivery, ...], list[Attempted]]:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.domain.control import QueueDefinition
-from waybill.domain.envelopes import may_resend
-from waybill.domain.events import Deferred, Event, Failed, Reason, Sent
+from waybill.domain.control import URGENT, QueueDefinition
+from waybill.domain.envelopes import may_go_with_links, may_reissue, may_resend
+from waybill.domain.events import Deferred, Event, Failed, Reason, Reissued, Sent
 from waybill.domain.holds import ACCOUNT_REASONS
 from waybill.domain.replies import Processed, Refusal, Traits
-from waybill.domain.retry import Delay, DelaySource, RetryPolicy, next_delay
+from waybill.domain.retry import BACKOFFS, Delay, DelaySource, RetryPolicy, next_delay
 from waybill.domain.work import Delivery, Parcel, Seal
 
 INTERRUPTED = Refusal(reason=Reason.NO_REPLY, error_name="interrupted", in_doubt=True, ours=True)
@@ -18,6 +18,7 @@ INTERRUPTED = Refusal(reason=Reason.NO_REPLY, error_name="interrupted", in_doubt
 
 _HOLD_DELAY_MS = 1_000
 """After this it waits its turn like the rest of the backlog, for as long as the hold lasts."""
+_RECHECK_MS = 2_000
 
 
 class Situation(NamedTuple):
@@ -28,6 +29,10 @@ class Situation(NamedTuple):
     traits: Traits | None
     last_stoppage: int
     jitter: float
+    held: bool = False  # the provider is
+
+    def age(self, member: Delivery) -> int:
+        return self.now - max(member.first_attempt_at, self.last_stoppage)
 
 
 class Decision(NamedTuple):
@@ -39,7 +44,8 @@ class Decision(NamedTuple):
     @property
     def may_have_gone(self) -> bool:
         """Whether the provider may have taken those that are kept."""
-        return bool(self.kept.seal) or any(m.parked == Reason.OUTCOME_UNKNOWN for m in self.kept.members)
+        unknown = any(member.parked == Reason.OUTCOME_UNKNOWN for member in self.kept.members)
+        return bool(self.kept.seal) or unknown or any(isinstance(event, Reissued) for event in self.events)
 
 
 def decide(
@@ -47,6 +53,7 @@ def decide(
 ) -> Decision:
     if isinstance(outcome, Processed):
         return _processed(members, seal, outcome, given.now)
+    given = given._replace(policy=given.policy.within(given.queue.objective_ms))
     if outcome.in_doubt and not seal.doubt_since:
         seal = replace(seal, doubt_since=seal.sealed_at)
     if seal.doubt_since or outcome.reason is Reason.OUTCOME_UNKNOWN:
@@ -58,6 +65,19 @@ def park(members: Iterable[Delivery], reason: Reason, now: int, error_name: str 
     """A failure that no reply caused."""
     cause = Refusal(reason=reason, error_name=error_name)
     return together([_fail(member, reason, "", cause, now) for member in members])
+
+
+def lapse(members: Iterable[Delivery], seal: Seal, queue: QueueDefinition, now: int) -> Decision:
+    """For an envelope in doubt whose key the provider may no longer know."""
+    cause = Refusal(reason=Reason.OUTCOME_UNKNOWN, error_name="key_memory_lapsed")
+    return together(
+        [
+            _reissue(member, seal, now)
+            if may_reissue(member, seal, queue)
+            else _fail(member, Reason.OUTCOME_UNKNOWN, "", cause, now)
+            for member in members
+        ]
+    )
 
 
 def together(changes: Sequence[tuple[Delivery, Event]], seal: Seal | None = None) -> Decision:
@@ -90,36 +110,56 @@ def _processed(members: Sequence[Delivery], seal: Seal, outcome: Processed, now:
 
 def _in_doubt(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Decision:
     """Doubt is sticky: no later refusal shows that an earlier try sent nothing. The members stay
-    together, so they go on until the last of them is at its limit."""
-    members = [_charge(member, refusal) for member in members]
-    delay = _delay(members, refusal, given)
-    if (
-        refusal.replayed
-        or refusal.reason in (Reason.REJECTED, Reason.OUTCOME_UNKNOWN)
-        or not may_resend(seal, given.traits, given.queue, given.now + given.rewound_ms)
-        or all(_limit_reached(member, refusal, delay, given) for member in members)
-    ):
-        return together(
-            [_fail(m, Reason.OUTCOME_UNKNOWN, seal.provider, refusal, given.now) for m in members]
-        )
-    return together([_defer(member, seal, refusal, delay, given.now) for member in members], seal)
+    together, so they go on until the last of them is at its limit. An emergency's limit is its key's."""
+    members = [_charge(member, seal, refusal, given) for member in members]
+    delay = _delay(members, seal, refusal, given)
+    probably_went = refusal.reason is Reason.OUTCOME_UNKNOWN
+    again = [not probably_went and may_reissue(member, seal, given.queue) for member in members]
+    key_is_spent = refusal.replayed or (refusal.reason is Reason.REJECTED and not refusal.may_be_the_account)
+    may_go_on = any(again) or (
+        may_resend(seal, given.traits, given.queue, given.now + given.rewound_ms)
+        and not all(_limit_reached(member, seal, refusal, delay, given) for member in members)
+    )
+    if may_go_on and not key_is_spent and not probably_went:
+        return together([_defer(member, seal, refusal, delay, given.now) for member in members], seal)
+    return together(
+        [
+            _reissue(member, seal, given.now)
+            if reissued
+            else _fail(member, Reason.OUTCOME_UNKNOWN, seal.provider, refusal, given.now)
+            for member, reissued in zip(members, again, strict=True)
+        ]
+    )
 
 
 def _refused(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Decision:
     """Nothing was sent, so the envelope dissolves."""
+    if may_go_with_links(members[0], seal, refusal) and not _awaits_files(members[0], refusal, given):
+        linked = replace(_next_generation(members[0]), link_files=True)
+        return together([_defer(linked, seal, refusal, Delay(0, DelaySource.LINKS), given.now)])
     if refusal.remembered:
         members = [_next_generation(member) for member in members]
-    if refusal.reason is Reason.REJECTED:
+    if refusal.reason is Reason.REJECTED and not refusal.may_be_the_account:
         return _rejected(members, seal, refusal, given.now)
-    members = [_charge(member, refusal) for member in members]
-    delay = _delay(members, refusal, given)
+    members = [_charge(member, seal, refusal, given) for member in members]
+    delay = _delay(members, seal, refusal, given)
     return together(
         [
             _fail(member, limit, seal.provider, refusal, given.now)
-            if (limit := _limit_reached(member, refusal, delay, given))
+            if (limit := _limit_reached(member, seal, refusal, delay, given))
             else _defer(member, seal, refusal, delay, given.now)
             for member in members
         ]
+    )
+
+
+def _awaits_files(member: Delivery, refusal: Refusal, given: Situation) -> bool:
+    """Links are of no use either while the file store is down, so all but an emergency give it a while."""
+    store_is_down = refusal.ours and refusal.reason is Reason.UNREACHABLE
+    return (
+        store_is_down
+        and given.queue.priority != URGENT
+        and given.age(member) < given.policy.longest_backoff_ms
     )
 
 
@@ -135,40 +175,66 @@ def halved(members: Sequence[Delivery]) -> list[Delivery]:
     return [replace(member, max_batch=(len(members) + 1) // 2) for member in members]
 
 
-def _blameless(refusal: Refusal) -> bool:
-    return refusal.ours or refusal.reason in ACCOUNT_REASONS
+def _blameless(seal: Seal, refusal: Refusal) -> bool:
+    return seal.probe or refusal.ours or refusal.may_be_the_account or refusal.reason in ACCOUNT_REASONS
 
 
-def _charge(member: Delivery, refusal: Refusal) -> Delivery:
-    return member if _blameless(refusal) else replace(member, charged=member.charged + 1)
+def _charge(member: Delivery, seal: Seal, refusal: Refusal, given: Situation) -> Delivery:
+    """The tries that a short objective adds are free, or it would also make the queue give up sooner."""
+    saved = given.policy.time_saved_ms(member.charged)
+    if _blameless(seal, refusal) or (saved and given.age(member) < saved):
+        return member
+    return replace(member, charged=member.charged + 1)
 
 
 def _next_generation(member: Delivery) -> Delivery:
     return replace(member, generation=member.generation + 1)
 
 
-def _delay(members: Sequence[Delivery], refusal: Refusal, given: Situation) -> Delay:
+def _delay(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Delay:
     """One delay for all, so that they come due together and share a request again."""
     if refusal == INTERRUPTED:
         return Delay(0, DelaySource.INTERRUPTED)
-    if refusal.reason in ACCOUNT_REASONS:
-        return Delay(_HOLD_DELAY_MS, DelaySource.HOLD)
+    if refusal.may_be_the_account:
+        return Delay(_RECHECK_MS, DelaySource.RECHECK)
     tries = min(member.attempt if refusal.ours else member.charged for member in members)
-    return next_delay(refusal, tries, given.policy, given.now, given.jitter)
+    delay = next_delay(refusal, tries, given.policy, given.now, given.jitter)
+    held = (given.held or seal.probe) and delay.source in BACKOFFS and _is_the_providers(refusal)
+    return Delay(_HOLD_DELAY_MS, DelaySource.HOLD) if held or refusal.reason in ACCOUNT_REASONS else delay
 
 
-def _limit_reached(member: Delivery, refusal: Refusal, delay: Delay, given: Situation) -> Reason | None:
-    if _blameless(refusal):
+def _is_the_providers(refusal: Refusal) -> bool:
+    """Whether the provider's recovery would be a reason to try again."""
+    return not (refusal.ours or refusal.one_mailbox)
+
+
+def _limit_reached(
+    member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, given: Situation
+) -> Reason | None:
+    if _blameless(seal, refusal):
         return None
     if member.charged >= given.queue.max_attempts:
         return Reason.ATTEMPTS_EXHAUSTED
-    if given.now + delay.ms - max(member.first_attempt_at, given.last_stoppage) > given.queue.max_age_ms:
+    if given.age(member) + delay.ms > given.queue.max_age_ms:
         return Reason.TOO_OLD
     return None
 
 
+def _reissue(member: Delivery, seal: Seal, now: int) -> tuple[Delivery, Event]:
+    afresh = replace(_next_generation(member), charged=0, first_attempt_at=0, next_attempt_at=0)
+    reissued = replace(afresh, seq=member.seq + 1, reissued=True)
+    return reissued, Reissued(**reissued.step(now), provider=seal.provider)
+
+
 def _defer(member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, now: int) -> tuple[Delivery, Event]:
-    deferred = replace(member, seq=member.seq + 1, next_attempt_at=now + delay.ms)
+    backs_off = delay.source in BACKOFFS and _is_the_providers(refusal)
+    deferred = replace(
+        member,
+        seq=member.seq + 1,
+        next_attempt_at=now + delay.ms,
+        backed_off_by=seal.provider if backs_off else "",
+        backed_off_at=seal.attempted_at if backs_off else 0,
+    )
     return deferred, Deferred(
         **deferred.step(now),
         attempt=member.attempt,
@@ -189,7 +255,11 @@ def _defer(member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, now: in
 def _fail(
     member: Delivery, reason: Reason, provider: str, cause: Refusal, now: int
 ) -> tuple[Delivery, Event]:
-    failed = replace(member, seq=member.seq + 1, next_attempt_at=0, parked=reason.value)
+    if member.reissued:  # whatever stopped this copy, the first may have gone
+        reason = Reason.OUTCOME_UNKNOWN
+    failed = replace(
+        member, seq=member.seq + 1, next_attempt_at=0, parked=reason.value, backed_off_by="", link_files=False
+    )
     return failed, Failed(
         **failed.step(now),
         attempt=member.attempt,

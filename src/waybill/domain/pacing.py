@@ -5,7 +5,7 @@ and every shard works out alike which of them a slot belongs to.
 """
 
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, floor
 
 from msgspec.structs import replace
 
@@ -58,6 +58,21 @@ def first_slot_from(at: float, rate: float) -> int:
 def stop_left(pace: Pace, now: int) -> int:
     left = pace.not_before - now
     return left if 0 < left <= _LONGEST_STOP_MS else 0  # any longer, and the clock stepped back
+
+
+def set_rate(count: int, per_ms: int, share: float) -> float:
+    """Requests a second, under a limit that the settings give."""
+    return count * 1_000 / per_ms * share * _HEADROOM
+
+
+def spare_requests(count: int) -> int:
+    """What the set rate leaves over in any one period of that limit."""
+    return count - floor(count * _HEADROOM) - 1
+
+
+def lower(rate: float, other: float) -> float:
+    """A rate of 0 is no limit."""
+    return min(rate or other, other or rate)
 
 
 def with_limit(pace: Pace | None, provider: str, limit: int, share: float, now: int) -> Pace:

@@ -41,6 +41,7 @@ class Refusal(Struct, frozen=True, kw_only=True):
     one_mailbox: bool = False  # the server works, and has put off only these recipients
     may_be_the_email: bool = False  # it is taken for a fault of the account, but one email can draw it
     may_be_the_files: bool = False  # a smaller email might get through
+    may_be_the_account: bool = False  # it is a rejection, but other mail may yet be refused alike
     ours: bool = False  # the fault is on Waybill's side, and says nothing about the provider
 
     @property

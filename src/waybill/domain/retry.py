@@ -8,7 +8,9 @@ from typing import NamedTuple
 from waybill.domain.replies import Refusal
 
 _FLOOR_MS = 100
-_LONGEST_SPREAD_MS = 5_000
+LONGEST_SPREAD_MS = 5_000
+_SHARE_OF_OBJECTIVE = 8
+_LEAST_CAP_MS = 1_000
 _HONOURED_ON = (429, 503)
 
 
@@ -20,8 +22,13 @@ class DelaySource(StrEnum):
     PAST = "past_retry_after"
     HOLD = "hold"
     SPLIT = "split"
+    LINKS = "links"
+    RECHECK = "recheck"
     INTERRUPTED = "interrupted"
     SCHEDULED = "scheduled"
+
+
+BACKOFFS = frozenset({DelaySource.BACKOFF, DelaySource.MALFORMED, DelaySource.PAST})
 
 
 class Delay(NamedTuple):
@@ -32,12 +39,31 @@ class Delay(NamedTuple):
 class RetryPolicy(NamedTuple):
     base_delay_ms: int
     max_delay_ms: int
+    objective_ms: int = 0  # of the queue that it is for
+
+    def within(self, objective_ms: int) -> "RetryPolicy":
+        return self._replace(objective_ms=objective_ms)
+
+    @property
+    def longest_backoff_ms(self) -> int:
+        """It leaves room for several tries inside the objective."""
+        if not self.objective_ms:
+            return self.max_delay_ms
+        return min(self.max_delay_ms, max(self.objective_ms // _SHARE_OF_OBJECTIVE, _LEAST_CAP_MS))
 
     def backoff(self, attempt: int, jitter: float) -> int:
         """Full jitter: anywhere from the floor up to a bound that doubles with each attempt."""
-        bound = min(self.base_delay_ms << min(max(attempt - 1, 0), 32), self.max_delay_ms)
+        bound = min(self._bound(attempt), self.longest_backoff_ms)
         floor = min(_FLOOR_MS, bound)
         return floor + round((bound - floor) * jitter)
+
+    def time_saved_ms(self, attempts: int) -> int:
+        """How much less, on average, the backoffs after so many attempts come to than with no objective."""
+        longest = self.longest_backoff_ms
+        return sum(max(self._bound(attempt + 1) - longest, 0) for attempt in range(attempts)) // 2
+
+    def _bound(self, attempt: int) -> int:
+        return min(self.base_delay_ms << min(max(attempt - 1, 0), 32), self.max_delay_ms)
 
 
 def next_delay(refusal: Refusal, attempt: int, policy: RetryPolicy, now: int, jitter: float) -> Delay:
@@ -71,4 +97,4 @@ def _http_date(text: str) -> int | None:
 
 
 def _spread(ms: int, jitter: float) -> int:
-    return ms + round(min(ms / 10, _LONGEST_SPREAD_MS) * jitter)
+    return ms + round(min(ms / 10, LONGEST_SPREAD_MS) * jitter)

@@ -67,11 +67,13 @@ class Seal(Struct, frozen=True, kw_only=True):
     attempted_at: int
     sealed_at: int  # on the shard's steady clock, as is the next
     doubt_since: int = 0
+    probe: bool = False  # the provider was on hold
     keyless: bool = False  # the provider has no idempotency keys
-    files: tuple[File, ...] | None = None  # those attached; format 1 did not say, and attached them all
+    files: tuple[File, ...] = ()  # those attached
+    lists_files: bool = False  # format 1 did not, and attached them all
 
     def attached(self, first: Delivery) -> tuple[File, ...]:
-        return first.content.files if self.files is None else self.files
+        return self.files if self.lists_files else first.content.files
 
 
 class Parcel(Struct, frozen=True):
@@ -83,6 +85,10 @@ class Parcel(Struct, frozen=True):
     members: tuple[Delivery, ...]
     seal: Seal | None = None
     ripe_at: int = 0  # in a delay tier, on the shard's steady clock
+
+    @property
+    def size(self) -> int:
+        return sum(member.size for member in self.members) + (len(self.seal.body) if self.seal else 0)
 
 
 class Run(Progress, frozen=True):

@@ -283,6 +283,7 @@ class Shard:
             traits=station.setup.traits(seal.provider),
             last_stoppage=station.board.last_stoppage(queue.name, providers, now),
             jitter=station.random.random(),
+            held=bool(station.board.hold(seal.provider)),
         )
         decision = decide(flight.members, seal, reply.outcome, situation)
         self._lanes.record(decision)

@@ -20,6 +20,7 @@ from waybill.domain.events import (
     MarkedSent,
     Quarantined,
     Reason,
+    Reissued,
     Sent,
     State,
     Step,
@@ -111,6 +112,8 @@ def _after(delivery: Delivery, step: Step) -> Delivery:
             return replace(delivery, attempt=step.attempt, next_attempt_at=0)
         case Deferred() | BroughtForward():
             return replace(delivery, next_attempt_at=step.next_attempt_at)
+        case Reissued():
+            return replace(delivery, reissued=True, next_attempt_at=0)
         case Failed():
             return replace(delivery, parked=step.reason, next_attempt_at=0)
         case Quarantined():

@@ -23,6 +23,7 @@ from waybill.domain.events import (
 )
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
+from waybill.domain.salvage import UNSEEN_STEPS
 from waybill.domain.submission import check_files
 from waybill.domain.suspects import SuspectAllowance
 from waybill.domain.work import Delivery, Parcel
@@ -104,7 +105,7 @@ class Admission:
         delivery = Delivery(event, request.content, len(record.value), record.value)
         self._draft.events.append(replace(event, offset=record.offset))
         if request.lost:
-            return self._park(replace(delivery, erased=True), Reason.LOST)
+            return self._park(replace(delivery, seq=UNSEEN_STEPS, erased=True), Reason.LOST)
         if reused and not self._is_emergency(event):
             return self._park(delivery, Reason.KEY_REUSED)
         return self._screen(delivery)

@@ -21,6 +21,8 @@ class Evidence:
 
     last_commit: Saved | None = None
     suspected: set[str] = field(default_factory=set)
+    admitted_to: int = 0
+    """The consumer group's note of how far `requests` had been admitted."""
     idle_since: int = 0
     """No worker has admitted anything since this time."""
 
@@ -56,7 +58,14 @@ async def damaged_topics(
         place = Place(topic, shard)
         if not await _is_whole(reader, place, checkpoint.positions[topic], bounds[place]):
             damaged.add(topic)
+    if topics.OUTBOX not in damaged and _is_overtaken(checkpoint, evidence.admitted_to):
+        damaged |= {topics.OUTBOX, topics.EVENTS}  # they agree, so whole transactions are gone from both
     return damaged
+
+
+def _is_overtaken(checkpoint: Checkpoint, admitted_to: int) -> bool:
+    position = checkpoint.positions.get(topics.REQUESTS)
+    return position is not None and position.offset < admitted_to != checkpoint.stale_progress
 
 
 async def _without_last_checkpoint(log: Log, reader: Reader, shard: int, known: Saved | None) -> set[str]:

@@ -53,8 +53,7 @@ class Owner(NamedTuple):
         return [Place(topic, self.shard) for topic in topics.sharded(sorted(queues))]
 
 
-async def repair(owner: Owner, board: Board, evidence: Evidence, admitted_to: int) -> None:
-    """`admitted_to` is the consumer group's note of how far `requests` had been admitted."""
+async def repair(owner: Owner, board: Board, evidence: Evidence) -> None:
     log, reader, transactor, shard, time = owner
     await _close_transactions(log, transactor, owner.places(board.queues))
     found = await last_checkpoint(log, reader, shard)
@@ -66,8 +65,8 @@ async def repair(owner: Owner, board: Board, evidence: Evidence, admitted_to: in
             *topics.queues_among(saved.checkpoint.positions),
         }  # `control` may be short too
         survey = Survey(reader, shard, saved, await log.bounds(owner.places(queues)), damaged)
-        await survey.run(topics.lanes(sorted(queues)), admitted_to)
-        await _Repair(owner, saved, survey, evidence.idle_since, board).run(queues)
+        await survey.run(topics.lanes(sorted(queues)), evidence.admitted_to)
+        await _Repair(owner, saved, survey, evidence, board).run(queues)
     evidence.repaired()
 
 
@@ -84,11 +83,11 @@ async def _close_transactions(log: Log, transactor: Transactor, places: list[Pla
 
 
 class _Repair:
-    def __init__(self, owner: Owner, saved: Saved, survey: Survey, idle_since: int, board: Board) -> None:
+    def __init__(self, owner: Owner, saved: Saved, survey: Survey, evidence: Evidence, board: Board) -> None:
         self._owner = owner
         self._survey = survey
         self._now = owner.time.now()
-        self._idle_since = idle_since
+        self._evidence = evidence
         self._board = board
         self._damaged = tuple(sorted(survey.damaged))
         self._old = replace(
@@ -144,7 +143,9 @@ class _Repair:
         pinned, pause = member.pinned, self._board.pause(member.pinned.queue, self._now)
         was_paused = pause is not None and pause.since + _NEWS_MS < max(pinned.at, self._old.at)
         return not (
-            member.parked or was_paused or max(pinned.at, pinned.send_at) > self._idle_since + _NEWS_MS
+            member.parked
+            or was_paused
+            or max(pinned.at, pinned.send_at) > self._evidence.idle_since + _NEWS_MS
         )
 
     def _announce(self, members: Iterable[Delivery]) -> None:
@@ -239,6 +240,7 @@ class _Repair:
                 rewound_ms=self._draft.time.rewound_ms,
                 rulings=rulings,
                 admitted_ahead=tuple(sorted(ahead)),
+                stale_progress=self._evidence.admitted_to,
                 repairing=(),
             )
         )

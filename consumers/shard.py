@@ -71,9 +71,10 @@ async def take(post: Post, resources: AsyncExitStack) -> "Shard":
     await station.control.catch_up()
     saved = await last_checkpoint(log, reader, number)
     post.evidence.idle_since = post.evidence.idle_since or post.time.now()
+    post.evidence.admitted_to = await post.membership.last_progress(number)
     if await damaged_topics(log, reader, number, saved, post.evidence):
         owner = Owner(log, reader, transactor, number, post.time)
-        await repair(owner, station.board, post.evidence, await post.membership.last_progress(number))
+        await repair(owner, station.board, post.evidence)
         raise UnavailableError("The log was damaged, and has been repaired.")
     post.evidence.suspected.clear()
     if saved is None:
@@ -109,7 +110,7 @@ class Shard:
         self._flights = post.flights
         self._transactor = transactor
         self._reader = reader
-        self._lineage = saved.lineage
+        self._saved = saved
         self._committed: Saved | None = None
         self._requests_end = self._commands_end = 0
         self._gather_ms = 0
@@ -229,7 +230,8 @@ class Shard:
         earlier = [flight.offset for flight in self._flights.open if flight.offset is not None]
         return Checkpoint(
             at=self.time.now(),
-            lineage=self._lineage,
+            lineage=self._saved.lineage,
+            stale_progress=self._saved.stale_progress,
             positions={
                 **self._lanes.positions(),
                 topics.REQUESTS: self._admission.position,

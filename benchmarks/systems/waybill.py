@@ -41,6 +41,7 @@ class Waybill:
             "WAYBILL_INTAKE__LISTEN": f"127.0.0.1:{rig.intake_ports[0]}",
             "WAYBILL_INTAKE__RATE_LIMIT": "0",
             "WAYBILL_ADMIN__LISTEN": f"127.0.0.1:{self._admin_port}",
+            "WAYBILL_ALERTS__TO": "[]",  # the provider takes every email for a form
             "WAYBILL_ADMIN__TOKEN": self._token,
             "WAYBILL_PROVIDERS__MAIN__URL": rig.provider_url,
             "WAYBILL_PROVIDERS__MAIN__API_KEY": "benchmark",

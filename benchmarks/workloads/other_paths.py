@@ -24,6 +24,7 @@ def smtp(options: Options) -> Figures:
         rig.processes.env |= {
             "WAYBILL_PROVIDERS__MAIN__KIND": "smtp",
             "WAYBILL_PROVIDERS__MAIN__URL": server.url,
+            "WAYBILL_PROVIDERS__MAIN__CONNECTIONS": "9",  # one is kept for emergencies
         }
         del rig.processes.env["WAYBILL_PROVIDERS__MAIN__API_KEY"]
         waybill.start()

@@ -113,14 +113,18 @@ async def test_lost_checkpoints_are_made_up_for_by_the_events(share):
     assert world.mailed().keys() == set(ids)
 
 
+@pytest.mark.parametrize("owner", ["lives", "dies"])
 @simulated
-async def test_an_owner_that_outlives_the_loss_of_its_last_transactions_sends_nothing_again():
+async def test_transactions_that_are_gone_from_every_topic_are_not_made_again(owner):
     world = await started(kinds=["smtp"])
     await one_by_one(world, 2)
     ends = {
         topic: world.broker.partitions[Place(topic, 0)].end for topic in topics.sharded(world.settings.queues)
     }
     ids = await one_by_one(world, 3)
+    if owner == "dies":
+        await world.crash()
+        world.start_worker()
     for topic in ends.keys() - {topics.REQUESTS}:
         world.lose(topic, 0, ends[topic])
     world.broker.fence(0)  # as a broker's restart does, it makes the owner take the shard again

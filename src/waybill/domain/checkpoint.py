@@ -30,6 +30,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     admitted_ahead: tuple[int, ...] = ()  # offsets in `requests`, beyond its position
     suspects: dict[str, int] = {}  # when each allowance for suspect emergencies will be whole again
     pauses: tuple[Pause, ...] = ()  # in case `control` loses one
+    stale_progress: int = 0  # the group's offset in `requests`, while it is from before a repair
     repairing: tuple[str, ...] = ()  # the damaged topics, until their repair is complete
 
 

@@ -28,7 +28,7 @@ from waybill.domain.events import (
 from waybill.domain.outcomes import Decision, park
 from waybill.domain.work import Delivery, Parcel
 
-_UNSEEN_STEPS = 1_000
+UNSEEN_STEPS = 1_000
 """The audit may have steps that `events` has lost, and a new one must still count as the last."""
 
 
@@ -81,7 +81,7 @@ def rebuilt(trail: Trail, content: Content | None, size: int, now: int, *, event
 
 def unknown_outcome(members: Iterable[Delivery], now: int) -> Decision:
     """For those whose latest events may be lost."""
-    moved_on = [replace(member, seq=member.seq + _UNSEEN_STEPS) for member in members]
+    moved_on = [replace(member, seq=member.seq + UNSEEN_STEPS) for member in members]
     return park(moved_on, Reason.OUTCOME_UNKNOWN, now, "log_damaged")
 
 

@@ -137,3 +137,21 @@ async def test_a_refusal_inside_an_accepted_batch_shows_no_200(world):
     refusal = {"reason": "rejected", "status": 200, "error_name": "validation_error"}
     _, text = await told(world, Trail().attempted(5).step(e.Failed, 9, attempt=1, **refusal))
     assert "the provider refused it (validation_error)." in text
+
+
+async def test_a_form_that_the_spam_check_could_not_judge_is_not_called_spam(world):
+    trail = Trail(suspect=e.SPAM_CHECK_UNAVAILABLE, quarantined=True)
+    _, text = await told(world, trail.step(e.Quarantined, 0, reason=e.SPAM_CHECK_UNAVAILABLE))
+    assert "could not judge it" in text and "like spam" not in text and "likely spam" not in text
+
+
+async def test_a_forward_says_what_became_of_the_copy(world):
+    form = Trail().attempted(5).sent(9)
+    await world.project(
+        form.forwarded(10, "review").acted(e.Discarded, 5),
+        form.forwarded(20, "review").attempted(5).sent(9).feedback(20, "bounced"),
+        form.forwarded(30, "review").attempted(5).sent(9),
+    )
+    story, text = await told(world, form)
+    assert [event["fate"] for event in story["events"][-3:]] == ["discarded", "bounced", "sent"]
+    assert "a copy that was discarded" in text and "a copy that bounced" in text

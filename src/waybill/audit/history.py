@@ -3,10 +3,10 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+import structlog
 
 from waybill.audit.conditions import Conditions
 from waybill.domain.control import QueueDefinition
@@ -17,6 +17,7 @@ from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Lane, Row, Store, query, series
 
 KAFKA_PATIENCE_S = 1.0
+_logger = structlog.get_logger()
 _TYPES = {cls.__name__: cls for cls in codec.EVENT_TYPES}
 
 
@@ -49,6 +50,12 @@ class History(NamedTuple):
         """Of its state. Being brought forward leaves a deferral's as it was."""
         steps = (row for row in reversed(self.rows) if row["state"])
         return str(next(row for row in steps if row["type"] != BroughtForward.__name__)["reason"])
+
+    @property
+    def feedback(self) -> str:
+        """The weightiest."""
+        row = max(self.rows, key=lambda row: row["feedback_weight"])
+        return str(row["feedback"]) if row["feedback_weight"] else ""
 
     @property
     def is_open(self) -> bool:
@@ -105,9 +112,11 @@ async def _unserved(store: Store, log: Log, lane: Lane, waiting: list[History]) 
     if not waiting:
         return {}
     served: Collection[int] = {history.shard for history in waiting if history.admitted}
-    with suppress(UnavailableError, TimeoutError):
+    try:
         async with asyncio.timeout(KAFKA_PATIENCE_S):
             served = await log.owners()
+    except (UnavailableError, TimeoutError) as error:
+        _logger.warning("workers_unknown", cause=str(error) or "Kafka did not answer in time.")
     unserved = {history.shard: 0 for history in waiting if history.shard not in served}
     for shard in unserved:
         if start := max(

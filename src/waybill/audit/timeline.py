@@ -11,7 +11,8 @@ from waybill.domain.hazards import kinds
 Json = Mapping[str, Any]
 
 NOTICEABLE_S = 0.25  # an ordinary turn in the queue, or an attempt, that is shorter gets no line
-_PAST_ALLOWANCE = "it is an emergency that looks like spam, and the allowance for those was used up"
+_UNJUDGED = "spam_check_unavailable"
+_PAST_ALLOWANCE = "it is a suspect emergency, and the allowance for those was used up"
 _FEEDBACK = {
     "delivered": "it was delivered",
     "delayed": "the recipient's mail server is delaying it",
@@ -19,6 +20,14 @@ _FEEDBACK = {
     "complained": "the recipient marked it as spam",
     "suppressed": "it withheld the email, because the address is on its suppression list",
     "failed": "it gave up on the email",
+}
+_FATES = {
+    "pending": "is not sent yet",
+    "deferred": "is not sent yet",
+    "failed": "failed",
+    "discarded": "was discarded",
+    "bounced": "bounced",
+    "suppressed": "the provider withheld",
 }
 
 
@@ -54,6 +63,8 @@ def summary(story: Json, zone: tzinfo | None = None) -> str:
             return f"Failed: {in_words(story['reason'])}. It is kept, and goes only if someone acts."
         case "quarantined" if any(event.get("past_allowance") for event in story["events"]):
             return f"Quarantined: {_PAST_ALLOWANCE}. It goes only if someone replays it, so read it now."
+        case "quarantined" if story["reason"] == _UNJUDGED:
+            return "Quarantined: the spam check could not judge it. It goes only if someone replays it."
         case "quarantined":
             return "Quarantined: it looks like spam. It goes only if someone replays it."
         case "discarded" if any(e["type"] == "Discarded" and e["in_doubt"] for e in story["events"]):
@@ -102,13 +113,15 @@ def describe(event: Json) -> str:
             return f"Failed ({event['reason']}): {in_words(event['reason'])}{f' ({reply})' if reply else ''}."
         case "Quarantined" if event["past_allowance"]:
             return f"Quarantined ({event['reason']}): {_PAST_ALLOWANCE}."
+        case "Quarantined" if event["reason"] == _UNJUDGED:
+            return f"Quarantined, since the spam check could not judge it ({_UNJUDGED})."
         case "Quarantined":
             return f"Quarantined as likely spam ({event['reason']})."
         case "FailedOver":
             moved = f"Moved from the provider {event['previous_provider']} to {event['provider']}"
             return f"{moved}: {in_words(event['reason'])}."
         case "BroughtForward":
-            return f"Brought forward: sending through {event['provider']} was no longer held."
+            return f"Brought forward: the provider {event['provider']} had recovered."
         case "Reissued":
             return (
                 f"It could no longer be known whether {event['provider']} had taken it. "
@@ -130,7 +143,8 @@ def describe(event: Json) -> str:
         case "Duplicate":
             return f"The same form came again, with the reference {event['ref']}, and was not sent twice."
         case "Forwarded":
-            return f"Forwarded to the {event['queue']} queue as {event['ref']} {_by(event)}"
+            fate = f", a copy that {_FATES[event['fate']]}," if event["fate"] in _FATES else ""
+            return f"Forwarded to the {event['queue']} queue as {event['ref']}{fate} {_by(event)}"
         case "Feedback":
             whom = f" ({', '.join(event['recipients'])})" if event["recipients"] else ""
             return f"The provider reported that {_FEEDBACK.get(event['feedback'], event['feedback'])}{whom}."

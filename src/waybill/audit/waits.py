@@ -35,8 +35,8 @@ _CHOICES: dict[str, str] = {
     DelaySource.PAST: "by backoff, because Retry-After was already past",
     DelaySource.HOLD: "while sending through the provider was held",
     DelaySource.SPLIT: "to try again in a smaller batch",
-    "links": "to try again with its files as links",
-    "recheck": "to learn whether this email or the account is at fault",
+    DelaySource.LINKS: "to try again with its files as links",
+    DelaySource.RECHECK: "to learn whether this email or the account is at fault",
     DelaySource.INTERRUPTED: "after its worker stopped in mid-attempt",
 }
 
@@ -96,10 +96,7 @@ def _after(
         case Failed():
             yield "parked", (start, end, Cause(str(step.reason), f"set aside: {in_words(step.reason)}"))
         case Quarantined():
-            yield (
-                "parked",
-                (start, end, Cause(State.QUARANTINED.value, f"held as likely spam ({step.reason})")),
-            )
+            yield "parked", (start, end, Cause(State.QUARANTINED.value, f"in quarantine ({step.reason})"))
         case _:
             due = min(max(_due(step), start), end)
             yield "deferral", (start, due, deferral)

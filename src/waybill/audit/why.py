@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
+from waybill.audit.filters import UNDELIVERED
 from waybill.audit.history import KAFKA_PATIENCE_S, History, read_conditions, read_histories
 from waybill.audit.lag import measure_lag
 from waybill.audit.references import named, printable
@@ -37,7 +38,20 @@ class NotFoundError(WaybillError):
 async def why(store: Store, log: Log, reference: str, now: int) -> Row:
     history = await _look_up(store, reference) or await _not_found(store, log, reference, now)
     conditions = await read_conditions(store, log, "lookup", [history], now)
-    return _story(history, waits(history.events, conditions, history.shard, now))
+    fates = await _fates(store, [event.ref for event in history.events if isinstance(event, Forwarded)])
+    story = _story(history, waits(history.events, conditions, history.shard, now))
+    for event in story["events"]:
+        if event["type"] == Forwarded.__name__:
+            event["fate"] = fates.get(event["ref"])
+    return story
+
+
+async def _fates(store: Store, copies: list[str]) -> dict[str, str]:
+    """Each one's state, or the provider's word that it reached no mailbox."""
+    return {
+        copy.requested.delivery_id: copy.feedback if copy.feedback in UNDELIVERED else copy.latest["state"]
+        for copy in (await read_histories(store, "lookup", copies) if copies else ())
+    }
 
 
 async def _look_up(store: Store, reference: str) -> History | None:
@@ -66,7 +80,6 @@ def _story(history: History, waited: list[Wait]) -> Row:
     requested, latest, events = history.requested, history.latest, history.events
     ownership = list(_ownership(history))
     sent = next((event for event in events if isinstance(event, Sent)), None)
-    weightiest = max(history.rows, key=lambda row: row["feedback_weight"])
     return {
         "id": requested.delivery_id,
         "reference": requested.reference or None,
@@ -86,7 +99,7 @@ def _story(history: History, waited: list[Wait]) -> Row:
         "attempt_count": sum(isinstance(event, Attempted) for event in events),
         "next_attempt_at": iso_or_none(latest["due"]),
         "provider_message_id": sent.provider_message_id if sent else None,
-        "feedback": weightiest["feedback"] if weightiest["feedback_weight"] else None,
+        "feedback": history.feedback or None,
         "feedback_events": [_event(event, history) for event in events if isinstance(event, Feedback)],
         "duplicates": [event.ref for event in events if isinstance(event, Duplicate)],
         "forwarded_from": requested.forwarded_from or None,

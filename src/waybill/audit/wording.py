@@ -32,7 +32,7 @@ _REASONS = {
     "unknown_template": "its template revision does not exist",
     "template_error": "its template could not be filled in",
     "lost": "the log was damaged and no longer holds what the visitor wrote",
-    "quarantined": "it was held as likely spam",
+    "quarantined": "it was in quarantine",
     "bounced": "it bounced",
     "suppressed": "the provider withheld it, because the address is on its suppression list",
     "failed": "the provider accepted it, and later gave up",

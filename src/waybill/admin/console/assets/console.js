@@ -88,7 +88,7 @@ function offerDatePickers() {
     const text = picker.form.elements[picker.dataset.for];
     const follow = () => (picker.value = text.value); // a date input ignores what is not a date
     follow();
-    picker.hidden = false;
+    picker.parentElement.hidden = false;
     text.addEventListener("input", follow);
     picker.addEventListener("click", () => picker.showPicker());
     picker.addEventListener("change", () => (text.value = picker.value));

@@ -8,6 +8,7 @@ import pytest
 from tests.support.waiting import eventually
 from waybill import Submission, UnavailableError
 from waybill.admin.contents import Requests
+from waybill.admin.desk import ChangedError
 from waybill.admin.finding import Selection
 from waybill.admin.operations import erase as erasure
 from waybill.admin.operations.actions import carry_out, preview
@@ -131,6 +132,33 @@ async def test_an_unknown_outcome_can_be_discarded_once_it_is_erased(pipeline, d
     assert (await erase(desk, f"{ANN}\u200b", "ops", "asked")).deliveries == [hers]
     await discard(desk, hers)
     assert (await pipeline.first(hers, "Discarded")).in_doubt
+
+
+async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, desk, monkeypatch):
+    await pipeline.start_worker()
+    hers = await post(pipeline, ANN, await stored(desk))
+    await sent(desk, 1)
+
+    async def forward_after(step, to):
+        request = Request(action="reassign", selection=Selection(Filters(ids=(hers,))), to=to)
+        plan, real = await preview(desk, request), getattr(erasure, step)
+
+        async def overtaken(*arguments):
+            monkeypatch.setattr(erasure, step, real)
+            result = await real(*arguments)
+            tickets.append(await carry_out(desk, plan, "bo", "theirs"))
+            return result
+
+        monkeypatch.setattr(erasure, step, overtaken)
+
+    tickets = []
+    await forward_after("_find", "leasing")
+    with pytest.raises(ChangedError, match="forwarded just now"):
+        await erase(desk, ANN, "ops", "asked")
+    await forward_after("_revoke_links", "accounting")
+    receipt = await erase(desk, ANN, "ops", "asked")
+    assert [ticket.forwarded or ticket.skipped for ticket in tickets] == [1, {"erased": 1}]
+    assert (len(receipt.deliveries), (await desk.board()).revoked_links) == (2, {*receipt.deliveries})
 
 
 async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline, desk):

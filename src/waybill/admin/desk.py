@@ -1,6 +1,7 @@
 """The parts that every operation works with."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +39,8 @@ class Desk:
     """Held from looking to writing, by the actions on which no shard's owner has the last word."""
     recent_forwards: dict[str, list[Forwarded]] = field(default_factory=dict)
     """Those that the audit may not show yet, under the first delivery of their form."""
+    being_erased: list[Collection[str]] = field(default_factory=list)
+    """The deliveries of each erasure that is under way."""
 
     @property
     def settings(self) -> Settings:

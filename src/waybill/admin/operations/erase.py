@@ -10,6 +10,7 @@ from msgspec import Struct
 from waybill.admin.contents import Kept, Sender, written_by
 from waybill.admin.desk import ChangedError, Desk, checked_note
 from waybill.admin.files import named_by_others
+from waybill.admin.operations.forward import no_forwards
 from waybill.admin.orders import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
@@ -96,8 +97,9 @@ async def erase(
         stuck = {each.id for each in going}
         applied = not any(_awaits_withdrawal(row) for key, row in before.items() if key not in stuck)
     else:
-        await _revoke_links(desk, [key for key in shards if files_of[key]])
-        applied = not undone or await _withdraw(desk, undone, before, actor, note)
+        async with no_forwards(desk, shards, began):
+            await _revoke_links(desk, [key for key in shards if files_of[key]])
+            applied = not undone or await _withdraw(desk, undone, before, actor, note)
         going = await _unstoppable(desk, undone)
     files: set[str] = set().union(*files_of.values())
     files -= await named_by_others(desk, files, shards)

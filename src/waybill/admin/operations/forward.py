@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from waybill.admin.contents import Requests, stored_content
-from waybill.admin.desk import Desk
+from waybill.admin.desk import ChangedError, Desk
 from waybill.admin.operations.recipients import are_alike
 from waybill.admin.operations.request import Change, Skip
 from waybill.admin.orders import Destination
@@ -40,6 +42,22 @@ async def copies_of(desk: Desk, ids: list[str]) -> dict[str, list[Row]]:
     return dict(copies)
 
 
+@asynccontextmanager
+async def no_forwards(desk: Desk, ids: Collection[str], since: int) -> AsyncIterator[None]:
+    """For an erasure that began to look at `since`, and so may not know of a copy made after that."""
+    async with desk.turn:
+        links = [link for links in desk.recent_forwards.values() for link in links]
+        if any(link.delivery_id in ids and link.at >= since for link in links):
+            raise ChangedError(
+                "One of these forms was forwarded just now, so nothing was erased. Look again."
+            )
+        desk.being_erased.append(ids)
+    try:
+        yield
+    finally:
+        desk.being_erased.remove(ids)
+
+
 class Forwarder:
     """For one preview, or one carrying out.
 
@@ -70,7 +88,7 @@ class Forwarder:
         is_there = row["queue"] == destination.queue and are_alike(row["recipients"], destination.recipients)
         if is_there and not has_bounced(row):
             return Skip.SAME_QUEUE
-        if row["erased"]:
+        if row["erased"] or any(row["id"] in ids for ids in self._desk.being_erased):
             return Skip.ERASED
         return None if await stored_content(self._desk, self._requests, row) else Skip.EXPIRED
 

@@ -1,0 +1,48 @@
+"""Whether the settings' recipients for a delivery have changed, where rules and sheets choose them."""
+
+from tests.support.waiting import eventually
+from waybill import Submission
+from waybill.admin.finding import Selection
+from waybill.admin.operations.actions import preview
+from waybill.admin.operations.request import Request
+from waybill.audit import Filters
+from waybill.sandbox import Fault
+
+
+async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipeline, desk):
+    def configure(elm, lifts):
+        (sheet := pipeline.folder / "buildings.csv").write_text(
+            f"building,to\nElm,{elm}\nOak,oak@example.com\n"
+        )
+        rules = [
+            {"name": "lifts", "keywords": ["lift"], "queue": "maintenance", "to": [lifts]},
+            {"name": "buildings", "sheet": str(sheet), "by": "building", "queue": "maintenance"},
+        ]
+        pipeline.configure(rules=rules)
+        desk.acceptance = desk.acceptance.reloaded(pipeline.acceptance.pinner)
+
+    async def ticket(**options):
+        request = Request(action="replay", selection=Selection(Filters(state="failed")), **options)
+        return (await preview(desk, request)).ticket
+
+    async def all_failed():
+        return (await ticket()).matched == 4
+
+    configure("elm@example.com", "lifts@example.com")
+    await pipeline.start_worker()
+    for message, building in (("lift", "Elm"), ("tap", "Elm"), ("tap", "Oak"), ("tap", "Yew")):
+        await pipeline.finished(await pipeline.submit())  # so that no refusal looks like the account's fault
+        pipeline.sandbox.script(Fault(status=422))
+        form = Submission({"category": "repair", "message": message, "building": building})
+        await pipeline.finished((await pipeline.acceptance.accept("contact", form)).id)
+    await eventually(all_failed, timeout=40, interval=0.2)
+    assert (await ticket()).skipped == {}
+
+    configure("ann@example.com", "bo@example.com")
+    unchosen = await ticket()
+    assert [(each.pinned, each.current) for each in unchosen.recipients_changed] == [
+        ("lifts@example.com", "bo@example.com"),
+        ("elm@example.com", "ann@example.com"),
+    ]
+    assert [*unchosen.recipients] == ["oak@example.com", "maintenance@example.com"]
+    assert [*(await ticket(recipients="current")).recipients][:2] == ["bo@example.com", "ann@example.com"]

@@ -22,6 +22,8 @@ async def running(broker, tmp_path_factory):
 @pytest_asyncio.fixture(loop_scope="module")
 async def console(running):
     yield running
+    for queue in ("maintenance", "leasing"):
+        await resume(running.admin.desk, queue, "test")
     await running.close_pages()
 
 

@@ -6,20 +6,35 @@ from waybill.admin.finding import Selection
 from waybill.admin.operations.actions import preview
 from waybill.admin.operations.request import Request
 from waybill.audit import Filters
+from waybill.config.load import load_settings
+from waybill.producers.pinning import Pinner
 from waybill.sandbox import Fault
+
+RULES = """
+[[rules]]
+name = "lifts"
+keywords = ["lift"]
+queue = "maintenance"
+to = ["{lifts}"]
+
+[[rules]]
+name = "by-building"
+sheet = "buildings.csv"
+by = "building"
+to_column = "to"
+queue = "maintenance"
+"""
 
 
 async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipeline, desk):
+    config = pipeline.folder / "waybill.toml"
+    starter = config.read_text()
+
     def configure(elm, lifts):
-        (sheet := pipeline.folder / "buildings.csv").write_text(
-            f"building,to\nElm,{elm}\nOak,oak@example.com\n"
-        )
-        rules = [
-            {"name": "lifts", "keywords": ["lift"], "queue": "maintenance", "to": [lifts]},
-            {"name": "buildings", "sheet": str(sheet), "by": "building", "queue": "maintenance"},
-        ]
-        pipeline.configure(rules=rules)
-        desk.acceptance = desk.acceptance.reloaded(pipeline.acceptance.pinner)
+        (pipeline.folder / "buildings.csv").write_text(f"building,to\nElm,{elm}\nOak,oak@example.com\n")
+        config.write_text(starter + RULES.format(lifts=lifts))
+        settings = pipeline.settings.model_copy(update={"rules": load_settings(config).rules})
+        desk.acceptance = desk.acceptance.reloaded(Pinner(settings, desk.acceptance.pinner.templates))
 
     async def ticket(**options):
         request = Request(action="replay", selection=Selection(Filters(state="failed")), **options)
@@ -30,11 +45,16 @@ async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipe
 
     configure("elm@example.com", "lifts@example.com")
     await pipeline.start_worker()
-    for message, building in (("lift", "Elm"), ("tap", "Elm"), ("tap", "Oak"), ("tap", "Yew")):
+    for message, building in (
+        ("The lift needs painting", "Elm"),
+        ("tap", "Elm"),
+        ("tap", "Oak"),
+        ("tap", "Yew"),
+    ):
         await pipeline.finished(await pipeline.submit())  # so that no refusal looks like the account's fault
         pipeline.sandbox.script(Fault(status=422))
         form = Submission({"category": "repair", "message": message, "building": building})
-        await pipeline.finished((await pipeline.acceptance.accept("contact", form)).id)
+        await pipeline.finished((await desk.acceptance.accept("contact", form)).id)
     await eventually(all_failed, timeout=40, interval=0.2)
     assert (await ticket()).skipped == {}
 

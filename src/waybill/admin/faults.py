@@ -17,6 +17,12 @@ class Faults:
     def __init__(self) -> None:
         self.causes: dict[str, str] = {}  # by job, until it next succeeds
 
+    def relay(self, name: str, cause: str) -> None:
+        """For a job that logs its own failures. An empty cause means that it works."""
+        self.causes.pop(name, None)
+        if cause:
+            self.causes[name] = cause
+
     @contextmanager
     def job(self, name: str) -> Iterator[None]:
         """Ends the block at any error, even a bug: no job may take the others, and the alerts, down with it."""
@@ -25,7 +31,7 @@ class Faults:
         except Exception as error:
             cause = _cause(error)
             if self.causes.get(name) != cause:
-                logger.error("admin_job_failed", job=name, cause=cause, at=_where(error))
+                logger.warning("admin_job_failed", job=name, cause=cause, at=_where(error))
             self.causes[name] = cause
         else:
             if self.causes.pop(name, None):

@@ -14,7 +14,6 @@ from waybill.admin.notify.mail import AlertMailer
 from waybill.admin.notify.webhook import Webhook
 from waybill.admin.status import Alert, Status, measure
 from waybill.consumers.projector import Projector
-from waybill.errors import UnavailableError
 
 logger = structlog.get_logger()
 
@@ -58,9 +57,7 @@ class Watch:
                     await tell(self.latest)
 
     async def _measure(self) -> Status:
-        with self.faults.job("projector"):
-            if self.projector and self.projector.fault:
-                raise UnavailableError(self.projector.fault)
+        self.faults.relay("projector", self.projector.fault if self.projector else "")
         status = await measure(self._desk, self.faults)
         status.alerts = self._alerts.evaluate(status, self._desk.clock.now())
         _log_changes(self._firing, status.alerts)

@@ -29,7 +29,7 @@ def routed(pinner, fields, when="2027-01-05T10:00", form="contact"):
 @pytest.fixture(scope="module")
 def pinner(tmp_path_factory):
     edit = ("closed_dates = []", "closed_dates = [2027-01-18]")
-    rule = '[[rules]]\nname = "words"\nkeywords = ["gas", "carbon monoxide"]\nqueue = "emergency"\n[[rules]]'
+    rule = '[[rules]]\nname = "words"\nkeywords = ["gas", "carbon monoxide", "notice period"]\nqueue = "emergency"\n[[rules]]'
     return pinner_of(starter(tmp_path_factory.mktemp("routing"), edit, ("[[rules]]", rule)))
 
 
@@ -56,7 +56,7 @@ def pinner(tmp_path_factory):
         ({"category": "leasing", "alarm": "carbon\u2011monoxide"}, "emergency", "rule:words"),
         ({"category": "leasing", "_next": "https://example.com/gas-works"}, "leasing", "category:leasing"),
         ({"category": "leasing", "g-recaptcha-response": "03A-gAs_x"}, "leasing", "category:leasing"),
-        ({"category": "leasing", "a": "carbon", "b": "monoxide"}, "leasing", "category:leasing"),
+        ({"category": "leasing", "a": "notice", "b": "period"}, "leasing", "category:leasing"),
     ],
 )
 def test_a_form_is_owned_by_one_queue_under_a_named_rule(pinner, fields, queue, rule):

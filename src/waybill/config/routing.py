@@ -5,7 +5,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from waybill.config.values import Address, Name, Section, Several
 from waybill.domain.office import Office, parse_hours
@@ -112,6 +121,14 @@ class RuleSettings(Section):
         rule._rows = rows
         return rule
 
+    @model_serializer(mode="wrap")
+    def _with_its_model(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
+        """Another model routes otherwise, so it must make another revision of the settings."""
+        from waybill.config.hazards import model_revision
+
+        pinned = {"hazard_model": model_revision()} if self.hazards and not info.exclude_unset else {}
+        return {**dump(self), **pinned}
+
     @model_validator(mode="after")
     def _has_a_whole_sheet(self) -> Self:
         needed = (self.sheet, self.by, self.to_column)
@@ -145,3 +162,6 @@ class ExampleSettings(Section):
     """The rule that must choose it, as `why` shows it."""
     to: Several[Address] = []
     """Addresses that must be among its recipients."""
+
+    def allows(self, rule: str) -> bool:
+        return self.rule in ("", rule, rule.removeprefix("rule:"))

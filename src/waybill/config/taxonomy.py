@@ -1,16 +1,49 @@
 """The queues, rules and office hours, put together as `route` takes them."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
-from waybill.config.routing import ConditionSettings, RuleSettings
+from waybill.config.routing import ConditionSettings, ExampleSettings, RuleSettings
 from waybill.config.settings import Settings
+from waybill.config.trials import Trial, taught_by, trial_of
 from waybill.domain.control import URGENT
 from waybill.domain.hazards.detector import Detector
 from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
 from waybill.domain.spelling import Keywords, fold, fold_choice
+from waybill.errors import SubmissionError
 
 
 def routing_of(settings: Settings, form: str) -> Routing:
+    routing = _rules_of(settings, form)
+    wanted = any(rule.hazards for rule in routing.rules)
+    return replace(routing, detector=detector_of(settings)) if wanted else routing
+
+
+def detector_of(settings: Settings) -> Detector | None:
+    """One for all the forms, which has learnt from the examples. `check` reports those that cannot be read."""
+    if not any(rule.hazards for rule in settings.rules):
+        return None
+    trials = []
+    for example in settings.examples:
+        if form_of(settings, example) in settings.forms:
+            with suppress(SubmissionError):
+                trials.append(trial_for(settings, example))
+    return taught_by(trials)
+
+
+def form_of(settings: Settings, example: ExampleSettings) -> str:
+    return example.form or next(iter(settings.forms))
+
+
+def trial_for(settings: Settings, example: ExampleSettings) -> Trial:
+    """A diversion is a passing measure, so it is left out: an example states where a form belongs."""
+    queues = {name: queue.model_copy(update={"divert_to": ""}) for name, queue in settings.queues.items()}
+    routing = _rules_of(settings.model_copy(update={"queues": queues}), form_of(settings, example))
+    return trial_of(example, routing, settings.office)
+
+
+def _rules_of(settings: Settings, form: str) -> Routing:
     rules = [rule for rule in settings.rules if not rule.forms or form in rule.forms]
     return Routing(
         rules=tuple(_rule(settings, rule) for rule in rules),
@@ -24,14 +57,13 @@ def routing_of(settings: Settings, form: str) -> Routing:
         missing=route_to(settings, REVIEW, "review:missing"),
         unknown=route_to(settings, REVIEW, "review:unknown"),
         contradictory=route_to(settings, REVIEW, "review:contradictory"),
-        detector=Detector() if any(rule.hazards for rule in rules) else None,
     )
 
 
 def sheets_of(settings: Settings, form: str, queue: str) -> Routing:
     """With only the rules that take that queue's recipients from a sheet."""
     rules = [rule for rule in settings.rules if rule.sheet and rule.queue == queue]
-    return routing_of(settings.model_copy(update={"rules": rules}), form)
+    return _rules_of(settings.model_copy(update={"rules": rules}), form)
 
 
 def rule_names(settings: Settings) -> set[str]:
@@ -39,7 +71,7 @@ def rule_names(settings: Settings) -> set[str]:
     routes = [
         found
         for form in settings.forms
-        for routing in [routing_of(settings, form)]
+        for routing in [_rules_of(settings, form)]
         for found in (
             *(rule.route for rule in routing.rules),
             *routing.categories.values(),

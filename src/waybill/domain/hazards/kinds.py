@@ -18,6 +18,9 @@ KINDS = {
     OTHER: "something like an example in the settings",
 }
 
+LEARNT = tuple(kind for kind in KINDS if kind != OTHER)
+"""Those that the model tells apart, in the order of its weights."""
+
 
 def in_words(kind: str) -> str:
     """Another producer may store a kind of its own."""

@@ -1,0 +1,36 @@
+"""The few phrases that page whatever the model makes of the rest."""
+
+import re
+
+from stringzilla import contains
+
+# A phrase is looked for only if one of its words is there, which is many times quicker.
+_ALWAYS = [
+    (kind, word, re.compile(rf"\b(?:{phrases})\b"))
+    for kind, word, phrases in (
+        (
+            "gas",
+            "gas",
+            "smells? (?:of |like )?gas|gas is leaking|(?:theres|there is|have) a gas leak|huele a gas",
+        ),
+        ("fire", "fire", "(?:is|are|its) on fire|(?:theres|there is) a fire(?= +(?:in|on|at)\\b| *$| *\n)"),
+        ("fire", "incendio", "hay un incendio"),
+        ("fire", "fuego", "hay fuego"),
+        ("carbon_monoxide", "going off", "(?:co|monoxide) (?:alarm|detector)(?:s| is)? going off"),
+    )
+]
+_DENIAL = re.compile(
+    r"\b(?:no|not|never|dont|cant|cannot|didnt|doesnt|couldnt|nobody|nothing|without|if|whether|case|should"
+    r"|ni|nunca|sin|si|caso)(?: \w+){0,3} \Z"
+)
+_DENIAL_REACH = 40
+
+
+def certain_kind(plain_text: str) -> str:
+    """One that is denied, or only supposed, is left to the model. A comma ends a denial: it leaves two spaces."""
+    for kind, word, pattern in _ALWAYS:
+        if contains(plain_text, word):
+            for found in pattern.finditer(plain_text):
+                if not _DENIAL.search(plain_text, max(0, found.start() - _DENIAL_REACH), found.start()):
+                    return kind
+    return ""

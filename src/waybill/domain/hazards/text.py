@@ -1,0 +1,80 @@
+"""Cutting what a visitor wrote into passages of plain words."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+from unicodedata import category, combining, normalize
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+Passage = list[str]
+
+LONGEST_WORD = 30
+_LONGEST_PASSAGE = 60
+_WINDOW, _STEP = 32, 24
+_REMEMBERED = 10_000
+_LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]+|(?:https?://|www\.)\S+")
+_SPECIAL = {
+    **dict.fromkeys(".!;\n。।", "\n"),
+    **dict.fromkeys("'’‘`´\u00ad\u200b\u200c\u200d\ufeff", ""),
+    "?": "?",
+    "؟": " ?\n",
+    "？": " ?\n",
+    "ł": "l",
+    "ı": "i",
+    "đ": "d",
+    "œ": "oe",
+    "ة": "ه",
+}
+
+
+class Memo(dict[K, V]):
+    """A bounded cache. A hit is a plain look-up, which is twice as quick as `lru_cache`."""
+
+    def __init__(self, compute: Callable[[K], V], keep: Callable[[K], bool] = lambda _: True) -> None:
+        self._compute = compute
+        self._keep = keep
+
+    def __missing__(self, key: K) -> V:
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        value = self._compute(key)
+        if self._keep(key):
+            self[key] = value
+        return value
+
+
+def _plain_character(code: int) -> str | None:
+    character = chr(code)
+    if character in _SPECIAL:
+        return _SPECIAL[character] or None
+    if "\u3040" <= character <= "\u9fff":  # kana and Han have no spaces, so each is taken as a word
+        return f" {character} "
+    parts = [part for part in normalize("NFKD", character).casefold() if not combining(part)]
+    kept = [_SPECIAL.get(part, part if category(part)[0] in "LMN" else " ") for part in parts]
+    return normalize("NFC", "".join(kept))
+
+
+_PLAIN = Memo(_plain_character)
+
+
+def plain(text: str) -> str:
+    """In lower case, a sentence to a line, without accents, links, addresses or any punctuation but `?`."""
+    if "@" in text or "://" in text or "www." in text:
+        text = _LINK.sub(" ", text)
+    return text.replace("?", " ?\n").translate(_PLAIN)
+
+
+def passages(plain_text: str) -> list[Passage]:
+    """Its sentences. One that runs on is cut into windows that overlap."""
+    found = []
+    for line in plain_text.split("\n"):
+        words = line.split()
+        if len(words) > _LONGEST_PASSAGE:
+            found += [
+                words[start : start + _WINDOW] for start in range(0, len(words) - _WINDOW + _STEP, _STEP)
+            ]
+        elif words:
+            found.append(words)
+    return found

@@ -1,0 +1,1 @@
+"""Makes the hazard model. See docs/hazards.md."""

@@ -93,15 +93,17 @@ class Projector:
         while not await self._turn(work):
             pass
         await losses.put_back_control()
-        await work.report_rewinds(losses)
-        parking = asyncio.create_task(losses.park_lost_forms(earlier, self._until_projected))
+        cut = {shard: at for shard, at in work.rewinds().items() if await losses.report_events(shard, at)}
+        parking = asyncio.create_task(losses.park_lost_forms(earlier, cut, self._until_projected))
         try:
-            while True:
+            while not parking.done():
                 await self._turn(work, bell)
-                if parking.done():
-                    parking.result()
         finally:
             parking.cancel()
+        parking.result()
+        await work.forget_rewinds()
+        while True:
+            await self._turn(work, bell)
 
     async def _turn(self, work: Pass, bell: Reader | None = None) -> bool:
         """True if it caught up. With a `bell`, it then waits for more."""

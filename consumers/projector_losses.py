@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing
 
 import msgspec
@@ -11,15 +11,19 @@ from msgspec.structs import replace
 
 from waybill.consumers.checkpoints import last_checkpoint
 from waybill.control import Control
+from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.content import Content, Request
 from waybill.domain.control import Entry, Pause, QueueDefinition, SettingsRevision, TemplateRevision
 from waybill.domain.events import DeliveryRequested, LogDamaged, Paused, Resumed
+from waybill.errors import SettingsError
 from waybill.journal import event_writes, record_events, scan
 from waybill.ports import Clock, Log, Place, Reader, Write
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row, Store, query
 
-_DEFINITIONS = {cls.__name__: cls for cls in (TemplateRevision, SettingsRevision, QueueDefinition)}
+_DEFINITIONS: dict[str, type[Entry]] = {
+    cls.__name__: cls for cls in (TemplateRevision, SettingsRevision, QueueDefinition)
+}
 _LOOK_S = 1
 _FORMS_AT_ONCE = 1_000
 
@@ -61,33 +65,52 @@ class Losses:
             _logger.error("events_lost", shard=shard, count=found["count"])
         return bool(found["count"])
 
-    async def park_lost_forms(self, before_batch: int, projected: Callable[[], Awaitable[None]]) -> None:
-        """Of the forms that the audit showed as waiting by that batch. It waits for a worker to reach them.
+    async def park_lost_forms(
+        self, before_batch: int, cut: Mapping[int, int], projected: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Of the forms that the audit showed as waiting by that batch, and of the open ones that `events` has
+        lost. It first waits for a worker to admit or recover all that it can.
 
+        `cut` has the shards whose `events` were cut, each with the last batch before they were projected again.
         `projected` returns once all that is in `events` now is in the audit.
         """
-        shards = await self._store.rows("scan", query("waiting_shards"), {"before": before_batch})
+        rows = await self._store.rows("scan", query("waiting_shards"), {"before": before_batch})
         async with aclosing(self._log.reader()) as reader:
-            for shard in (row["shard"] for row in shards):
+            for shard in sorted({*cut, *(row["shard"] for row in rows)}):
                 await self._await_admission(reader, shard)
                 await projected()
-                await self._park(reader, shard, before_batch)
+                await self._park(reader, shard, "still_waiting", before=before_batch)
+                if shard in cut:
+                    since = await self.restored_at()
+                    await self._park(reader, shard, "open_and_not_rewritten", since=since, before=cut[shard])
 
     async def _await_admission(self, reader: Reader, shard: int) -> None:
         """An old checkpoint may be about the log as it was, so a filler makes the owner write another."""
         place = Place(topics.REQUESTS, shard)
-        old = await last_checkpoint(self._log, reader, shard)
+        old = await self._checkpoint(reader, shard)
         await self._log.append([Write(*place, b"")])
         end = (await self._log.bounds([place]))[place].end
         while True:
             await asyncio.sleep(_LOOK_S)
-            saved = await last_checkpoint(self._log, reader, shard)
-            if saved and saved != old and saved.checkpoint.positions[topics.REQUESTS].offset >= end:
+            saved = await self._checkpoint(reader, shard)
+            if (
+                saved
+                and saved != old
+                and not saved.repairing
+                and saved.positions[topics.REQUESTS].offset >= end
+            ):
                 return
 
-    async def _park(self, reader: Reader, shard: int, before_batch: int) -> None:
-        parameters = {"shard": shard, "before": before_batch, "limit": _FORMS_AT_ONCE, "after": ""}
-        while rows := await self._store.rows("scan", query("still_waiting"), parameters):
+    async def _checkpoint(self, reader: Reader, shard: int) -> Checkpoint | None:
+        try:
+            saved = await last_checkpoint(self._log, reader, shard)
+        except SettingsError:  # the workers refuse it and say why, and the audit must go on meanwhile
+            return None
+        return saved.checkpoint if saved else None
+
+    async def _park(self, reader: Reader, shard: int, candidates: str, **batches: int) -> None:
+        parameters = {**batches, "shard": shard, "limit": _FORMS_AT_ONCE, "after": ""}
+        while rows := await self._store.rows("scan", query(candidates), parameters):
             parameters["after"] = rows[-1]["delivery_id"]
             fields = [row | msgspec.json.decode(row["details"] or "{}") for row in rows]
             waiting = msgspec.convert(fields, list[DeliveryRequested])

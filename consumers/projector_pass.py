@@ -8,7 +8,6 @@ import structlog
 from msgspec.structs import replace
 
 from waybill.consumers.projector_avro import without_content
-from waybill.consumers.projector_losses import Losses
 from waybill.consumers.projector_rows import RowWriter
 from waybill.cursor import Cursor
 from waybill.journal import read_next
@@ -51,14 +50,15 @@ class Pass:
         if self._admitted_since:
             await self.save()
 
-    async def report_rewinds(self, losses: Losses) -> None:
-        """Once it has caught up."""
-        for place, cursor in self.cursors.items():
-            if cursor.rewound_at:
-                if place.topic == topics.EVENTS:
-                    await losses.report_events(place.shard, cursor.rewound_at)
-                self.cursors[place] = replace(cursor, rewound_at=0)
-                await self.save()
+    def rewinds(self) -> dict[int, int]:
+        """The shards whose `events` it is reading again, each with the last batch before that."""
+        rewound = (cursor for cursor in self.cursors.values() if cursor.rewound_at)
+        return {c.place.shard: c.rewound_at for c in rewound if c.place.topic == topics.EVENTS}
+
+    async def forget_rewinds(self) -> None:
+        if any(cursor.rewound_at for cursor in self.cursors.values()):
+            self.cursors = {place: replace(cursor, rewound_at=0) for place, cursor in self.cursors.items()}
+            await self.save()
 
     async def shards_changed_since(
         self, saved: Mapping[Place, Cursor], bounds: Mapping[Place, Bounds]

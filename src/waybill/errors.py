@@ -18,7 +18,7 @@ class UnavailableError(WaybillError):
 
 
 class DeniedError(UnavailableError):
-    """Kafka refused the login, or denied a right. Trying again works once that has been put right."""
+    """Kafka denied a right, which the message names. Trying again works once it has been granted."""
 
 
 class SubmissionError(WaybillError):

@@ -1,4 +1,7 @@
-"""The chaos run, on real processes: `python -m tests.chaos [--forms 100000] [--faults 50] [--seed 1]`."""
+"""The chaos run, on real processes: `python -m tests.chaos [--forms 100000] [--faults 50] [--seed 1]`.
+
+With `--brokers 1` no replica makes up for a damaged log, so Waybill must repair it.
+"""
 
 import argparse
 import json
@@ -10,28 +13,67 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
 from tests.chaos.load import Load
 from tests.chaos.rig import INTAKES, WORKERS, Rig
 from tests.chaos.verdict import judge
+from tests.support.damage import cut, delete_last_segment, segments
 from tests.support.waiting import wait_until
 
 
-def faults(rig, chance):
-    """Every kind in each round, in a new order. A freeze outlasts the group's session, so it makes a zombie."""
+def faults(rig, chance, load):
+    """Each comes once in every round. A freeze outlasts the group's session, so it makes a zombie."""
     kinds = [
         ("kill a worker", lambda: rig.restart(chance.choice(WORKERS), signal.SIGKILL, chance.uniform(0, 3))),
         ("kill a worker", lambda: rig.restart(chance.choice(WORKERS), signal.SIGKILL, 0)),
         ("freeze a worker", lambda: rig.freeze(chance.choice(WORKERS), chance.uniform(7, 10))),
         ("stop a worker", lambda: rig.restart(chance.choice(WORKERS), signal.SIGTERM, 0)),
-        ("kill the leading broker", lambda: rig.kill_leader(chance.randrange(4), chance.uniform(1, 4))),
         ("kill the projector", lambda: rig.restart("projector", signal.SIGKILL, chance.uniform(0, 2))),
         ("kill an intake", lambda: rig.restart(chance.choice(INTAKES), signal.SIGKILL, chance.uniform(0, 2))),
         ("suspend the account", rig.suspend_account),
     ]
-    while True:
-        yield from chance.sample(kinds, len(kinds))
+    return kinds + (
+        _lone_broker_faults(rig, chance, load) if rig.brokers == 1 else _replica_faults(rig, chance)
+    )
+
+
+def _replica_faults(rig, chance):
+    """The other two hold all that was acknowledged, so none of these may cost anything."""
+
+    def kill_leader(harm):
+        rig.kill_leader(chance.randrange(4), chance.uniform(1, 4), harm)
+
+    return [
+        ("kill the leading broker", lambda: kill_leader(lambda _: None)),
+        ("cut a broker's files", lambda: kill_leader(lambda data: cut(data, "waybill.*", share=0.2))),
+        (
+            "lose a broker's segments",
+            lambda: kill_leader(lambda data: delete_last_segment(data, "waybill.*")),
+        ),
+    ]
+
+
+def _lone_broker_faults(rig, chance, load):
+    def crash(harm, names):
+        """A form that only the lost records knew of would leave no trace, so the audit sees each one first."""
+        with load.held():
+            wait_until(lambda: _counts(rig)["total"] >= len(load.acknowledged), 180, interval=0.5)
+            rig.cluster.kill(0)
+        data = rig.cluster.data(0)
+        harm(data, chance.choice([name for name in names if segments(data, name)]))
+        rig.cluster.start(0)
+
+    lanes = ["waybill.queue.*", "waybill.delay.*", "waybill.repeats"]
+    cut_a_fifth = partial(cut, share=0.2)
+    return [
+        ("cut requests", lambda: crash(cut_a_fifth, ["waybill.requests"])),
+        ("cut the outbox", lambda: crash(cut_a_fifth, ["waybill.outbox"])),
+        ("cut a lane", lambda: crash(cut_a_fifth, lanes)),
+        ("lose a lane's segments", lambda: crash(delete_last_segment, lanes)),
+    ]
 
 
 def play(rig, options):
@@ -40,10 +82,13 @@ def play(rig, options):
     with ThreadPoolExecutor(1) as pool:
         posting = pool.submit(load.run)
         try:
-            for name, fault in faults(rig, chance):
-                if posting.done() or (
-                    done.total() >= options.faults and len(load.acknowledged) >= options.forms
-                ):
+            kinds = faults(rig, chance, load)
+            for name, fault in chain.from_iterable(chance.sample(kinds, len(kinds)) for _ in count()):
+                enough = (
+                    done.total() >= max(options.faults, len(kinds))
+                    and len(load.acknowledged) >= options.forms
+                )
+                if posting.done() or enough:
                     break
                 time.sleep(chance.uniform(1, 4))
                 print(f"{len(load.acknowledged):>8,} forms: {name}", flush=True)
@@ -56,21 +101,27 @@ def play(rig, options):
     return load.acknowledged, dict(done)
 
 
-def has_settled(rig, total):
+def _counts(rig):
     query = "SELECT count() AS total, countIf(state IN ('pending', 'deferred')) AS open FROM deliveries"
     reply = rig.site.api("/api/sql", {"query": query})
-    return reply.status_code == 200 and reply.json()[0]["total"] >= total and not reply.json()[0]["open"]
+    return reply.json()[0] if reply.status_code == 200 else {"total": -1, "open": 1}
+
+
+def has_settled(rig, total):
+    counts = _counts(rig)
+    return counts["total"] >= total and not counts["open"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("forms", 100_000), ("faults", 50), ("rate", 300), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--brokers", type=int, choices=(1, 3), default=3)
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="waybill-chaos-"))
     print(f"Logs are in {folder}, and are kept if the run fails.", flush=True)
-    with Rig(folder, options.seed) as rig:
-        assert rig.replication() == {(3, "2")}
+    with Rig(folder, options.seed, options.brokers) as rig:
+        assert rig.replication() == {(3, "2") if options.brokers == 3 else (1, "1")}
         acknowledged, done = play(rig, options)
         wait_until(lambda: has_settled(rig, len(acknowledged)), 400, interval=2)
         figures, breaches = judge(rig, acknowledged)

@@ -3,10 +3,12 @@
 import asyncio
 import random
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import aiohttp
+
+from tests.support.waiting import wait_until
 
 _CATEGORIES = ["repair"] * 50 + ["leasing"] * 30 + ["parking"] * 12 + ["emergency"] * 5 + ["billing"] * 3
 _CONNECTIONS = 48
@@ -21,6 +23,17 @@ class Load:
         self._chance = random.Random(seed)
         self._numbers = count()
         self._next_at = 0
+        self._held, self._posting = False, 0
+
+    @contextmanager
+    def held(self):
+        """No form is on its way meanwhile."""
+        self._held = True
+        try:
+            wait_until(lambda: not self._posting, 180)
+            yield
+        finally:
+            self._held = False
 
     def run(self):
         async def post_all():
@@ -33,9 +46,14 @@ class Load:
         while not self.enough:
             self._next_at = max(self._next_at + 1 / self._per_second, time.monotonic() - 5)
             await asyncio.sleep(self._next_at - time.monotonic())
-            number = next(self._numbers)
-            form = {"category": self._chance.choice(_CATEGORIES), "message": f"chaos-{number}-form"}
-            self.acknowledged[number] = await self._post(session, form, {"Idempotency-Key": str(number)})
+            self._posting += 1
+            if not self._held:
+                await self._submit(session, next(self._numbers))
+            self._posting -= 1
+
+    async def _submit(self, session, number):
+        form = {"category": self._chance.choice(_CATEGORIES), "message": f"chaos-{number}-form"}
+        self.acknowledged[number] = await self._post(session, form, {"Idempotency-Key": str(number)})
 
     async def _post(self, session, form, headers):
         for _ in range(2_000):

@@ -1,4 +1,4 @@
-"""Three brokers over TLS, four shards, three workers, two intakes, a projector and three kinds of provider."""
+"""Three brokers (or one) over TLS, four shards, three workers, two intakes, a projector and three providers."""
 
 import signal
 import time
@@ -28,7 +28,8 @@ _TROUBLE = (
 
 
 class Rig:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, brokers):
+        self.brokers = brokers
         self._folder, self._seed = folder, seed
         self._resources = ExitStack()
         self.processes = {}
@@ -48,7 +49,7 @@ class Rig:
 
     def _start(self):
         enter, seed = self._resources.enter_context, self._seed
-        self.cluster = cluster = enter(Cluster(self._folder / "cluster"))
+        self.cluster = cluster = enter(Cluster(self._folder / "cluster", self.brokers))
         self.main = enter(SandboxServer(seed=seed, rate=25, latency=0.02))
         self.resend = enter(SandboxServer(seed=seed + 1, rate=25, latency=0.02, profile="resend"))
         self.smtp = enter(SmtpServer(drop_replies=0.01, drop_early=0.01, seed=seed))
@@ -94,17 +95,20 @@ class Rig:
         time.sleep(seconds)
         self.processes[name].send_signal(signal.SIGCONT)
 
-    def kill_leader(self, shard, down_s):
+    def kill_leader(self, shard, down_s, harm):
         """Waits for the replicas first: with two of three away, no write may be acknowledged at all."""
 
         def leader_with_all_in_sync():
-            (topic,) = admin.describe_topics(["waybill.outbox"])
-            partition = next(p for p in topic["partitions"] if p["partition_index"] == shard)
-            return len(partition["isr_nodes"]) == 3 and [partition["leader_id"]]
+            topics = {topic["name"]: topic["partitions"] for topic in admin.describe_topics()}
+            in_sync = all(len(p["isr_nodes"]) == 3 for partitions in topics.values() for p in partitions)
+            return in_sync and [
+                p["leader_id"] for p in topics["waybill.outbox"] if p["partition_index"] == shard
+            ]
 
         with closing(KafkaAdminClient(**self.cluster.client_options())) as admin:
             (leader,) = wait_until(leader_with_all_in_sync, 180, interval=0.5)
         self.cluster.kill(leader)
+        harm(self.cluster.data(leader))
         time.sleep(down_s)
         self.cluster.start(leader)
 

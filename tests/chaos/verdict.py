@@ -27,20 +27,30 @@ def judge(rig, acknowledged):
             None,
         )
         for email in rig.smtp.emails
+        if _SMTP_ID.search(email.raw)  # an alert has none
     ]
     copies = Counter(int(_NUMBER.search(raw)[1]) for raw, _, _ in received)
     message_ids = {delivery_id: message_id for _, delivery_id, message_id in received}
     unknown = {key for key, row in rows.items() if row["reason"] == "outcome_unknown"}
+    parked_as_lost = {key for key, row in rows.items() if row["reason"] == "lost"}
+    excused = unknown | parked_as_lost
+    repairs = [event for event in events if event["type"] == "LogDamaged"]
+    reissues = Counter(event["delivery_id"] for event in events if event["type"] == "Reissued")
     sent = {key for key, row in rows.items() if row["state"] == "sent"}
     breaches = {
-        "lost": [n for n, key in delivery_of.items() if not copies[n] and key not in unknown],
-        "doubled": [number for number, total in copies.items() if total > 1],
+        "lost": [n for n, key in delivery_of.items() if not copies[n] and key not in excused],
+        "doubled": [number for number, total in copies.items() if total > 1 + reissues[delivery_of[number]]],
+        "damage that replicas should have hidden": repairs if rig.brokers > 1 else [],
+        "damage went unreported": [] if repairs or rig.brokers > 1 else ["log"],
+        "lost with no damage": [] if repairs else list(parked_as_lost),
         "early": [key for provider in (rig.main, rig.resend) for key in _early(provider, steps, rig)],
         "not one delivery each": list(rows.keys() ^ set(delivery_of.values())),
         "audit and ledger differ": [*(sent ^ (message_ids.keys() - unknown))]
         + [key for key in sent if message_ids.get(key) not in (None, rows[key]["provider_message_id"])],
         "steps missing or repeated": [
-            key for key, own in steps.items() if [step["seq"] for step in own] != list(range(1, len(own) + 1))
+            key
+            for key, own in steps.items()
+            if [step["seq"] for step in own] != list(range(1, len(own) + 1)) and not _was_salvaged(own)
         ],
         "early by SMTP": [
             key for key, own in steps.items() if rows[key]["provider"] == "relay" and _began_early(own)
@@ -59,7 +69,9 @@ def judge(rig, acknowledged):
         "failed over": sum(event["type"] == "FailedOver" for event in events),
         "deferrals": dict(Counter(_cause(event) for event in events if event["type"] == "Deferred")),
         "unknown outcomes": dict(Counter(_doubt(steps[key]) for key in unknown)),
-        "of those, received": len(unknown & message_ids.keys()),
+        "repairs": len(repairs),
+        "parked as lost": len(parked_as_lost),
+        "unknown, but received": len(unknown & message_ids.keys()),
     }
     return figures, {kind: found for kind, found in breaches.items() if found}
 
@@ -73,8 +85,10 @@ def _cause(event):
 
 
 def _doubt(steps):
-    """The only two ways, within a day, for an outcome to be unknown."""
+    """The only ways, within a day, for an outcome to be unknown."""
     *earlier, failed = steps
+    if failed["error_name"] == "log_damaged":
+        return "the log lost its request"
     if failed["provider"] == "relay" and not failed["status"]:
         return (
             "SMTP: worker died in mid-send" if failed["error_name"] == "interrupted" else "SMTP: reply lost"
@@ -82,6 +96,11 @@ def _doubt(steps):
     if failed["status"] == 403 and any(step.get("in_doubt") for step in earlier):
         return "in doubt, then its key remembered a suspension"
     return None
+
+
+def _was_salvaged(steps):
+    """A repair leaves room for steps that the log may have lost."""
+    return steps[-1].get("reason") == "lost" or steps[-1].get("error_name") == "log_damaged"
 
 
 def _began_early(steps):
@@ -101,7 +120,8 @@ def _early(provider, steps, rig):
                 times[step["at"]] = max(due, times.get(step["at"], 0))
     arrivals = defaultdict(list)
     for request in provider.requests:
-        arrivals[request.key].append(request.at * 1000)
+        if not (request.key or "").startswith("alert-"):
+            arrivals[request.key].append(request.at * 1000)
     for key, times in arrivals.items():
         earliest = [due for _, due in sorted(allowed[key].items())]
         if len(times) > len(earliest) or any(at < due for at, due in zip(times, earliest, strict=False)):

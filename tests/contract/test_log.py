@@ -126,6 +126,15 @@ async def test_a_marker_takes_an_offset_and_a_new_writer_sees_all_that_the_last_
     await member.seat.leave()
 
 
+async def test_the_group_remembers_how_far_a_shard_had_got(ready):
+    member = await Member().join(ready, "a")
+    await eventually(lambda: member.shards == {0, 1})
+    member.seat.progress(0, 7)
+    await eventually(lambda: member.seat.last_progress(0))
+    assert [await member.seat.last_progress(shard) for shard in (0, 1)] == [7, 0]
+    await member.seat.leave()
+
+
 async def test_a_shard_moves_only_once_its_owner_lets_go(ready):
     first = await Member().join(ready, "a")
     await eventually(lambda: first.shards == {0, 1})

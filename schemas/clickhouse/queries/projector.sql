@@ -59,6 +59,23 @@ WHERE type = 'DeliveryRequested' AND standing = 'waiting' AND batch <= {before:I
 ORDER BY delivery_id
 LIMIT {limit:UInt32}
 
+-- name: open_and_not_rewritten
+WITH stale AS (
+    SELECT *
+    FROM event_rows FINAL
+    WHERE type = 'DeliveryRequested' AND standing = 'logged' AND batch > {since:Int64} AND batch <= {before:Int64}
+        AND shard = {shard:UInt16} AND delivery_id > {after:String}
+)
+SELECT *
+FROM stale
+WHERE delivery_id IN (
+    SELECT delivery_id
+    FROM deliveries
+    WHERE delivery_id IN (SELECT delivery_id FROM stale) AND state NOT IN ('sent', 'discarded')
+)
+ORDER BY delivery_id
+LIMIT {limit:UInt32}
+
 -- name: void_unreadable
 INSERT INTO event_rows (delivery_id, type, standing, batch)
 SELECT delivery_id, type, 'void', {batch:Int64}

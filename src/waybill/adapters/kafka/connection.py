@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import SaslAuthenticationFailedError
+from kafka.errors import BrokerResponseError
 from kafka.net.compat import KafkaNetClient
 
 from waybill.adapters.kafka.rights import Right, denial_of
 from waybill.adapters.kafka.sockets import DIRECT
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
-from waybill.errors import DeniedError, UnavailableError
+from waybill.errors import UnavailableError
 from waybill.ports import Place
 from waybill.schemas.topics import MAX_RECORD_BYTES
 
@@ -37,14 +37,13 @@ class Connection:
         """A client's error in words. `right` is the one that the failed call needs."""
         if denial := denial_of(error, right, self.settings.topic_prefix, self.group):
             return denial
-        if isinstance(error, SaslAuthenticationFailedError) and not self.embedded:
-            return DeniedError("Kafka refused the login. Check the username and password under [kafka].")
         advice = (
             "Check that `waybill up` is running."
             if self.embedded
             else "Check that the brokers are up, and the address, TLS and password under [kafka]."
         )
-        return UnavailableError(f"Kafka did not answer ({type(error).__name__}). {advice}")
+        failed = "answered with an error" if isinstance(error, BrokerResponseError) else "did not answer"
+        return UnavailableError(f"Kafka {failed} ({type(error).__name__}). {advice}")
 
     def consumer(self, **options: Any) -> Any:
         return self._made(

@@ -117,9 +117,7 @@ class Governor:
         if isinstance(outcome, Refusal) and holds.hints_at_outage(outcome):
             watch.streak.add(outcome, flight.members[0].pinned.delivery_id, now)
             if held or watch.streak.is_outage or watch.streak.has_lasted:
-                # New mail would go ahead of a waiting emergency, whose own probes are frequent enough.
-                tentative = not (watch.streak.is_outage or self._is_urgent(flight))
-                self._hold(flight, outcome, now, tentative=tentative)
+                self._hold(flight, outcome, now, tentative=not watch.streak.is_outage)
             return
         watch.streak = holds.Streak()
         if _is_proof(flight, outcome) and flight.provider is self._station.setup.providers[provider]:

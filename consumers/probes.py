@@ -8,6 +8,7 @@ from waybill.consumers.sealing import Source
 from waybill.consumers.station import Station
 from waybill.domain import holds
 from waybill.domain.control import Hold
+from waybill.domain.work import Delivery
 
 _STAGGER_MS = 100
 _STAGGERED_SHARDS = 8
@@ -44,29 +45,33 @@ class Probes:
         return self._station.random.choice(willing) if willing else None
 
     async def _by(self, source: Source, hold: Hold, *, yields: bool) -> Probe | None:
-        tries = {lane: head.members[0].attempt for lane in source.lanes if (head := await lane.head())}
-        if not tries or self._must_await_reply(source, min(tries.values())):
+        heads = {lane: head.members[0] for lane in source.lanes if (head := await lane.head())}
+        lane = min(heads, key=lambda lane: heads[lane].attempt, default=None)
+        if lane is None or self._must_await_reply(source, heads[lane]):
             return None
-        lane, now = min(tries, key=tries.__getitem__), self._draft.time.now()
         # Shards go one after another, so that the first can call off the rest. They take turns to be first.
         place = (self._draft.shard - hold.probes) % self._station.log.shards
-        stagger = place % _STAGGERED_SHARDS * _STAGGER_MS
+        now, stagger = self._draft.time.now(), place % _STAGGERED_SHARDS * _STAGGER_MS
         scheduled = holds.probe_time(hold, now) + self._reluctance(source, hold, yields=yields) + stagger
-        extra = self._extra_time(source, hold, tries[lane], now)
+        extra = self._extra_time(source, heads[lane], hold, yields=yields)
         at = scheduled if extra is None else min(scheduled, extra + stagger)
         return Probe(source._replace(lanes=(lane,)), at, on_schedule=scheduled <= now)
 
-    def _must_await_reply(self, source: Source, tries: int) -> bool:
+    def _must_await_reply(self, source: Source, head: Delivery) -> bool:
         """A request can hang for minutes, and an emergency does not wait for another email's."""
         flying = {f.members[0].pinned.queue for f in self._flights.open if f.seal.provider == source.provider}
-        return bool(tries and source.queue.name in flying if source.urgent else flying)
+        return bool(head.attempt and source.queue.name in flying if source.urgent else flying)
 
-    def _extra_time(self, source: Source, hold: Hold, tries: int, now: int) -> int | None:
-        if source.suspect or (
-            self.fallback(source) and (source.urgent or hold.reason in holds.OUTAGE_REASONS)
-        ):
+    def _extra_time(self, source: Source, head: Delivery, hold: Hold, *, yields: bool) -> int | None:
+        better_elsewhere = self.fallback(source) and (source.urgent or hold.reason in holds.OUTAGE_REASONS)
+        at = holds.extra_probe_time(hold, head.attempt, self._draft.time.now(), urgent=source.urgent)
+        if at is None or source.suspect or better_elsewhere:
             return None
-        return holds.extra_probe_time(hold, tries, now, urgent=source.urgent)
+        if (
+            yields and not source.urgent
+        ):  # if the provider is back, an emergency's next probe finds that first
+            return max(at, head.pinned.at + holds.EMERGENCY_PROBE_MS + 2 * _ROUND_MS)
+        return at
 
     def _emergency_waits(self, sources: list[Source], hold: Hold) -> bool:
         statuses = self._station.board.shards.values()
@@ -78,9 +83,7 @@ class Probes:
         """How much longer to wait for better work to probe with, in milliseconds."""
         doubtful, others_turn = hold.reason in holds.DOUBTFUL_REASONS, holds.is_others_turn(hold)
         if self.fallback(source) and (doubtful or (source.urgent and hold.reason in holds.OUTAGE_REASONS)):
-            return (
-                self._station.setup.policy.max_delay_ms
-            )  # a failure would tie it here, or at least delay it
+            return self._station.setup.policy.max_delay_ms  # a failure would tie it here, or delay it
         if source.suspect and yields:
             return 4 * _ROUND_MS
         out_of_turn = 2 * _ROUND_MS * (yields and source.urgent == others_turn)

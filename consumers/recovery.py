@@ -30,6 +30,7 @@ class Recovery:
         self._station = station
         self._acted_on: dict[str, int] = {}  # the `since` of each hold that was in force then
         self._watches: dict[str, _Watch] = {}
+        self._checks: list[asyncio.Task[str | None]] = []  # one can outlive its hold
 
     def operator_acted(self) -> None:
         """A restart or a reload is how an operator says that a fault is mended."""
@@ -37,6 +38,9 @@ class Recovery:
         self._watches = {}
 
     def run(self) -> None:
+        for check in [check for check in self._checks if check.done()]:
+            self._checks.remove(check)
+            check.result()
         for name, provider in self._station.setup.providers.items():
             hold, watch = self._station.board.hold(name), self._watches.pop(name, None)
             if hold:
@@ -52,11 +56,8 @@ class Recovery:
                 watch.check = self._check(hold.provider, provider)
         elif watch.check.done():
             fault, now = watch.check.result(), self._station.clock.now()
-            watch.check, watch.checked_at, watch.checks = (
-                None,
-                self._station.clock.elapsed(),
-                watch.checks + 1,
-            )
+            watch.check, watch.checked_at = None, self._station.clock.elapsed()
+            watch.checks += 1
             if fault:
                 watch.may_be_mended = True
             elif self._is_unprobed(hold) and (watch.may_be_mended or self._ends_with_any_pass(hold)):
@@ -65,22 +66,22 @@ class Recovery:
                 )
 
     def _is_due(self, hold: Hold, watch: _Watch) -> bool:
-        """An account's fault is checked once while it is fresh, to learn whether a check can see it."""
-        if hold.reason == Reason.ACCOUNT_FAULT and not watch.checks and not watch.may_be_mended:
-            return True
+        """With a fallback, a pass counts for more after a failure, so the fault is checked while it is fresh."""
+        fresh = hold.reason == Reason.ACCOUNT_FAULT and not watch.checks and not watch.may_be_mended
         rested = self._station.clock.elapsed() - watch.checked_at >= holds.gap_ms(hold, watch.checks)
-        return rested and self._is_unprobed(hold)
+        return (fresh and self._has_fallback(hold)) or (rested and self._is_unprobed(hold))
 
     def _is_unprobed(self, hold: Hold) -> bool:
         waits = any(hold.provider in status.waiting_for for status in self._station.board.shards.values())
         return not waits and holds.wants_check(hold, self._station.clock.now())
 
+    def _has_fallback(self, hold: Hold) -> bool:
+        setup = self._station.setup
+        return any(q.fallback and setup.provider_of(q) == hold.provider for q in setup.queues.values())
+
     def _ends_with_any_pass(self, hold: Hold) -> bool:
-        setup, now = self._station.setup, self._station.clock.now()
-        has_fallback = any(
-            q.fallback and setup.provider_of(q) == hold.provider for q in setup.queues.values()
-        )
-        return holds.ends_with_any_pass(hold, now, setup.policy.max_delay_ms, has_fallback=has_fallback)
+        now, max_delay_ms = self._station.clock.now(), self._station.setup.policy.max_delay_ms
+        return holds.ends_with_any_pass(hold, now, max_delay_ms, has_fallback=self._has_fallback(hold))
 
     def _check(self, name: str, provider: Provider) -> asyncio.Task[str | None] | None:
         """It needs one of the account's connections, but keeps no place in line for it."""
@@ -89,6 +90,7 @@ class Recovery:
             connections.leave(_no_wake)
             return None
         check = asyncio.create_task(provider.check_key())
+        self._checks.append(check)
         connections.use(_no_wake, check)
         check.add_done_callback(connections.release)
         return check

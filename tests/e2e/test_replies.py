@@ -37,7 +37,8 @@ async def test_a_backlog_goes_in_full_batches(pipeline, sandbox):
     await pipeline.start_worker()
     steps = await pipeline.finished(*ids)
     assert sandbox.deliveries == Counter(ids)
-    assert len(sandbox.requests) <= 16
+    assert len([request for request in sandbox.requests if request.batch_size > 1]) <= 16
+    assert len(sandbox.requests) <= 16 + 2 * 4  # single emails go first, until one is accepted
     assert {email.delivery_id: email.id for email in sandbox.emails} == {
         step.delivery_id: step.provider_message_id for step in steps
     }
@@ -132,13 +133,17 @@ async def test_an_account_fault_holds_everything_and_spends_no_attempts(pipeline
     await pipeline.stop_workers()
     rest = await pipeline.submit_many(50)
     await pipeline.start_worker()
-    await pipeline.until(lambda: len(sandbox.requests) >= 2 and sandbox.requests[1].status)
+
+    def sends():
+        return [request for request in sandbox.requests if request.method == "POST"]
+
+    await pipeline.until(lambda: len(sends()) >= 2 and sends()[1].status)
     assert (await pipeline.board()).hold("main").reason == "account_fault"
-    assert {request.batch_size for request in sandbox.requests} == {1}
+    assert {request.batch_size for request in sends()} == {1}
     sandbox.configure(**{fault: False})
     await pipeline.finished(first, *rest)
     assert sandbox.deliveries == Counter([first, *rest])
-    assert len({request.key for request in sandbox.requests}) == len(sandbox.requests)
+    assert len({request.key for request in sends()}) == len(sends())
     assert (await pipeline.board()).hold("main") is None
 
 

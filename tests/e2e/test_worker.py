@@ -13,7 +13,6 @@ from tests.support.waiting import eventually
 from waybill.adapters.kafka.connection import Connection
 from waybill.config.load import load_settings
 from waybill.domain.submission import Submission
-from waybill.errors import SettingsError
 from waybill.ports import Place, Write
 from waybill.sandbox import Fault
 from waybill.schemas import codec, topics
@@ -131,7 +130,7 @@ async def test_staging_redirects_every_recipient(pipeline, sandbox):
     assert sandbox.emails[0].json["to"] == ["staging@example.com"]
 
 
-async def test_a_shard_whose_checkpoint_is_gone_refuses_to_send_it_all_again(pipeline, sandbox):
+async def test_a_shard_whose_checkpoint_is_gone_does_not_send_it_all_again(pipeline, sandbox):
     await pipeline.start_worker()
     await pipeline.finished(*await pipeline.submit_many(10))
     await pipeline.stop_workers()
@@ -143,11 +142,9 @@ async def test_a_shard_whose_checkpoint_is_gone_refuses_to_send_it_all_again(pip
 
     await eventually(emptied)
     await pipeline.start_worker()
-    with pytest.raises(SettingsError, match="no checkpoint"):
-        await pipeline.until(lambda: False)
-    with pytest.raises(SettingsError):
-        await pipeline.stop_workers()
-    assert len(sandbox.emails) == 10
+    await pipeline.until(lambda: len(pipeline.notices("LogDamaged")) == 2)
+    await pipeline.finished(*await pipeline.submit_many(10))
+    assert list(sandbox.deliveries.values()) == [1] * 20
 
 
 async def test_deleting_the_groups_offsets_resends_nothing_and_skips_nothing(pipeline, sandbox, tmp_path):

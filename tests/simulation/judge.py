@@ -225,7 +225,7 @@ def _failure_is_earned(world, track, failed):
     require, queue = world.history.require, world.settings.queues[failed.queue]
     life = _life_before(track, failed)
     exchanges = [attempt.exchange for attempt in life if attempt.exchange]
-    charged = [a for a in life if a.exchange and not a.exchange.account_fault and not a.probe]
+    charged = [a for a in life if a.exchange and not a.exchange.account_fault and not _was_free(world, a)]
     exhausted = len(charged) >= queue.max_attempts
     old = bool(life) and _age_ms(world, life, failed) + world.settings.retry.max_delay * 1.1 > queue.max_age
     doubts = [attempt for attempt in life if _is_doubtful(attempt)]
@@ -249,6 +249,12 @@ def _failure_is_earned(world, track, failed):
             "key_reused": world.acknowledged[failed.delivery_id].request.keyed,
         }.get(failed.reason)
     require(earned, "given up needlessly", *life, failed)
+
+
+def _was_free(world, attempt):
+    """A probe spends no attempt, unless it may have delivered a copy."""
+    keyless = world.services[attempt.event.provider].kind == "smtp"
+    return attempt.probe and not (keyless and attempt.exchange.doubtful)
 
 
 def _looked_like_its_own_fault(world, track, last):

@@ -106,6 +106,7 @@ class Story:
             (
                 {"key": f"{MARKER}-{chance.randrange(3)}"},
                 {"suspect": "honeypot"},
+                {"files": [world.files.add("photo.jpg", "image/jpeg", b"\xff\xd8\xff")]},
                 {"send_at": datetime.fromtimestamp(world.now() / 1_000 + ahead, UTC)},
             )
         )

@@ -173,16 +173,27 @@ async def test_a_flood_of_emergencies_does_not_hammer_a_held_provider(how):
     await world.finished(ids, within=20)
 
 
+@pytest.mark.parametrize(("queue", "within"), [("review", 0.5), ("emergency", 14)])
 @simulated
-async def test_emails_that_the_provider_chokes_on_do_not_keep_a_hold_from_new_mail():
-    world = World(shards=1)
+async def test_an_email_that_the_provider_chokes_on_does_not_keep_a_hold_from_new_mail(queue, within):
+    world = World(shards=1, queues=QUEUES)
     await world.start_workers()
-    world.main.account.script(Fault(status=500, times=None))
-    await world.submit()
+    world.main.account.script(Fault(status=500, containing=f"{queue}@", times=None))
+    await world.submit(1, queue)
     await world.until(lambda: is_held(world) and world.history.board.hold("main").probes == 5, within=400)
     await asyncio.sleep(3)
-    world.main.account.faults.faults.clear()
-    await world.finished(await world.submit(), within=0.5)
+    await world.finished(await world.submit(), within=within)
+
+
+@simulated
+async def test_probes_that_may_each_deliver_a_copy_do_spend_attempts():
+    queues = {"emergency": {"objective": "5m", "max_attempts": 15, "prefer_duplicate": True}}
+    world = World(shards=1, kinds=["smtp"], queues=queues)
+    await world.start_workers()
+    world.main.account.script(Fault("drop", accept=True, times=None))
+    (track,) = await world.finished(await world.submit(1, "emergency"), within=300)
+    assert (is_held(world), track.last.reason) == (True, "outcome_unknown")
+    assert world.main.account.ledger.total_emails == 15
 
 
 async def in_doubt_for_a_day(world, queue="emergency", total=1, meanwhile=None):

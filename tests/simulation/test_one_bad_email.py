@@ -110,6 +110,7 @@ async def test_only_a_third_refusal_that_an_email_can_draw_is_laid_to_it(monkeyp
     (unlucky,) = await world.submit()
     bad.append(unlucky)
     await world.start_workers()
+    await world.until(lambda: unlucky in world.history.tracks, every=0.01)
     for spell in range(1, spells + 1):
         await world.until(
             lambda spell=spell: len(world.history.tracks[unlucky].attempts) >= spell, every=0.01

@@ -16,7 +16,7 @@ OUTAGE_REASONS = DOUBTFUL_REASONS | {Reason.UNREACHABLE}
 _FIRST_PROBE_MS = 2_000
 _RAREST_PROBE_MS = 120_000
 _RAREST_OUTAGE_PROBE_MS = 30_000
-_EMERGENCY_PROBE_MS = 10_000
+EMERGENCY_PROBE_MS = 10_000
 _UNPROBED_MS = 2_000  # longer than a refused probe takes to be ready again
 _LASTING_MS = 60_000
 
@@ -96,7 +96,7 @@ def extra_probe_time(hold: Hold, tries: int, now: int, *, urgent: bool) -> int |
     if not urgent and (tries or not hold.tentative):
         return None
     last = 0 if hold.probed_at > now + _RAREST_OUTAGE_PROBE_MS else hold.probed_at  # the clock stepped back
-    return last + (_EMERGENCY_PROBE_MS if tries else _FIRST_PROBE_MS)
+    return last + (EMERGENCY_PROBE_MS if tries else _FIRST_PROBE_MS)
 
 
 def is_others_turn(hold: Hold) -> bool:

@@ -176,12 +176,18 @@ def halved(members: Sequence[Delivery]) -> list[Delivery]:
 
 
 def _blameless(seal: Seal, refusal: Refusal) -> bool:
-    return seal.probe or refusal.ours or refusal.may_be_the_account or refusal.reason in ACCOUNT_REASONS
+    probe = seal.probe and not _may_be_a_copy(seal, refusal)
+    return probe or refusal.ours or refusal.may_be_the_account or refusal.reason in ACCOUNT_REASONS
+
+
+def _may_be_a_copy(seal: Seal, refusal: Refusal) -> bool:
+    """With no key, each try in doubt can reach the recipient, so each must count."""
+    return seal.keyless and refusal.in_doubt
 
 
 def _charge(member: Delivery, seal: Seal, refusal: Refusal, given: Situation) -> Delivery:
     """The tries that a short objective adds are free, or it would also make the queue give up sooner."""
-    saved = given.policy.time_saved_ms(member.charged)
+    saved = 0 if _may_be_a_copy(seal, refusal) else given.policy.time_saved_ms(member.charged)
     if _blameless(seal, refusal) or (saved and given.age(member) < saved):
         return member
     return replace(member, charged=member.charged + 1)

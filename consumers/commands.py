@@ -4,7 +4,7 @@ A log cannot be edited in the middle, so a lane that holds a target is rewritten
 written again at its tail. The old records are then behind the checkpoint, and the janitor deletes them.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -72,8 +72,12 @@ class Commands:
     @property
     def awaits_admission(self) -> bool:
         """Whether only forms that are not yet admitted keep the round open."""
-        landed = all(flight.decided for flight in self._erased_in_flight)
-        return bool(self._round) and not self._sweeps and landed
+        return bool(self._round) and not self._sweeps and not self._awaits_replies
+
+    @property
+    def _awaits_replies(self) -> bool:
+        """A reply can take minutes, so meanwhile new commands join the round."""
+        return not self._sweeps and not all(flight.decided for flight in self._erased_in_flight)
 
     def has_taken_up(self, end: int) -> bool:
         """Whether every command before that offset is done or under way, so that the sieve knows its targets."""
@@ -82,7 +86,7 @@ class Commands:
     async def run(self, flights: Flights, admitted_to: int) -> None:
         """First in a step, while every waiting delivery is in a lane's records or in `requests`."""
         now = self._draft.time.now()
-        if not self._round and self._inbox.commands:
+        if self._inbox.commands and (not self._round or self._awaits_replies):
             await self._begin(flights)
         elif not self._round and not self._sweeps and any(at <= now for at in self.repark_at):
             parked = self._lanes.by_topic[topics.PARKED]
@@ -98,7 +102,6 @@ class Commands:
         await self._lanes.open(self._station.board.queues)
         requests = Place(topics.REQUESTS, self._draft.shard)
         self._requests_end = (await self._station.log.bounds([requests]))[requests].end
-        self._targets = defaultdict(list)
         room = _TARGETS_PER_ROUND
         while self._inbox.commands and room > 0:
             record = self._inbox.commands.popleft()
@@ -120,7 +123,7 @@ class Commands:
         codes = bytearray(self._inherited.popleft() if self._inherited else len(command.targets))
         for index, target in enumerate(command.targets):
             if codes[index] == _OPEN:
-                self._targets[target].append((len(self._round), index))
+                self._targets.setdefault(target, []).append((len(self._round), index))
         self._round.append((command, codes))
         if command.action == Action.ERASE:
             self.withdrawn += [(target, command.at) for target in command.targets]

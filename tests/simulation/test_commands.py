@@ -44,6 +44,24 @@ async def test_what_is_erased_in_flight_is_not_tried_again(crash):
 
 
 @simulated
+async def test_an_erasure_that_awaits_a_reply_holds_up_no_other():
+    world = World(shards=1)
+    await world.start_workers()
+    await world.finished(await world.submit())
+    world.main.account.script(Fault(status=503, retry_after=5), Fault("hang", seconds=100))
+    (deferred,) = await world.submit()
+    await world.until(lambda: world.history.of_kind("Deferred"))
+    (flying,) = await world.submit()
+    await world.until(lambda: world.history.of_kind("Attempted")[2:])
+    for each in (flying, deferred):
+        await world.command("erase", [each])
+        await asyncio.sleep(1)
+    tracks = await world.finished([deferred, flying], within=120)
+    assert [(kind(track.last), len(track.attempts)) for track in tracks] == [("Discarded", 1)] * 2
+    await judge(world)
+
+
+@simulated
 async def test_a_request_in_doubt_goes_on_for_those_in_it_who_are_not_erased():
     world = World(shards=1)
     await world.start_workers()

@@ -31,12 +31,6 @@ WHERE type = 'Discarded' AND at >= {since:Int64}
 SELECT DISTINCT delivery_id FROM event_rows
 WHERE delivery_id IN {ids:Array(String)} AND (reason = 'outcome_unknown' OR JSONExtractBool(details, 'in_doubt'))
 
--- name: forwarded_to
-SELECT delivery_id, arraySort(groupUniqArray(queue)) AS queues
-FROM delivery_events
-WHERE delivery_id IN {ids:Array(String)} AND type = 'Forwarded'
-GROUP BY delivery_id
-
 -- name: unknown_with_feedback
 -- Any word from the provider about an email shows that it took it.
 SELECT delivery_id, shard FROM deliveries

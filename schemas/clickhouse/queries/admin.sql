@@ -32,10 +32,10 @@ SELECT DISTINCT delivery_id FROM event_rows
 WHERE delivery_id IN {ids:Array(String)} AND (reason = 'outcome_unknown' OR JSONExtractBool(details, 'in_doubt'))
 
 -- name: unknown_with_feedback
--- Any word from the provider about an email shows that it took it.
+-- Any word from the provider about an email shows that it took it. So does a `Sent` that only the audit still has.
 SELECT delivery_id, shard FROM deliveries
 WHERE delivery_id IN (SELECT delivery_id FROM event_rows WHERE type = 'Failed' AND reason = 'outcome_unknown')
-    AND state = 'failed' AND reason = 'outcome_unknown' AND feedback != ''
+    AND state = 'failed' AND reason = 'outcome_unknown' AND (feedback != '' OR sent_at IS NOT NULL)
 LIMIT {limit:UInt32}
 
 -- name: erased

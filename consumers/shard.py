@@ -126,6 +126,8 @@ class Shard:
         self._reserves = Reserves(station, number, self.time, saved.usage)
         self._dispatch = Dispatch(station, draft, lanes, post.flights, self._reserves)
         self._janitor = Janitor(station, draft, lanes, self._repeats, saved.filled_at or self.time.now())
+        # If an earlier filler has lost its marker, no reader sees past it until this transaction's marker.
+        draft.fill(topics.REQUESTS)
         draft.events.append(
             ShardTaken(at=self.time.now(), shard=number, worker=station.worker, idle_since=saved.at)
         )

@@ -90,7 +90,7 @@ async def test_what_cannot_be_recovered_is_a_dead_letter():
     ids = await one_by_one(world, 4)
     await world.crash()
     world.lose(topics.queue("leasing"), 0, 4)
-    world.lose(topics.REQUESTS, 0, 3)
+    world.lose(topics.REQUESTS, 0, world.records(topics.REQUESTS)[-1].offset)
     world.start_worker()
     await world.resume("leasing")
     await world.judge()

@@ -15,7 +15,7 @@ from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
 from waybill.producers.endpoint.answers import JSON
 from waybill.producers.endpoint.browsers import cors_headers, preflight_headers
-from waybill.producers.endpoint.disk_room import REFUSING, Disk, LogDisk, Rank
+from waybill.producers.endpoint.disk_room import REFUSING, Disk, Rank
 from waybill.producers.endpoint.downloads import Downloads
 from waybill.producers.endpoint.exchange import Allowance, Exchange
 from waybill.producers.endpoint.forms import Desk, Forms, foreign_origin
@@ -43,16 +43,17 @@ class Endpoint:
         self._log = log
         self._readiness = Readiness(log)
         data_dir = pinner.settings.data_dir
-        log_disk = LogDisk(None if pinner.settings.kafka.bootstrap_servers else data_dir / "kafka")
+        disk = Disk(
+            data_dir / "files", None if pinner.settings.kafka.bootstrap_servers else data_dir / "kafka"
+        )
         self._desk = Desk(
             store=store,
             clock=clock,
             readiness=self._readiness,
             spam_check=SpamCheck(verifier, clock),
             limiter=Limiter(),
-            triage=Triage(clock, log_disk),
-            file_disk=Disk(data_dir / "files"),
-            log_disk=log_disk,
+            triage=Triage(clock, disk),
+            disk=disk,
         )
         self._downloads = Downloads(log, store, clock)
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
@@ -66,7 +67,7 @@ class Endpoint:
             watching,
             self._allowance.enforce(),
             self._desk.spam_check.report(self._log),
-            self._desk.log_disk.watch(),
+            self._desk.disk.watch(),
         )
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
@@ -130,7 +131,7 @@ class Endpoint:
 
     def _ready(self) -> bytes:
         """It stays ready while it takes emergencies, or a balancer would stop sending them."""
-        rank = self._desk.log_disk.lowest_taken()
+        rank = self._desk.disk.lowest_taken()
         refusing = (
             f"The disk of data_dir is nearly full, so intake is refusing {REFUSING[rank]}." if rank else ""
         )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from heapq import nsmallest
 from time import monotonic
 from typing import Any
 
@@ -16,6 +17,8 @@ MAX_SKIPPED_BYTES = 1_000_000_000
 SHARED_BYTES = 96 * 1024 * 1024
 OWN_BYTES = 16 * 1024
 """What a request may hold apart from `SHARED_BYTES`, so that large bodies never shut out ordinary forms."""
+MOST_WAITING = 1_000
+"""Bodies that may keep the listener waiting at once: half of the connections that it serves."""
 TOO_SLOW = "REQUEST_TIMEOUT"
 
 _LINGER_S = 5
@@ -41,6 +44,9 @@ class Allowance:
             await asyncio.sleep(min(self.timeout_s / 4, 1))
             now = monotonic()
             for task in [task for task, deadline in self.deadlines.items() if deadline < now]:
+                self._cut_off(task)
+            excess = len(self.deadlines) - MOST_WAITING
+            for task in nsmallest(excess, self.deadlines, key=self.deadlines.__getitem__):
                 self._cut_off(task)
 
     async def make_room(self, has_room: Callable[[], bool]) -> bool:
@@ -115,22 +121,23 @@ class Exchange:
     async def hold(self, size: int, *, has_files: bool = False) -> bool:
         """Says how many bytes of the body are now in memory. False if there is no room for them."""
         allowance = self._allowance
+        task: Any = asyncio.current_task()
         more = max(size - OWN_BYTES, 0) - self._held
-        if not (more or self._held or has_files):
-            return True
         if not await allowance.make_room(lambda: more <= allowance.free):
             return False
         allowance.free -= more
         self._held += more
-        task: Any = asyncio.current_task()
-        if task not in allowance.holders or self.received >= self._stepped_at + _STEP_BYTES:
+        if not (self._held or has_files):
+            allowance.holders.pop(task, None)
+        elif task not in allowance.holders or self.received >= self._stepped_at + _STEP_BYTES:
             allowance.note_growth(task)
             self._stepped_at = self.received
         return True
 
     def release(self) -> None:
         if self._stepped_at:
-            self._allowance.holders.pop(asyncio.current_task(), None)  # type: ignore[arg-type]
+            task: Any = asyncio.current_task()
+            self._allowance.holders.pop(task, None)
             self._allowance.free += self._held
             self._held = 0
 

@@ -17,7 +17,7 @@ from waybill.producers.endpoint.answers import CHECK_PAGE, Answers
 from waybill.producers.endpoint.bodies import RESEND, Body, open_body, query_fields
 from waybill.producers.endpoint.browsers import is_browser, is_script_in_page
 from waybill.producers.endpoint.charsets import Pairs, marked, still_marked
-from waybill.producers.endpoint.disk_room import Disk, LogDisk
+from waybill.producers.endpoint.disk_room import Disk
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.problems import Problem, refused, unavailable, unconfirmed
 from waybill.producers.endpoint.readiness import Readiness
@@ -42,11 +42,10 @@ class Desk(msgspec.Struct, frozen=True):
     spam_check: SpamCheck
     limiter: Limiter
     triage: Triage
-    file_disk: Disk
-    log_disk: LogDisk
+    disk: Disk
 
     def uploads(self) -> Uploads:
-        return Uploads(self.store, self.file_disk)
+        return Uploads(self.store, self.disk)
 
 
 class Forms:
@@ -118,15 +117,10 @@ class Forms:
         if _is_resent(exchange):
             fields = self._mended(form, fields)
         submission = Submission(fields, (), _client_key(exchange))
-        log_disk = self._desk.log_disk
-        size = min(exchange.received, OVER_LIMIT_TEXT_BYTES) if uploads else exchange.received
-        log_disk.promise(size)
-        try:
-            if over or uploads or form in self._checked or log_disk.lowest_taken():
-                submission = await self._triaged(form, submission, uploads, over)
-            return await self._write(form, submission)
-        finally:
-            log_disk.promise(-size)
+        if over or uploads or form in self._checked or self._desk.disk.lowest_taken():
+            submission = await self._triaged(form, submission, uploads, over)
+        self._desk.disk.count_text(exchange.received - (uploads.received if uploads else 0))
+        return await self._write(form, submission)
 
     async def _triaged(
         self, form: str, submission: Submission, uploads: Uploads | None, over: OverLimit | None

@@ -128,7 +128,7 @@ class Multipart:
         exchange, uploads = self._exchange, self.uploads
         if uploads.size:
             in_memory = await exchange.hold(self._text_bytes + uploads.memory, has_files=True)
-            if in_memory and await exchange.make_room(uploads.disk.has_spare):
+            if in_memory and await exchange.make_room(uploads.disk.takes_files):
                 return
             warn_seldom("files_refused", cause="The disk is nearly full." if in_memory else "Intake is busy.")
             uploads.lose_all(NO_ROOM)

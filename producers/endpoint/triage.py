@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE
 from waybill.domain.submission import Submission
 from waybill.ports import Clock
-from waybill.producers.endpoint.disk_room import LogDisk, Rank
+from waybill.producers.endpoint.disk_room import Disk, Rank
 from waybill.producers.endpoint.problems import Problem, unavailable
 from waybill.producers.endpoint.uploads import NO_ROOM, Uploads
 from waybill.producers.endpoint.visitors import Limiter
@@ -43,9 +43,9 @@ class OverLimit(NamedTuple):
 
 
 class Triage:
-    def __init__(self, clock: Clock, log_disk: LogDisk) -> None:
+    def __init__(self, clock: Clock, disk: Disk) -> None:
         self._clock = clock
-        self._log_disk = log_disk
+        self._disk = disk
         self._over_limit = Limiter()
         self._suspect_files = Limiter(window_ms=_DAY_MS)
 
@@ -66,22 +66,22 @@ class Triage:
     async def taken(self, submission: Submission, text: Pinned, uploads: Uploads | None) -> Submission:
         """With those of its files that could be stored. Raises `Problem` if there is no room for the text,
         or if the visitor had better be asked what to do about the files."""
-        rank = _rank(submission.suspect, text)
-        if rank < self._log_disk.lowest_taken():
+        is_junk = submission.suspect not in ("", OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE)
+        if _rank(text, is_junk) < self._disk.lowest_taken():
             raise unavailable()
         if not uploads:
             return submission
         if not self._may_keep(submission.suspect, uploads):
             uploads.lose_all(NO_ROOM)
         files = await uploads.store(hurry=text.urgent)
-        if uploads.fault and not text.urgent and rank != Rank.JUNK:
+        if uploads.fault and not (text.urgent or is_junk):
             raise uploads.fault
         return replace(submission, files=files, not_received=uploads.not_received())
 
     def _may_keep(self, suspect: str, uploads: Uploads) -> bool:
         if suspect in ("", SPAM_CHECK_UNAVAILABLE):
             return True
-        if suspect != OVER_RATE_LIMIT and uploads.disk.measured().is_low:
+        if suspect != OVER_RATE_LIMIT and self._disk.is_low:
             return False
         most = SUSPECT_FILE_BYTES * (10 if suspect == OVER_RATE_LIMIT else 1)
         return not self._suspect_files.wait_ms(suspect.encode(), most, self._clock.elapsed(), uploads.size)
@@ -106,9 +106,8 @@ class Triage:
         return not self._over_limit.wait_ms(key, most, self._clock.elapsed())
 
 
-def _rank(suspect: str, text: Pinned) -> Rank:
-    """The last of the disk is for short reports: a few long ones, or suspects, would use it up."""
-    is_junk = suspect not in ("", OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE)
-    if text.urgent and text.size <= _SMALL_BYTES:
-        return Rank.ORDINARY if is_junk else Rank.EMERGENCY
-    return Rank.JUNK if is_junk else Rank.ORDINARY
+def _rank(text: Pinned, is_junk: bool) -> Rank:
+    """The last of the disk is for short messages: a few very long ones would use it up, as junk would."""
+    if is_junk or text.size > _SMALL_BYTES:
+        return Rank.ORDINARY if text.urgent else Rank.JUNK
+    return Rank.EMERGENCY if text.urgent else Rank.ORDINARY

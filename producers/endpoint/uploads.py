@@ -52,18 +52,18 @@ class Upload:
 class Uploads:
     def __init__(self, store: Store, disk: Disk) -> None:
         self.most_bytes = MAX_FILE_BYTES
+        self.received = 0
         self.size = 0  # of those that are held
         self.fault: Problem | None = None  # why the first was lost, for a form that must be whole
         self.disk = disk
         self._store = store
         self._held: list[Upload] = []
         self._lost: list[Upload] = []
-        self._any = False
         self._shut = ""  # why no more are taken
 
     def __bool__(self) -> bool:
         """Whether the visitor sent any."""
-        return self._any
+        return self.received > 0
 
     @property
     def memory(self) -> int:
@@ -71,7 +71,7 @@ class Uploads:
 
     def write(self, upload: Upload, data: bytes) -> None:
         """Never raises, since the parser could not go on to the text that follows."""
-        self._any = True
+        self.received += len(data)
         if upload.lost:
             return
         if self._shut:
@@ -130,7 +130,7 @@ class Uploads:
         else:
             upload.size += len(data)
             self.size += len(data)
-            self.disk.promise(len(data))  # keeping a draft copies it
+            self.disk.count_draft(len(data))
 
     def _store_failed(self, cause: str) -> None:
         logger.error("file_store_failed", cause=cause)
@@ -142,4 +142,4 @@ class Uploads:
             upload.draft = None
             self._held.remove(upload)
             self.size -= upload.size
-            self.disk.promise(-upload.size)
+            self.disk.count_draft(-upload.size)

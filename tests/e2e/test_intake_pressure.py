@@ -3,6 +3,7 @@
 import tracemalloc
 from contextlib import ExitStack
 from itertools import count
+from select import select
 from uuid import uuid4
 
 import pytest
@@ -53,8 +54,8 @@ def post(intake):
 def disk(intake, monkeypatch):
     def leave(free, total=300 * MB):
         monkeypatch.setattr("waybill.producers.endpoint.disk_room.space_at", lambda _: Space(free, total))
-        desk = intake.endpoint._desk
-        desk.file_disk._stale_at = desk.log_disk._disk._stale_at = 0
+        disk = intake.endpoint._desk.disk
+        disk._files._stale_at = disk._log._stale_at = disk._owed = 0
 
     yield leave
     leave(300 * MB)
@@ -126,10 +127,17 @@ def test_stalled_uploads_give_way_and_a_stalled_emergency_still_arrives(intake, 
         assert len(intake.request(post(TAP, files=[photo(3 * MB)])).content.files) == 1
         (cut,) = wait_until(lambda: [r for r in intake.requests() if r.content.reply_name == "Stalled"])
     assert "leak.mp4 (its upload was cut off" in cut.content.not_received[0]
-    wait_until(
-        lambda: not intake.endpoint._allowance.holders and not intake.endpoint._desk.file_disk.promised
-    )
+    wait_until(lambda: not intake.endpoint._allowance.holders and not intake.endpoint._desk.disk.in_drafts)
     intake.configure()
+
+
+def test_stalled_bodies_cannot_take_every_connection(intake, monkeypatch):
+    monkeypatch.setattr("waybill.producers.endpoint.exchange.MOST_WAITING", 2)
+    with intake.connect() as first, intake.connect() as second, intake.connect() as third:
+        for connection in (first, second, third):
+            connection.sendall(head(100) + b"message=")
+        (cut,) = wait_until(lambda: select([first, second, third], [], [], 0)[0])
+        assert cut.recv(100).startswith(b"HTTP/1.1 503")
 
 
 @pytest.mark.parametrize(
@@ -160,6 +168,13 @@ def test_a_filling_disk_shuts_out_files_and_junk_then_text_and_emergencies_last(
         ["emergency"],
         [],
     ]
+
+
+def test_a_burst_of_text_is_stopped_before_the_workers_copies_could_fill_the_disk(post, disk):
+    disk(100 * MB)
+    statuses = [post({"message": f"{n} " + "x" * 190_000}).status_code for n in range(30)]
+    assert (statuses[:20], statuses.count(503) > 2) == ([202] * 20, True)
+    assert post(TAP).status_code == post(GAS).status_code == 202
 
 
 def test_the_files_of_suspect_forms_are_bounded_and_a_tenants_are_not(intake, post):

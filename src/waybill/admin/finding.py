@@ -10,7 +10,7 @@ from waybill.admin.desk import Desk
 from waybill.audit import Filters, NotFoundError
 from waybill.audit.spellings import Kind, held, names_rule
 from waybill.config.taxonomy import rule_names
-from waybill.domain.events import OVER_RATE_LIMIT, State
+from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, State
 from waybill.domain.ids import normalise_reference, short_reference, time_of
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.producers.endpoint import spam
@@ -74,7 +74,10 @@ async def _check_names(desk: Desk, filters: Filters) -> None:
     await _check(desk, "template_revision", filters.template_revision, revisions)
     if filters.state.strip().lower() == State.QUARANTINED:
         await _check(
-            desk, "spam_check", filters.reason, ["honeypot", OVER_RATE_LIMIT, spam.FAILED, spam.UNAVAILABLE]
+            desk,
+            "spam_check",
+            filters.reason,
+            ["honeypot", OVER_RATE_LIMIT, spam.FAILED, SPAM_CHECK_UNAVAILABLE],
         )
 
 

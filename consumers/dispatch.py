@@ -16,7 +16,7 @@ from waybill.consumers.probes import Probes
 from waybill.consumers.sealing import Sealer, Source
 from waybill.consumers.station import Station
 from waybill.domain import holds
-from waybill.domain.control import URGENT, Hold, ShardStatus
+from waybill.domain.control import URGENT, Hold, QueueDefinition, ShardStatus
 from waybill.domain.events import Blocked, Reason
 from waybill.domain.turns import Turns
 from waybill.domain.work import MAX_MEMBERS
@@ -133,14 +133,13 @@ class Dispatch:
             if not sources or sealed >= _EMAILS_PER_STEP or self._station.board.hold(provider):
                 break
             waiting = [source.queue for source in sources]
-            queue = turns.next(waiting)
-            source = next(source for source in sources if source.queue is queue)
+            source = self._next_source(sources, turns.next(waiting))
             at = self._claim(source, sources)
             if at is None:
                 return
             sealed += await self._seal(source, self._allowance(source), at)
-            turns.taken(queue, waiting)
-            if self._reserves.applies(provider) and queue.priority != URGENT:
+            turns.taken(source.queue, waiting)
+            if self._reserves.applies(provider) and not source.urgent:
                 break  # the other shards must hear of that before this one takes more
             await asyncio.sleep(0)  # requests that are due to leave should not wait for the next rendering
         for source in sources:
@@ -148,6 +147,12 @@ class Dispatch:
                 self._blocks.setdefault(source.name, self._recorded.get(source.name, _FREE))
                 self._time.wake_in(-1)
                 self.is_behind = True
+
+    def _next_source(self, sources: list[Source], turn: QueueDefinition) -> Source:
+        """Another queue's turn must not keep emergencies from a place that only they may use."""
+        source = next(source for source in sources if source.queue is turn)
+        urgent = next((other for other in sources if other.urgent), None)
+        return urgent if urgent and not source.urgent and not self._has_room(source) else source
 
     def _claim(self, source: Source, sources: list[Source]) -> int | None:
         provider, first = source.provider, min(sources, key=lambda s: s.queue.priority).queue

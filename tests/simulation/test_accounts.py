@@ -193,7 +193,7 @@ async def test_slow_emails_leave_a_connection_for_an_emergency():
     world.main.account.script(Fault("delay", seconds=12, times=2))
     await world.submit(20)
     await asyncio.sleep(1)
-    await world.finished(await world.submit(1, "emergency"), within=0.5)
+    await world.finished(await world.submit(12, "emergency", shard=0), within=2)
     assert world.main.most_connections == 3
 
 

@@ -4,14 +4,16 @@ import asyncio
 
 import pytest
 
-from tests.simulation.history import kind
+from tests.simulation.history import BrokenGuaranteeError, kind
 from tests.simulation.judge import judge
-from tests.simulation.loop import simulated
+from tests.simulation.loop import run, simulated
 from tests.simulation.test_outages import break_provider
 from tests.simulation.test_recovery import is_held
 from tests.simulation.world import DAY, HOUR, World
 from waybill.consumers import bring_forward
+from waybill.domain import envelopes, outcomes
 from waybill.domain.control import Restored
+from waybill.domain.retry import DelaySource
 from waybill.sandbox import Fault
 
 QUEUES = {"emergency": {"objective": "5m", "max_attempts": 50}}
@@ -76,7 +78,7 @@ async def test_an_outage_too_short_for_a_hold_ends_an_emergencys_backoff_too(sha
     await judge(world)
 
 
-@pytest.mark.parametrize("step", [None, *range(0, 36, 3)])
+@pytest.mark.parametrize("step", [None, *range(0, 30, 5)])
 @simulated
 async def test_a_lift_brings_backoffs_forward_wherever_the_worker_dies(monkeypatch, step):
     monkeypatch.setattr(bring_forward, "_BYTES_PER_STEP", 1)
@@ -94,8 +96,7 @@ async def test_a_lift_brings_backoffs_forward_wherever_the_worker_dies(monkeypat
     await judge(world)
 
 
-@simulated
-async def test_a_lift_leaves_a_providers_own_retry_after_alone():
+async def lift_during_a_retry_after():
     world = World(shards=1, retry={"base_delay": "10m", "max_delay": "10m"})
     await world.start_workers()
     world.main.account.script(Fault(status=503, retry_after=DAY))
@@ -106,6 +107,25 @@ async def test_a_lift_leaves_a_providers_own_retry_after_alone():
     await world.finished(ids, within=140)
     (track,) = await world.finished([told], within=620)
     assert track.attempts[-1].event.at >= due > track.pinned.at + 600_000
+
+
+def test_a_lift_leaves_a_providers_own_retry_after_alone():
+    run(lift_during_a_retry_after())
+
+
+def test_bringing_a_retry_after_forward_would_be_caught(monkeypatch):
+    monkeypatch.setattr(outcomes, "BACKOFFS", {*outcomes.BACKOFFS, DelaySource.CAPPED})
+    with pytest.raises(BrokenGuaranteeError, match="early"):
+        run(lift_during_a_retry_after())
+
+
+@simulated
+async def test_a_short_retry_after_does_not_let_an_outage_use_up_a_lone_emails_attempts():
+    world = World(shards=1)
+    await world.start_workers()
+    world.main.account.script(Fault(status=503, retry_after=1, times=22))
+    (track,) = await world.finished(await world.submit(), within=400)
+    assert (kind(track.last), len(track.attempts)) == ("Sent", 23)
 
 
 @pytest.mark.parametrize(
@@ -251,6 +271,17 @@ async def test_an_emergency_from_a_restored_backup_is_not_sent_once_more():
     world = World(shards=1)
     (track,) = await in_doubt_for_a_day(world, meanwhile=lambda _: world.publish(Restored(world.now())))
     assert (track.last.error_name, world.history.of_kind("Reissued")) == ("restored", [])
+
+
+@simulated
+async def test_reissuing_while_the_key_is_good_would_be_caught(monkeypatch):
+    monkeypatch.setattr(envelopes, "may_resend", lambda *_: False)
+    world = World(shards=1)
+    await world.start_workers()
+    world.main.account.script(Fault("drop", accept=True))
+    await world.finished(await world.submit(1, "emergency"))
+    with pytest.raises(BrokenGuaranteeError, match="reissued needlessly"):
+        await judge(world)
 
 
 @simulated

@@ -19,6 +19,7 @@ _RAREST_OUTAGE_PROBE_MS = 30_000
 EMERGENCY_PROBE_MS = 10_000
 _UNPROBED_MS = 2_000  # longer than a refused probe takes to be ready again
 _LASTING_MS = 60_000
+_LONG_RUN = 12  # a short Retry-After can use up attempts in less time than that
 
 
 class Streak:
@@ -45,7 +46,7 @@ class Streak:
     @property
     def has_lasted(self) -> bool:
         """On a quiet site one email may be all there is, and an outage must not use up its attempts."""
-        return self._failures >= 3 and self._until - self._since >= _LASTING_MS
+        return self._failures >= (3 if self._until - self._since >= _LASTING_MS else _LONG_RUN)
 
 
 def hints_at_outage(refusal: Refusal) -> bool:

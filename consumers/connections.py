@@ -16,7 +16,7 @@ Asker = Callable[[], None]
 
 _NOTICE_MS = 250
 _TURN_MS = 1_000
-_FORGOTTEN_MS = 2_000
+_FORGOTTEN_MS = 2_000  # a shard that waits asks again every second
 
 
 @dataclass
@@ -42,6 +42,12 @@ class Connections:
         self._claimed_at = 0
         self._wanted_at = -_FORGOTTEN_MS
         self._turn_began: int | None = None
+
+    @property
+    def notice_left_ms(self) -> int:
+        """Until it may use what it has just claimed. Any other change wakes the shards by itself."""
+        left = self._claimed_at + _NOTICE_MS - self._clock.elapsed()
+        return max(left, 0) if self.claimed > self._granted else 0
 
     def ask(self, asker: Asker, *, urgent: bool) -> bool:
         """If so, one is set aside until `use` or `end_step`. The last is kept for emergencies, since a

@@ -24,7 +24,6 @@ from waybill.schemas import topics
 
 _SEALS_PER_STEP = 64
 _EMAILS_PER_STEP = 2_400
-_ASK_AGAIN_MS = 100
 _DRAINING = "catching up at the rate that an operator set"
 _FREE = ("", "")
 
@@ -178,8 +177,8 @@ class Dispatch:
     def _has_room(self, source: Source) -> bool:
         traits = source.setup.providers[source.provider].traits
         room = self._flights.has_room(source.provider, traits, urgent=source.urgent)
-        if traits.connections and not room:
-            self._time.wake_in(_ASK_AGAIN_MS)
+        if not room and (notice := self._station.accounts[source.provider].connections.notice_left_ms):
+            self._time.wake_in(notice)
         return room
 
     def _allowance(self, source: Source) -> int:

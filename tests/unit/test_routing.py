@@ -29,7 +29,8 @@ def routed(pinner, fields, when="2027-01-05T10:00", form="contact"):
 @pytest.fixture(scope="module")
 def pinner(tmp_path_factory):
     edit = ("closed_dates = []", "closed_dates = [2027-01-18]")
-    rule = '[[rules]]\nname = "words"\nkeywords = ["gas", "carbon monoxide", "notice period"]\nqueue = "emergency"\n[[rules]]'
+    keywords = 'keywords = ["gas", "carbon monoxide", "notice period"]'
+    rule = f'[[rules]]\nname = "words"\n{keywords}\nqueue = "emergency"\n[[rules]]'
     return pinner_of(starter(tmp_path_factory.mktemp("routing"), edit, ("[[rules]]", rule)))
 
 

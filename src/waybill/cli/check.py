@@ -25,6 +25,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate the settings and templates, and run the routing examples. Connects to nothing."""
+    from waybill.config.advice import warnings
     from waybill.config.load import settings_revision
 
     settings, templates = load_checked(config)
@@ -33,7 +34,7 @@ def check(
     if as_json:
         revisions = {name: template.revision for name, template in templates.items()}
         summary = {"settings_revision": revision, "templates": revisions, "examples": len(settings.examples)}
-        print(json.dumps({"ok": True, **summary}))
+        print(json.dumps({"ok": True, **summary, "warnings": list(warnings(settings))}))
         return
     _show(settings, templates)
     print(f"The settings (revision {revision}) are valid. Routing examples passed: {len(settings.examples)}.")
@@ -41,6 +42,8 @@ def check(
         print(f"{page} agrees with them.")
     for choice, queue in choices.items():
         print(f'  "{choice}" goes to {queue or "review, and is taken to be only a prompt"}.')
+    for warning in warnings(settings):
+        print(f"\nWarning: {warning}")
 
 
 def load_checked(config: Path) -> tuple["Settings", Mapping[str, "TemplateRevision"]]:
@@ -57,11 +60,11 @@ def load_checked(config: Path) -> tuple["Settings", Mapping[str, "TemplateRevisi
 
 def _check_page(settings: "Settings", page: Path) -> dict[str, str]:
     """Gives the queue of each choice of category."""
-    from waybill.config.load import read_text
-    from waybill.config.page import forms_in, mismatches, queues_by_choice
+    from waybill.config.page import mismatches, queues_by_choice
+    from waybill.config.page_forms import forms_at
     from waybill.config.values import local_address
 
-    forms = [form for form in forms_in(read_text(page)) if form.target]
+    forms = [form for form in forms_at(page) if form.target]
     if not forms:
         action = f"http://{local_address(settings.intake.listen)}/forms/{next(iter(settings.forms))}"
         raise SettingsError(f'{page}: no <form> posts to Waybill. Give yours action="{action}".')
@@ -71,6 +74,8 @@ def _check_page(settings: "Settings", page: Path) -> dict[str, str]:
 
 
 def _show(settings: "Settings", templates: Mapping[str, "TemplateRevision"]) -> None:
+    from waybill.config.examples import corrections
+
     width = max(map(len, settings.queues))
     for name, queue in settings.queues.items():
         to = f"diverted to {queue.divert_to}" if queue.divert_to else ", ".join(queue.to)
@@ -78,5 +83,7 @@ def _show(settings: "Settings", templates: Mapping[str, "TemplateRevision"]) -> 
     for rule in settings.rules:
         if rule.sheet:
             print(f"The rule {rule.name} has recipients for {len(rule.rows):,} rows of {rule.sheet.name}.")
+    for correction in corrections(settings):
+        print(correction)
     if settings.redirect_all_to:
         print(f"Every email is redirected to {settings.redirect_all_to}.")

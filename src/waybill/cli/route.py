@@ -17,17 +17,41 @@ if TYPE_CHECKING:
 @app.command()
 def route(
     fields: Annotated[
-        list[str], typer.Argument(metavar="NAME=VALUE...", help="Fields, or one JSON object; - reads it.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="NAME=VALUE...", help="Fields, or one JSON object; - reads it."),
+    ] = None,
     form: Annotated[str | None, typer.Option(metavar="NAME", help="The default is the first form.")] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Like 02:00 or 2027-01-05T02:00, in the office's zone.")
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the email's HTML here.")] = None,
+    kept: Annotated[
+        bool,
+        typer.Option(
+            "--kept", help="Instead, list the kept forms that these settings would route otherwise."
+        ),
+    ] = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
     """Show the rule, queue and email for a sample form. Sends nothing."""
+    if kept and (fields or form or at or html):
+        raise SettingsError(
+            "--kept takes each form as it came, so give it no fields, --form, --at or --html."
+        )
+    if kept:
+        from waybill.cli.wiring.rerouting import show_rerouting
+
+        show_rerouting(config, as_json)
+    elif fields:
+        _show_sample(fields, form, at, html, config, as_json)
+    else:
+        raise SettingsError('Give some fields, like message="The tap drips", or --kept.')
+
+
+def _show_sample(
+    fields: list[str], form: str | None, at: str | None, html: Path | None, config: Path, as_json: bool
+) -> None:
     from datetime import UTC, datetime
 
     from waybill.cli.wiring.publishing import load_pinner, parse_time
@@ -46,6 +70,8 @@ def route(
         _write_page(html, email.html)
     facts = {
         "rule": event.rule,
+        "hazard": event.hazard,
+        "possible_hazard": event.possible_hazard,
         "queue": event.queue,
         "owner": event.owner,
         "state": "quarantined" if event.quarantined else "pending",
@@ -61,7 +87,8 @@ def route(
         facts["rule"] = f"{event.rule}. {reason}"
     for name, value in facts.items():
         shown = value if isinstance(value, str) else ", ".join(value)
-        print(f"{name.replace('_', ' ').capitalize():18} {shown}")
+        if shown or not name.endswith("hazard"):
+            print(f"{name.replace('_', ' ').capitalize():18} {shown}")
     print(f"\n{email.text}")
 
 

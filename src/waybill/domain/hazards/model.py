@@ -4,7 +4,7 @@ A text's score is that of its most alarming sentence, plus a term for the whole 
 ("it was fixed last week") or complete it. The weights are integers, so every machine gets the same score.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from heapq import nlargest
 from itertools import repeat
 from math import log, sqrt
@@ -19,8 +19,9 @@ from waybill.domain.hazards.text import LONGEST_WORD, Memo, Passage
 SCALE = 100
 """Of a weight or a score, to one unit of log-odds."""
 
-_MOST_WORDS, _MOST_PASSAGES = 160, 16  # that are read as a whole
-_EXCERPTS = 4
+_MOST_WORDS, _MOST_PASSAGES = 200, 20  # that are read as a whole
+_CANDIDATES = 10
+_LENGTH_COST = SCALE // 3
 _NO_CONCEPTS: Concepts = frozenset()
 
 Table = dict[str, dict[str, int]]
@@ -53,13 +54,18 @@ class Scored(NamedTuple):
     excerpt: Sequence[Passage]
 
 
+class _Sense(Struct):
+    concepts: Concepts
+    follows: Mapping[Concepts, int]  # its weight, by the concepts that came last
+
+
 class _Word(Struct, gc=False):
     spelt: str
     weight: int
     text_weight: int
     after: Mapping[str, int]
-    concepts: Concepts
-    phrases: Mapping[str, Concepts]
+    sense: _Sense | None
+    phrases: Mapping[str, _Sense]  # in place of `sense`, by the word before
 
 
 def pieces(word: str) -> list[str]:
@@ -76,18 +82,18 @@ class Model:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
         self._words = Memo(self._word, keep=lambda typed: len(typed) <= LONGEST_WORD)
-        self._follows = Memo(self._follow)
+        self._senses = Memo(self._sense)
         self._together = Pairs(file.weights.together, file.lexicon.names)
         self._text_together = Pairs(file.weights.text_together, file.lexicon.names)
 
     def score(self, passages: Sequence[Passage]) -> Scored:
-        """A long text is judged by a few excerpts, so its length neither hides a hazard nor costs much time.
-        It also has more chances to sound like one, which is taken off its score."""
+        """A long text is judged by a few of its sentences, each alone, so that its length neither hides a
+        hazard nor costs much time. It has more chances to sound like one, which is taken off its score."""
         words = sum(map(len, passages))
         if words <= _MOST_WORDS and len(passages) <= _MOST_PASSAGES:
             return Scored(self._score(passages, words), passages)
-        best = max(Scored(self._score(each, sum(map(len, each))), each) for each in self._excerpts(passages))
-        return Scored(best.score - SCALE * log(max(1, words / _MOST_WORDS)), best.excerpt)
+        best = max(Scored(self._score([each], len(each)), [each]) for each in self._most_alarming(passages))
+        return Scored(best.score - _LENGTH_COST * log(max(1, words / _MOST_WORDS)), best.excerpt)
 
     def kind(self, passages: Sequence[Passage]) -> str:
         clues = {self._words[word].spelt for passage in passages for word in passage}
@@ -98,10 +104,9 @@ class Model:
     def concepts(self, passages: Sequence[Passage]) -> Concepts:
         return _NO_CONCEPTS.union(*[self._read(passage)[2] for passage in passages])
 
-    def _excerpts(self, passages: Sequence[Passage]) -> Iterator[Sequence[Passage]]:
-        alarm = [sum(filter(None, map(self.file.alarming.get, passage))) for passage in passages]
-        for index in nlargest(_EXCERPTS, range(len(passages)), key=alarm.__getitem__):
-            yield passages[max(0, index - 1) : index + 2]
+    def _most_alarming(self, passages: Sequence[Passage]) -> list[Passage]:
+        alarm = self.file.alarming.get
+        return nlargest(_CANDIDATES, passages, key=lambda passage: sum(filter(None, map(alarm, passage))))
 
     def _score(self, passages: Sequence[Passage], words: int) -> float:
         sentences = []
@@ -116,51 +121,55 @@ class Model:
         return self.file.weights.bias + max(sentences, default=0) + whole * damping(words)
 
     def _read(self, passage: Passage) -> tuple[int, int, set[str]]:
+        """Its weight as a sentence, its weight in the text, and its concepts."""
         weight = text_weight = 0
         found: set[str] = set()
-        before, last, follows = "", _NO_CONCEPTS, self._follows
+        before, last = "", _NO_CONCEPTS
         for word in map(self._words.__getitem__, passage):
-            weight += word.weight + word.after.get(before, 0)
+            weight += word.weight
             text_weight += word.text_weight
-            if concepts := word.phrases.get(before, word.concepts):
-                weight += follows[last, concepts]
-                found |= concepts
-                last = concepts
+            if before in word.after:
+                weight += word.after[before]
+            if sense := word.phrases[before] if before in word.phrases else word.sense:
+                weight += sense.follows[last]
+                last = sense.concepts
+                found |= last
             before = word.spelt
         return weight, text_weight, found
 
     def _word(self, typed: str) -> _Word:
         lexicon, weights = self.file.lexicon, self.file.weights
         word = lexicon.respelt(typed[:LONGEST_WORD])
+        concepts = lexicon.concepts(word)
         return _Word(
             spelt=word,
             weight=weights.words.get(word, 0) + sum(map(weights.pieces.get, pieces(word), repeat(0))),
             text_weight=weights.text_words.get(word, 0),
             after=weights.after.get(word, {}),
-            concepts=lexicon.concepts(word),
-            phrases=lexicon.phrases_ending(word),
+            sense=self._senses[concepts] if concepts else None,
+            phrases={first: self._senses[each] for first, each in lexicon.phrases_ending(word).items()},
         )
 
-    def _follow(self, both: tuple[Concepts, Concepts]) -> int:
-        follows = self.file.weights.follows
-        return sum(follows.get(second, {}).get(first, 0) for first in both[0] for second in both[1])
+    def _sense(self, concepts: Concepts) -> _Sense:
+        rows = [self.file.weights.follows.get(concept, {}) for concept in concepts]
+        return _Sense(concepts, Memo(lambda last: sum(row.get(first, 0) for row in rows for first in last)))
 
 
 class Pairs:
     """Adds up the weights of all the pairs in a set, in a step for each member and not for each pair.
 
-    A concept's row of weights is one integer, with 32 bits to a column, so one addition adds two rows.
+    A concept's row of weights is one integer, with 30 bits to a column, so one addition adds two rows.
     """
 
-    _COLUMN = 2**32 - 1
-    _OFFSET = 2**15  # keeps a negative weight from borrowing from the next column
+    _COLUMN = 2**30 - 1
+    _OFFSET = 2**12  # keeps a negative weight from borrowing from the next column
 
     def __init__(self, weights: Table, names: Sequence[str]) -> None:
-        self._columns = {name: self._COLUMN << 32 * index for index, name in enumerate(names)}
+        self._columns = {name: self._COLUMN << 30 * index for index, name in enumerate(names)}
         self._rows = {row: self._packed(weights.get(row, {}).get(name, 0) for name in names) for row in names}
 
     def _packed(self, row: Iterable[int]) -> int:
-        return sum((weight + self._OFFSET) << 32 * index for index, weight in enumerate(row))
+        return sum((weight + self._OFFSET) << 30 * index for index, weight in enumerate(row))
 
     def among(self, concepts: set[str]) -> int:
         chosen = sum(map(self._rows.__getitem__, concepts)) & sum(map(self._columns.__getitem__, concepts))

@@ -1,0 +1,38 @@
+"""What `check` says of settings that are valid, and likely to fail a tenant."""
+
+from collections.abc import Iterator
+
+from waybill.config.endpoint import SAMPLE_PHONE
+from waybill.config.settings import Settings
+from waybill.domain.control import URGENT
+
+_OLD_RULE = "gas-or-fire"
+_OLD_NIGHT_WORDS = {"no heat", "burst", "flooding", "locked out"}
+
+
+def warnings(settings: Settings) -> Iterator[str]:
+    yield from _about_hazards(settings)
+    if settings.is_live and settings.intake.emergency_phone == SAMPLE_PHONE:
+        yield f"intake.emergency_phone is still the sample, {SAMPLE_PHONE}, so no page shows it. Put yours there."
+
+
+def _about_hazards(settings: Settings) -> Iterator[str]:
+    urgent = next((name for name, queue in settings.queues.items() if queue.priority == URGENT), None)
+    has_old_rule = any(rule.name == _OLD_RULE and not rule.hazards for rule in settings.rules)
+    if urgent and not any(rule.hazards for rule in settings.rules):
+        where = f"in place of the rule {_OLD_RULE}" if has_old_rule else "before your other rules"
+        examples = f' In the examples, change "rule:{_OLD_RULE}" to "rule:hazard".' if has_old_rule else ""
+        yield (
+            f"No rule uses the hazard detector, and keywords miss most emergencies. Put this {where}:\n\n"
+            f'  [[rules]]\n  name = "hazard"\n  hazards = true\n  queue = "{urgent}"\n\n'
+            f"`waybill route --kept` then shows what it would have changed.{examples}"
+        )
+    elif has_old_rule:
+        yield f'The rule {_OLD_RULE} also pages for "my gas bill". The hazard detector replaces it, so remove it.'
+    for rule in settings.rules:
+        if set(rule.keywords) == _OLD_NIGHT_WORDS and not rule.unless:
+            yield (
+                f'The rule {rule.name} also pages for "locked out of the rent portal". Once a rule has hazards = true, '
+                'give it keywords = ["locked out"] and unless = ["portal", "account", "password"], '
+                'and change its example\'s "We have no heat" to "I am locked out".'
+            )

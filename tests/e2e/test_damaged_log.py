@@ -197,6 +197,26 @@ async def board_pause(pipeline):
     return (await patiently(pipeline.board)).pauses.get("leasing")
 
 
+async def test_a_transaction_that_has_lost_its_marker_hides_no_later_form(pipeline, crash):
+    await patiently(pipeline.acceptance.open)
+    seat = await pipeline.log.join("earlier", lambda _: asyncio.sleep(0))
+    async with aclosing(await patiently(lambda: seat.fence(0))) as transactor:
+        await transactor.commit([Write(topics.REQUESTS, 0, b"")])  # as the janitor does
+    place = Place(topics.REQUESTS, 0)
+
+    async def end():
+        return (await patiently(lambda: pipeline.log.bounds([place])))[place].end
+
+    await eventually(end)
+    await seat.leave()
+    await crash(topics.REQUESTS, size=10)
+    posted = await patiently(lambda: pipeline.submit_many(20))
+    assert await end() == 0
+    await pipeline.start_worker()
+    await pipeline.finished(*posted)
+    assert pipeline.sandbox.deliveries == dict.fromkeys(posted, 1)
+
+
 async def test_forms_cut_off_before_any_worker_read_them_become_dead_letters(pipeline, crash, audited):
     async with audited() as projection:
         posted = [await pipeline.submit() for _ in range(20)]

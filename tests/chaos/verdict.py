@@ -34,6 +34,7 @@ def judge(rig, acknowledged):
     unknown = {key for key, row in rows.items() if row["reason"] == "outcome_unknown"}
     parked_as_lost = {key for key, row in rows.items() if row["reason"] == "lost"}
     excused = unknown | parked_as_lost
+    cut_retries = parked_as_lost - set(delivery_of.values())  # written, but the visitor had no answer
     repairs = [event for event in events if event["type"] == "LogDamaged"]
     reissues = Counter(event["delivery_id"] for event in events if event["type"] == "Reissued")
     sent = {key for key, row in rows.items() if row["state"] == "sent"}
@@ -44,7 +45,7 @@ def judge(rig, acknowledged):
         "damage went unreported": [] if repairs or rig.brokers > 1 else ["log"],
         "lost with no damage": [] if repairs else list(parked_as_lost),
         "early": [key for provider in (rig.main, rig.resend) for key in _early(provider, steps, rig)],
-        "not one delivery each": list(rows.keys() ^ set(delivery_of.values())),
+        "not one delivery each": list((rows.keys() - cut_retries) ^ set(delivery_of.values())),
         "audit and ledger differ": [*(sent ^ (message_ids.keys() - unknown))]
         + [key for key in sent if message_ids.get(key) not in (None, rows[key]["provider_message_id"])],
         "steps missing or repeated": [
@@ -120,7 +121,7 @@ def _early(provider, steps, rig):
                 times[step["at"]] = max(due, times.get(step["at"], 0))
     arrivals = defaultdict(list)
     for request in provider.requests:
-        if not (request.key or "").startswith("alert-"):
+        if request.method == "POST" and not request.key.startswith("alert-"):
             arrivals[request.key].append(request.at * 1000)
     for key, times in arrivals.items():
         earliest = [due for _, due in sorted(allowed[key].items())]

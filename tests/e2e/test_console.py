@@ -208,7 +208,8 @@ async def test_content_is_shown_only_when_asked_for_is_recorded_and_stays_text(c
     await expect(page.locator("#fields")).to_contain_text(MARKUP)
     assert [await frame.locator("img[onerror], b:text-is('bold')").count() for frame in page.frames] == [0, 0]
     assert await page.frames[1].evaluate("origin") == "null"
-    assert (await page.request.get(page.frames[1].url)).status == 404
+    other = await console.signed_in()
+    assert (await other.request.get(page.frames[1].url)).status == 404
     await assert_accessible(page)
     story = await console.story(console.marked_up, lambda story: story["events"][-1]["type"] == "ContentRead")
     assert [event["actor"] for event in story["events"] if event["type"] == "ContentRead"] == ["admin"]
@@ -247,7 +248,7 @@ async def test_the_report_gives_each_queues_share_and_the_causes_of_its_misses(c
     await expect(page.get_by_role("row", name="accounting")).to_contain_text(
         re.compile(r"\s0%.*Rejected × 1", re.S)
     )
-    await expect(page.get_by_role("row", name="maintenance")).to_contain_text("100%")
+    await expect(page.get_by_role("row", name="review")).to_contain_text("100%")
     await assert_accessible(page)
 
 

@@ -85,10 +85,8 @@ class Search:
             for ids in chunks(sorted(set(chain(*meant.values())), reverse=backwards)):
                 yield Slice(where, {**shared, **whole._asdict(), "ids": ids})
             return
-        where, sizes = (
-            " AND ".join([*conditions, query("has_lead", lead=clauses.lead)]),
-            _growing(wanted + 1, most or SPAN_SIZE),
-        )
+        where = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)])
+        sizes = _growing(wanted + 1, most or SPAN_SIZE)
         likely = await self._tally.spans_holding(shared.get("state", ""), shared.get("queue", ""))
         for low, high in sorted(likely, reverse=backwards):
             part = Span(max(low, whole.low), min(high, whole.high))

@@ -82,7 +82,7 @@ async def search(visit: Visit) -> Response:
 async def show(name: str, visit: Visit) -> Response:
     tray, asked, after = TRAYS[name], asked_for(visit), visit.given("after")
     selection = selection_of(visit, asked | tray.fixed)
-    context = {
+    context: dict[str, object] = {
         "tray": name,
         "fixed": tray.fixed,
         "verbs": tray.verbs,

@@ -18,6 +18,7 @@ from waybill.admin.operations.request import Request as ActionRequest
 from waybill.admin.operations.request import Unusual, Verb, Whose
 from waybill.admin.reading import read_content
 from waybill.admin.replies import as_json, json_lines
+from waybill.admin.rerouting import add_rerouting
 from waybill.admin.watch import Watch
 from waybill.audit import Filters
 
@@ -142,6 +143,7 @@ def api(desk: Desk, watch: Watch) -> APIRouter:
     router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
     _add_reading(router, desk, watch)
     _add_acting(router, desk)
+    add_rerouting(router, desk)
     return router
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import structlog
 from filelock import FileLock, Timeout
 
 from waybill.errors import UnavailableError
@@ -13,6 +14,8 @@ from waybill.ports import Sighting
 
 _BUFFERED = 40_000
 """Keys are random, so a small write touches as many pages as a large one. A lost buffer is read again."""
+
+logger = structlog.get_logger()
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -80,8 +83,10 @@ class SqliteIndex:
             self._db.execute("DELETE FROM sightings WHERE at < ?", (before,))
 
     def close(self) -> None:
-        with suppress(UnavailableError):
+        try:
             self._flush()
+        except UnavailableError as error:
+            logger.warning("index_not_saved", cause=str(error))
         self._db.close()
 
     def _flush(self) -> None:

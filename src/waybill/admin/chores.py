@@ -82,7 +82,9 @@ class Chores:
     async def _settle_unknown_outcomes(self, status: Status) -> None:
         if any(queue.unknown_outcomes for queue in status.queues):
             rows = await self._desk.store.rows("scan", query("unknown_with_feedback"), {"limit": MAX_TARGETS})
-            await self._order(Action.MARK_SENT, "the provider's feedback shows that it took the email", rows)
+            await self._order(
+                Action.MARK_SENT, "the provider's feedback or the audit shows that it took the email", rows
+            )
 
     async def _finish_erasures(self) -> None:
         """What was in flight or in doubt when it was erased is tried again whenever it has moved on."""

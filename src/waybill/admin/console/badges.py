@@ -1,13 +1,13 @@
 """The overview's badges. One reassures only if nothing known, or unknown, says otherwise."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from waybill.admin.conditions import breaches
 from waybill.admin.status import QueueStatus, Status
 from waybill.domain.control import URGENT
 
 
-class Badge(NamedTuple):
+class Badge(Struct, frozen=True):
     text: str
     tone: str = ""
 

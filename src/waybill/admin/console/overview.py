@@ -1,6 +1,5 @@
 """How things stand."""
 
-from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -37,7 +36,7 @@ async def show(visit: Visit) -> Response:
     return visit.page(
         "overview.html",
         status=status,
-        badge=partial(queue_badge, status),
+        badges={queue.queue: queue_badge(status, queue) for queue in status.queues},
         headline=headline_badge(status),
         chart=chart,
         chart_fault=fault,

@@ -15,14 +15,14 @@ from waybill.consumers.checkpoints import Saved, last_checkpoint
 from waybill.consumers.draft import Draft
 from waybill.consumers.integrity import Evidence, damaged_topics
 from waybill.consumers.lanes import Lanes
-from waybill.consumers.repeats import KEYED_WINDOW_MS, Arrival, encode_sightings
+from waybill.consumers.repeats import KEYED_WINDOW_MS, Arrival, encode_sightings, within_window
 from waybill.consumers.stamps import checksum
 from waybill.consumers.survey import Survey
 from waybill.consumers.timekeeping import ShardTime
 from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.content import Content
 from waybill.domain.control import Board
-from waybill.domain.events import LogDamaged
+from waybill.domain.events import Duplicate, LogDamaged
 from waybill.domain.outcomes import Decision
 from waybill.domain.salvage import rebuilt, restated, unknown_outcome
 from waybill.domain.work import Delivery, Parcel
@@ -93,8 +93,13 @@ class _Repair:
         self._old = replace(
             saved.checkpoint, envelopes=tuple(saved.envelope_offsets), repairing=self._damaged
         )
-        self._draft = Draft(owner.shard, owner.time, survey.last_stamps)
-        self._ends = {topic: Position(survey.bounds[topic].end) for topic in survey.lanes}
+        # Stamps never go back, or a later loss of `outbox` would make these topics look short as well.
+        written = {t: max(n, saved.checkpoint.written.get(t, 0)) for t, n in survey.last_stamps.items()}
+        self._draft = Draft(owner.shard, owner.time, written)
+        self._ends = {
+            topic: Position(survey.bounds[topic].end, passed=written[topic]) for topic in survey.lanes
+        }
+        self._quiet_since = min(evidence.idle_since, survey.quiet_since or evidence.idle_since)
         self._lanes = Lanes(owner.log, owner.reader, self._draft, self._ends)
         self._offsets = {each: at for at, each in survey.requests.items() if each in survey.trails.unheard_of}
         self._done: set[str] = set()
@@ -143,9 +148,7 @@ class _Repair:
         pinned, pause = member.pinned, self._board.pause(member.pinned.queue, self._now)
         was_paused = pause is not None and pause.since + _NEWS_MS < max(pinned.at, self._old.at)
         return not (
-            member.parked
-            or was_paused
-            or max(pinned.at, pinned.send_at) > self._evidence.idle_since + _NEWS_MS
+            member.parked or was_paused or max(pinned.at, pinned.send_at) > self._quiet_since + _NEWS_MS
         )
 
     def _announce(self, members: Iterable[Delivery]) -> None:
@@ -190,7 +193,15 @@ class _Repair:
             is_forgotten = (
                 record.offset < old.positions[topics.REQUESTS].offset or record.offset in old.admitted_ahead
             )
-        if is_forgotten:
+        first = within_window(self._sightings.get(arrival.key), request)
+        if is_forgotten and first and first.digest == arrival.sighting.digest:
+            event = request.event
+            self._draft.events.append(
+                Duplicate(delivery_id=first.delivery_id, ref=event.delivery_id, at=event.at)
+            )
+            self._done.add(event.delivery_id)
+            survey.trails.repeats.add(event.delivery_id)
+        elif is_forgotten:
             self._draft.events.append(replace(request.event, offset=record.offset))
             self._recovered += 1
             await self._keep(unknown_outcome([delivery], self._now))
@@ -204,7 +215,7 @@ class _Repair:
         is_first = (
             self._is_admitted(event.delivery_id) and event.delivery_id not in self._survey.trails.repeats
         )
-        is_needed = topics.REPEATS in self._survey.damaged or self._survey.is_blind
+        is_needed = topics.REPEATS in self._survey.damaged or not self._survey.events_whole
         if is_needed and is_first and event.at >= self._old.at - KEYED_WINDOW_MS:
             earlier = self._sightings.get(arrival.key)
             if not (earlier and arrival.request.keyed and event.at - earlier.at <= KEYED_WINDOW_MS):

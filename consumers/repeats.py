@@ -60,11 +60,11 @@ class Repeats:
     def judge(self, arrival: Arrival) -> tuple[str, bool]:
         """The id of the delivery that it repeats, if any, and whether another form has used its key."""
         request, key, seen = arrival.request, arrival.key, arrival.sighting
-        first = _within_window(self._uncommitted.get(key) or self._known.get(key), request)
+        first = within_window(self._uncommitted.get(key) or self._known.get(key), request)
         reused = first is not None and first.digest != seen.digest and first.at <= seen.at
         if first and first.digest != seen.digest:  # a delivery of its own, with repeats of its own
             key = _digest(key + seen.digest)
-            first = _within_window(self._find(key), request)
+            first = within_window(self._find(key), request)
         if first and (request.keyed or not self._is_meant_again(request, first)):
             return first.delivery_id, reused
         self._uncommitted[key] = seen
@@ -123,7 +123,7 @@ def sightings_in(record: Record) -> dict[bytes, Sighting]:
     return dict(zip(seen.keys, map(Sighting, seen.delivery_ids, seen.digests, seen.times), strict=False))
 
 
-def _within_window(first: Sighting | None, request: Request) -> Sighting | None:
+def within_window(first: Sighting | None, request: Request) -> Sighting | None:
     """Windows are measured between times of acceptance, so a late worker finds the same repeats."""
     window = KEYED_WINDOW_MS if request.keyed else _CONTENT_WINDOW_MS
     return first if first and abs(request.event.at - first.at) <= window else None

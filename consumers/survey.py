@@ -16,6 +16,8 @@ from waybill.journal import scan
 from waybill.ports import Bounds, Place, Reader, Record
 from waybill.schemas import codec, topics
 
+_PROGRESS_MS = 5_000
+
 
 class Survey:
     def __init__(
@@ -32,7 +34,10 @@ class Survey:
         self.commands: dict[tuple[str, int], int] = {}
         """The offset of each that has no result."""
         self.last_stamps = {topics.EVENTS: 0, topics.REPEATS: 0}
+        self.quiet_since = 0
+        """If it is known: no transaction, lost or not, came after this time."""
         self.trails = Trails(())
+        self._last_event_at = 0
         self._reader = reader
         self._shard = shard
         self._saved = saved
@@ -50,6 +55,7 @@ class Survey:
 
     async def run(self, lanes: Collection[str], admitted_to: int) -> None:
         self.lanes = lanes
+        self.last_stamps |= dict.fromkeys(lanes, 0)
         found = await open_envelopes(self._reader, self._shard, self._saved)
         self.envelopes = {offset: envelope for offset, envelope in found.items() if envelope}
         for envelope in self.envelopes.values():
@@ -62,6 +68,8 @@ class Survey:
         self.trails = Trails([*self.kept, *self.requests.values()])
         await self._read_events()
         self._cross_check(sighted, admitted_to)
+        if self.is_blind:
+            self.quiet_since = await self._quiet_since(admitted_to)
 
     def is_current(self, member: Delivery) -> bool:
         """Whether this copy is the delivery as it now stands, and not one that it has since left behind."""
@@ -75,6 +83,7 @@ class Survey:
         for topic in self.lanes:
             position = self._saved.checkpoint.positions.get(topic, Position(0))
             async for record in self.records(topic, position.offset):
+                self.last_stamps[topic] = max(stamp_of(record), self.last_stamps[topic])
                 with suppress(codec.UndecodableError):  # its members are rebuilt from their events
                     yield unread_part(record, position)
 
@@ -117,6 +126,7 @@ class Survey:
             if stamped := stamp_of(record):
                 has_gap |= stamped != self.last_stamps[topics.EVENTS] + 1
                 self.last_stamps[topics.EVENTS] = stamped
+                self._last_event_at = max([self._last_event_at, *(event.at for event in events)])
             for event in events:
                 self._add(event)
                 has_gap &= not (stamped and isinstance(event, LogDamaged))  # it has been made up for
@@ -131,6 +141,14 @@ class Survey:
             self._last_admitted = event
         elif isinstance(event, LogDamaged):
             self._last_admitted = None
+
+    async def _quiet_since(self, admitted_to: int) -> int:
+        """A worker that had gone on would have admitted the next form, and soon told the group."""
+        async for record, request, _ in self.arrivals():
+            if request.event.delivery_id in self.trails.unheard_of:
+                is_news = admitted_to > 0 and record.offset >= admitted_to
+                return max(request.event.at, self._last_event_at) + _PROGRESS_MS if is_news else 0
+        return 0
 
     def _cross_check(self, sighted: set[str], admitted_to: int) -> None:
         """An old checkpoint cannot show what was lost after it. The other topics can."""

@@ -83,7 +83,8 @@ class DamagedWorld(World):
     async def judge(self):
         await self.settle()
         mailed, last = self.mailed(), self.last_steps()
-        assert set(mailed.values()) <= {1}, "sent twice"
+        reissued = Counter(event.delivery_id for event in self.events("Reissued"))
+        assert set((mailed - reissued).values()) <= {1}, "sent twice"
         for each, step in last.items():
             kind = type(step).__name__
             if kind == "Sent":

@@ -228,3 +228,50 @@ async def test_a_cut_through_every_topic_sends_nothing_twice_and_spares_a_paused
     later = await world.submit(3)
     await world.judge()
     assert world.mailed().keys() >= {*paused, *later}
+
+
+@simulated
+async def test_a_retry_whose_events_are_lost_is_parked_as_one_delivery():
+    world = await started()
+    end, form = world.broker.partitions[Place(topics.EVENTS, 0)].end, world.form(key="ticket")
+    await world.accept([world.acceptance.pin("contact", form) for _ in range(2)])
+    await world.settle()
+    await world.crash()
+    world.lose(topics.EVENTS, 0, end)
+    await world.start_workers()
+    await world.judge()
+    assert len(world.events("Failed")) == len(world.events("Duplicate")) == 1
+
+
+@simulated
+async def test_forms_that_came_long_after_the_last_worker_are_sent_whatever_was_cut():
+    world = await started()
+    await one_by_one(world, 6)
+    await world.crash()
+    await world.submit()
+    await asyncio.sleep(10)
+    later = await world.submit(5)
+    await asyncio.sleep(10)
+    for topic in (topics.OUTBOX, topics.REPEATS):
+        world.cut(topic, 0, 0.2 if topic == topics.OUTBOX else 0.8)
+    await world.start_workers()
+    await world.judge()
+    assert reports(world)[0][0] == ("outbox", "repeats")
+    assert world.mailed().keys() >= set(later)
+
+
+@simulated
+async def test_a_repair_does_not_make_a_later_loss_of_checkpoints_look_worse():
+    world = await started()
+    await one_by_one(world, 4)
+    await world.crash()
+    end = world.broker.partitions[Place(topics.OUTBOX, 0)].end
+    world.cut(topics.REPEATS, 0, 0.8)
+    await world.start_workers()
+    await world.crash()
+    later = await world.submit(5)
+    await asyncio.sleep(10)
+    world.lose(topics.OUTBOX, 0, end)
+    await world.start_workers()
+    await world.judge()
+    assert world.mailed().keys() >= set(later)

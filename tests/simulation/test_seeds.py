@@ -65,7 +65,7 @@ def test_a_worker_can_stop_before_or_after_any_call_to_a_port(provider, how):
 
 def new_key_on_retry(monkeypatch):
     def resealed(value, **changes):
-        if isinstance(value, Seal):
+        if isinstance(value, Seal) and "attempted_at" in changes:
             changes["request_key"] = f"{value.request_key[:60]}-{changes['attempted_at']}"
         return replace(value, **changes)
 

@@ -17,9 +17,9 @@ class QueueSettings(Section):
     priority: int = Field(default=3, ge=0)
     """Lower goes first. 0 is for emergencies, and is the default of a queue named `emergency`."""
     objective: PositiveDuration = 14_400_000
-    """Alert when work cannot go out within this. No backoff is longer than an eighth of it, or a second if that is more."""
+    """Alert when work cannot go out within this. Backoff stops growing at an eighth of it."""
     max_attempts: int = Field(default=20, ge=1)
-    """Attempts before a dead letter. Probes of a held provider, refusals for an account's fault, and the extra tries of a short `objective` do not count."""
+    """Attempts before a dead letter. Probes, an account's faults and a short `objective`'s extra tries do not count."""
     max_age: PositiveDuration = 86_400_000
     """How long to go on retrying, from the first attempt or the end of the last pause or hold."""
     provider: str = ""

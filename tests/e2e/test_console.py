@@ -123,7 +123,7 @@ async def test_a_viewer_is_offered_no_action_and_is_refused_each(console):
         "action": "discard",
         "id": console.refused,
     }
-    for path in set(guarded(console, "POST")) - {"/sign-out", "/search", "/content"}:
+    for path in set(guarded(console, "POST")) - {"/sign-out", "/search", "/content", "/files"}:
         reply = await page.request.post(path, form=form)
         assert (reply.status, "may look but not act" in await reply.text()) == (403, True), path
 

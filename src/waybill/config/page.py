@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from waybill.config.page_forms import PageForm, forms_in  # noqa: F401
+from waybill.config.page_forms import PageForm
 from waybill.config.page_posting import posting_faults
 from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings

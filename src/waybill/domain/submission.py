@@ -252,6 +252,9 @@ def unusable_address(content: Content) -> str:
     """What the visitor gave as their address, if mail cannot reach it."""
     if content.reply_to:
         return ""
+    names = fold(" ".join([field.name for field in content.fields]))
+    if "email" not in names and "replyto" not in names:  # spares a backlog's emails the work below
+        return ""
     answers = _sorted_out(content.fields)[1]
     typed = next((answers[field][0] for field in ADDRESS_FIELDS if field in answers), "")
     return "" if _visitor(answers)[1] else one_line(typed, 100)

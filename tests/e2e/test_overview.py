@@ -27,6 +27,7 @@ async def test_its_badges_do_not_reassure_wrongly_and_an_alert_leads_to_its_form
         await console.posted("failed", "refused", "leasing")
         await expect(leasing).to_have_text("Needs a person")
 
+        await pipeline.stop_workers()  # which would find the provider well, and lift the hold
         now = pipeline.now()
         hold = Hold(
             provider="main", reason="daily_quota", since=now, probe_at=now + 10**8, resets_at=now + 10**8

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tests.support.site import Site
 from waybill.admin.alerts import PROVIDER_ALERTS, QUEUE_ALERTS, SYSTEM_ALERTS
+from waybill.domain.events import SPAM_CHECK_UNAVAILABLE
 from waybill.domain.submission import Submission
 from waybill.ports import Write
 from waybill.sandbox import Fault
@@ -42,18 +43,20 @@ async def test_its_commands_clear_the_trouble(tmp_path, sandbox, kafka_settings,
         )
         for reference in (misdirected, rejected, unknown):
             site.story(reference, state="failed")
+        unjudged = await pipeline.submit(suspect=SPAM_CHECK_UNAVAILABLE)
+        site.story(unjudged, state="quarantined")
         site.story(bounced, state="sent")
         sandbox.feedback(bounced, "bounced")
         site.story(bounced, feedback="bounced")
         firing = {alert["alert"] for alert in site.status()["alerts"]}
-        assert firing == {"dead_letters", "unknown_outcomes", "bounces", "undefined_queue"}
+        assert firing == {"dead_letters", "unknown_outcomes", "bounces", "undefined_queue", "spam_check"}
 
         for command in re.findall(r"^waybill (.*)$", RUNBOOK, re.MULTILINE):
             site.run(*shlex.split(command))
             if command.startswith("pause"):
                 junk = site.story(site.post("junk", "leasing"), state="pending")["id"]
 
-        for reference in (misdirected, rejected, unknown, site.story(bounced)["forwarded_as"][0]):
+        for reference in (misdirected, rejected, unknown, unjudged, site.story(bounced)["forwarded_as"][0]):
             site.story(reference, state="sent")
         site.story(junk, state="discarded")
         assert {alert["alert"] for alert in site.status()["alerts"]} == {"bounces"}

@@ -5,7 +5,6 @@ time: the emergency is then admitted in its turn.
 """
 
 from collections import deque
-from contextlib import aclosing
 from typing import NamedTuple
 
 from waybill.consumers.admission import Admission, read_request
@@ -70,10 +69,9 @@ class Overtaking:
 
     async def _find(self, delivery_id: str, start: int) -> Record | None:
         end, clue = (await self._log.bounds([self._place]))[self._place].end, delivery_id.encode()
-        async with aclosing(scan(self._reader, self._place, start, min(end, start + _SEARCHED))) as batches:
-            async for records in batches:
-                for record in records:
-                    request = read_request(record) if clue in record.value else None
-                    if request and request.event.delivery_id == delivery_id:
-                        return record
+        async for records in scan(self._reader, self._place, start, min(end, start + _SEARCHED)):
+            for record in records:
+                request = read_request(record) if clue in record.value else None
+                if request and request.event.delivery_id == delivery_id:
+                    return record
         return None

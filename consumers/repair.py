@@ -129,13 +129,14 @@ class _Repair:
         members = [member for member in parcel.members if member.pinned.delivery_id not in self._done]
         current = [member for member in members if survey.is_current(member)]
         self._announce(current)
-        is_broken_up = bool(parcel.seal) and len(current) < len(
-            parcel.members
-        )  # it goes again whole, or never
-        exposed, safe = [], []
+        # A request goes again whole, or never.
+        is_spoilt = parcel.seal and (survey.is_blind or len(current) < len(parcel.members))
+        exposed: list[Delivery] = []
+        safe: list[Delivery] = []
         for member in current:
-            is_exposed = survey.is_blind and (bool(parcel.seal) or self._may_have_gone(member))
-            (exposed if is_broken_up or is_exposed else safe).append(member)
+            (exposed if is_spoilt or (survey.is_blind and self._may_have_gone(member)) else safe).append(
+                member
+            )
         await self._keep(Decision([], Parcel(tuple(safe), parcel.seal)))
         await self._keep(unknown_outcome(exposed, self._now))
         for member in members:

@@ -1,5 +1,6 @@
 """Finding what a shard's last owner left."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from waybill.errors import SettingsError, UnavailableError
 from waybill.journal import last_records, read_next, scan, scan_together
 from waybill.ports import Bounds, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
+
+_UNREADABLE_TRIES = 40
 
 
 class Saved(NamedTuple):
@@ -88,7 +91,7 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
     read_to = dict.fromkeys((Place(topic, shard) for topic in lanes), 0)
     overtaken = True  # the owner trimmed something unread, which may be open further on
     async with aclosing(log.reader()) as reader:
-        while overtaken and (saved := await last_checkpoint(log, reader, shard)):
+        while overtaken and (saved := await _checkpoint_in_force(log, reader, shard)):
             bounds = await log.bounds(read_to)
             envelopes = await open_envelopes(reader, shard, saved)
             if len(envelopes) < len(saved.envelope_offsets):
@@ -108,6 +111,18 @@ async def kept_work(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator
                         yield unread_part(record, heads[place])
             read_to = {place: known.end for place, known in bounds.items()}
             overtaken = bool(unread) and _untrimmed(unread, await log.bounds(unread)) != unread
+
+
+async def _checkpoint_in_force(log: Log, reader: Reader, shard: int) -> Saved | None:
+    """The owner can trim up to a checkpoint that is not readable yet. That must not pass for having no work."""
+    place = Place(topics.OUTBOX, shard)
+    for _ in range(_UNREADABLE_TRIES):
+        if (saved := await last_checkpoint(log, reader, shard)) or not (await log.bounds([place]))[
+            place
+        ].start:
+            return saved
+        await asyncio.sleep(0.05)
+    raise _moved_on(shard)
 
 
 def _untrimmed(spans: Mapping[Place, Bounds], bounds: Mapping[Place, Bounds]) -> dict[Place, Bounds]:

@@ -78,3 +78,16 @@ async def test_a_search_ends_though_the_owner_never_stops_trimming(parcel):
     log = Owned(trim_often)
     log.leave(records)
     assert await found(log) == {parcel.members[0].pinned.delivery_id}
+
+
+async def test_a_checkpoint_that_is_not_readable_yet_does_not_pass_for_no_work(parcel):
+    def mark_late(log):
+        if log.calls == 6:
+            outbox.undecided.clear()
+
+    log = Owned(mark_late)
+    for _ in range(2):
+        log.leave({topics.PARKED: codec.encode(parcel)})
+    outbox = log.broker.partitions[Place(topics.OUTBOX, 0)]
+    outbox.undecided["transaction"] = outbox.start
+    assert [len(found.members) async for found in kept_work(log, 0, LANES)] == [1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from waybill.domain.checkpoint import Sightings
-from waybill.domain.content import Request
+from waybill.domain.content import Content, Request
 from waybill.domain.ids import time_of
 from waybill.journal import scan
 from waybill.ports import Log, Place, Record, RepeatIndex, Sighting
@@ -30,7 +30,7 @@ class Arrival(NamedTuple):
     @property
     def sighting(self) -> Sighting:
         request = self.request
-        digest = _digest(msgspec.msgpack.encode(request.content)) if request.keyed else b""
+        digest = _content_digest(request.content) if request.keyed else b""
         return Sighting(request.event.delivery_id, digest, request.event.at)
 
 
@@ -127,6 +127,12 @@ def within_window(first: Sighting | None, request: Request) -> Sighting | None:
     """Windows are measured between times of acceptance, so a late worker finds the same repeats."""
     window = KEYED_WINDOW_MS if request.keyed else _CONTENT_WINDOW_MS
     return first if first and abs(request.event.at - first.at) <= window else None
+
+
+def _content_digest(content: Content) -> bytes:
+    """It is stored, so it must not change when `Content` gains a field."""
+    parts = ("fields", "files", "reply_to", "reply_name", "subject")
+    return _digest(msgspec.msgpack.encode({name: getattr(content, name) for name in parts}))
 
 
 def _withdrawal(delivery_id: str) -> bytes:

@@ -24,7 +24,7 @@ _PAGES = Environment(templates={"page.html": (_FOLDER / "page.html").read_text("
 _PHONE = re.compile(r"\+?\d[\d ().-]*")
 _ONE_LINE = 60
 _SHORT_ANSWERS = (*ADDRESS_FIELDS, *NAME_FIELDS, "firstname", "lastname", "phone", "telephone")
-_PROSE = re.compile(r"(?:message|comments?|description|details|body|notes?|help)\??$")
+_PROSE = re.compile(r"(?:message|comments?|description|details|body|notes?|help|problem|issue)\??$")
 
 HEADERS = (
     ("content-type", "text/html; charset=utf-8"),
@@ -92,7 +92,8 @@ def _boxes(typed: Typed, problem: Problem) -> list[dict[str, Any]]:
 
 def _kind(name: str, value: str, wrong: bool) -> str:
     long = len(value) > _ONE_LINE
-    if "\n" in value or "\r" in value or _PROSE.search(name) or (long and (wrong or value.count(" ") > 12)):
+    prose = _PROSE.search(name) and (name == "message" or not value or value.count(" ") > 2)  # not a choice
+    if "\n" in value or "\r" in value or prose or (long and (wrong or value.count(" ") > 12)):
         return "lines"
     return "line" if wrong or name in _SHORT_ANSWERS else "hidden"
 

@@ -65,3 +65,10 @@ def test_a_clock_that_is_set_back_a_year_silences_nothing():
     for now in (DAY, DAY + 15 * MINUTE):
         ledger.observe([alert()], now)
     assert ledger.is_due(now, 20)
+
+
+@pytest.mark.parametrize("fails_at", [145 * MINUTE, 23 * HOUR, 40 * HOUR])
+def test_junk_that_keeps_raising_an_alert_does_not_delay_the_news_of_a_failure(fails_at):
+    digests = mailed(lambda now: [alert("suspect_emergencies", now), *[alert()] * (now >= fails_at)], 2 * DAY)
+    told = next(at for at, digest in digests.items() if "dead_letters" in digest.subject)
+    assert told - fails_at <= 15 * MINUTE

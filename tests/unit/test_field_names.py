@@ -44,6 +44,20 @@ def test_fields_inside_a_builders_group_keep_their_meaning(fields):
     assert list(answers.values()).count(["The tap drips"]) == 1
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"contact[email]": ANN, "category": "repair", "message": "The tap drips"},
+        {"form_fields[email]": ANN, "category": "repair", "message": "The tap drips"},
+        {"tenant[email]": ANN, "request[category]": "repair", "guarantor[email]": "bo@example.org"},
+        {"name": "Ann", "contact[email]": ANN, "contact[category]": "repair"},
+    ],
+)
+def test_a_form_that_is_only_partly_grouped_has_its_address_and_category(fields):
+    content, answers, _ = read(fields)
+    assert (content.reply_to, answers["category"]) == (ANN, ["repair"])
+
+
 def test_settings_can_still_name_a_field_in_full_and_its_controls_still_steer():
     content, answers, honeypot = read(named("contact[{}]") | {"contact[_gotcha]": "x"})
     assert answers.get("contactcategory") == answers["contactcategory"] == ["repair"]
@@ -54,7 +68,8 @@ def test_settings_can_still_name_a_field_in_full_and_its_controls_still_steer():
     "fields",
     [
         {"name": "Bo", "message": "Hello", "landlord": {"name": "Ann", "email": ANN}},
-        {"tenant[email]": "bo@example.org", "guarantor[email]": ANN},
+        {"landlord[email]": "bo@example.org", "guarantor[email]": ANN},
+        {"tenant_email": "bo@example.org", "details": "Hello", "guarantor": {"name": "Ann", "email": ANN}},
     ],
 )
 def test_another_persons_address_is_not_taken_for_the_visitors(fields):

@@ -12,6 +12,7 @@ NAME_FIELDS = ("name", "fullname", "yourname")
 
 _USUAL = frozenset((*ADDRESS_FIELDS, *NAME_FIELDS, "message", "category"))
 _WRAPPERS = ("data", "fields", "formfields", "formdata", "form", "contactform", "payload")
+_VISITORS = ("contact", "tenant", "resident", "visitor", "customer", "user", "sender", "applicant")
 # Elementor's webhook describes each field, and has the answer under `[value]`.
 _BRACKETED = re.compile(r"(.+?)\[([^\[\]]+)\](?:\[value\])?(?:\[\])?")
 _DOTTED = re.compile(r"(\S+?)\.([^.\s][^.]*)(?:\.value)?")
@@ -24,22 +25,36 @@ def unwrapped(names: Sequence[str]) -> dict[str, str]:
         group, inner = _split(name)
         groups.setdefault(group, {})[fold(name)] = inner
     wrapper = _wrapper(groups)
-    if not wrapper:
-        return {}
-    # Beside the group, `name` is what a builder calls the form itself.
-    names_form = "name" in groups.get("", ()) and "name" in groups[wrapper].values()
-    return groups[wrapper] | ({"name": "formname"} if names_form else {})
+    plain = dict(groups[wrapper]) if wrapper else {}
+    if "name" in groups.get("", ()) and "name" in plain.values():
+        plain["name"] = "formname"  # beside the group, it is what a builder calls the form itself
+    return plain | _strays(groups, taken={*plain.values(), *groups.get("", ())})
 
 
 def _wrapper(groups: Mapping[str, Mapping[str, str]]) -> str:
     """`landlord[email]` beside the visitor's own fields, or beside `tenant[email]`, is another's address."""
     usual = [group for group, names in groups.items() if _USUAL.intersection(names.values())]
-    known = [group for group in usual if fold(re.split(r"[.\[]", group)[-1]) in _WRAPPERS]
+    known = [group for group in usual if _last_word(group) in _WRAPPERS]
     if known and "message" not in groups.get("", ()):
         return max(known, key=lambda group: (len(_USUAL.intersection(groups[group].values())), len(group)))
-    if len(usual) > 1:
+    if len(usual) > 1 or any("email" in name for name in groups.get("", ())):
         usual = [group for group in usual if "message" in groups[group].values()]
     return usual[0] if len(usual) == 1 else ""
+
+
+def _strays(groups: Mapping[str, Mapping[str, str]], taken: set[str]) -> dict[str, str]:
+    """The one category, and the visitor's one address and name, in a form that is only partly grouped."""
+    own = [group for group in groups if _last_word(group) in _WRAPPERS + _VISITORS]
+    strays: dict[str, str] = {}
+    for meanings, among in ((("category",), groups), (ADDRESS_FIELDS, own), (NAME_FIELDS, own)):
+        found = {full: name for group in among for full, name in groups[group].items() if name in meanings}
+        if len(found) == 1 and taken.isdisjoint(meanings):
+            strays |= found
+    return strays
+
+
+def _last_word(group: str) -> str:
+    return fold(re.split(r"[.\[]", group)[-1])
 
 
 @lru_cache(maxsize=512)

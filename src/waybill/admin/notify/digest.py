@@ -13,6 +13,8 @@ SUBJECT = "[Waybill alert]"
 GAP_MS = 900_000
 _BRIEF_MS = 60_000  # an alert that clears sooner, with nobody told, is not worth an email
 _NAMED_IN_SUBJECT = 4
+_RAISED_BY_VISITORS = ("suspect_emergencies", "possible_hazards")
+"""Anyone can raise these at will, so they may not spend the emails that a failure needs."""
 
 
 class Entry(Struct):
@@ -67,7 +69,11 @@ class Ledger(Struct):
         entries = [entry for entry in self.entries if entry.first_seen != now]
         if not self.sent_at:  # a day has passed, so it is time for a reminder
             return bool(entries)
-        return any(entry.is_news or (entry.cleared_at and not sparing) for entry in entries)
+        news = [entry for entry in entries if entry.is_news or (entry.cleared_at and not sparing)]
+        if all(entry.alert.alert in _RAISED_BY_VISITORS for entry in news):
+            rested = now - self.sent_at[-1] >= DAY_MS // max(daily_limit // 5, 1)
+            return bool(news) and (rested or len(self.sent_at) < daily_limit // 4)
+        return True
 
     def digest(self, now: int, console: str) -> Digest:
         firing = [entry for entry in self.entries if not entry.cleared_at]

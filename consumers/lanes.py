@@ -156,6 +156,9 @@ class Lanes:
         for (topic, _), bounds in (await self._log.bounds(places)).items():
             position = resume_from(self._inherited.get(topic), bounds)
             self.by_topic[topic] = Lane(topic, position, bounds.end, self._reader, self._draft)
+            if position.offset < bounds.end and topic not in self._draft.written:
+                # Format 1 and a move leave records without stamps, whose loss would not show.
+                self._draft.write(topic, codec.encode(Parcel(())))
         self.queues = names
 
     def positions(self) -> dict[str, Position]:

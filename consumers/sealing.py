@@ -178,7 +178,7 @@ class Sealer:
                 worker=self._station.worker,
                 attempted_at=at,
                 sealed_at=self._draft.time.steady(),
-                keyless=not provider.traits.key_memory_ms,
+                keyed=bool(provider.traits.key_memory_ms),
                 files=emails[0].files,
                 lists_files=True,
             )

@@ -60,7 +60,7 @@ class Unexplained:
         known, name = self.known, member.pinned.delivery_id
         last = self._refused.pop(name, _Refused(known.spell, 0))
         if last.spell < known.spell:
-            blame, replies = Blame.EMAIL, known.replies
+            blame, replies = Blame.ACCOUNT if self._could_fail_over(member) else Blame.EMAIL, known.replies
         else:
             reply = f"{refusal.status} {refusal.error_name}"
             replies = _latest(known.replies | {name: reply})

@@ -1,5 +1,6 @@
 """Turning a submission into its record on `requests`: all that is fixed at acceptance is fixed here."""
 
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -34,6 +35,8 @@ from waybill.schemas import codec, topics
 MAX_KEY_LENGTH = 256
 MAX_AUDIT_VALUE_LENGTH = 100
 MAX_DAYS_AHEAD = 30
+
+_is_contact = re.compile(r"mail|phone|mobile|^tel|^(?:unit|flat|apartment)").search
 
 
 class Pinned(NamedTuple):
@@ -134,7 +137,7 @@ class Pinner:
             # A spam check's token differs each time that the same form is sent, so controls are left out.
             shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
             keyed, key = False, _content_key(form, submission, content, suspect, shown)
-            visitor = _visitor(form, content)
+            visitor = _visitor(form, content, answers)
         audited = _audited(audit_fields, answers) if audit_fields else {}
         event = self._event(form, chosen, now, suspect, audited, send_at, _short_reference(key))
         request = Request(event, content, keyed, visitor if by_hand else b"")
@@ -228,8 +231,9 @@ def _content_key(form: str, submission: Submission, content: Content, suspect: s
     return _digest(f"content\0{form}\0{is_spam}\0{asked_for}\0{hashes}\0{content.subject}\0".encode() + shown)
 
 
-def _visitor(form: str, content: Content) -> bytes:
+def _visitor(form: str, content: Content, answers: Answers) -> bytes:
     who = content.reply_to or content.reply_name
+    who = who or next((values[0] for name, values in answers.items() if _is_contact(name)), "")
     return _digest(f"visitor\0{form}\0{who.lower()}".encode()) if who else b""
 
 

@@ -15,9 +15,9 @@ from waybill.domain.suspects import A_DAY
 HAZARDS = [{"name": "hazard", "hazards": True, "queue": "emergency"}]
 
 
-async def send(world, message, category="leasing", **options):
+async def send(world, message, category="leasing", contact="email", **options):
     """As the form endpoint does."""
-    form = Submission({"email": "ann@example.com", "category": category, "message": message}, **options)
+    form = Submission({contact: "ann@example.com", "category": category, "message": message}, **options)
     pinned = await world.acceptance.accepted("contact", form)
     world.acknowledged[pinned.receipt.id] = pinned
     await asyncio.sleep(1)
@@ -102,11 +102,15 @@ async def test_an_emergency_overtakes_a_backlog_that_is_not_yet_admitted(killed)
     assert world.history.tracks[report].pinned.offset == 3_000
 
 
+@pytest.mark.parametrize("contact", ["email", "Your phone"])
 @simulated
-async def test_going_back_to_an_earlier_message_is_not_a_repeat():
+async def test_going_back_to_an_earlier_message_is_not_a_repeat(contact):
     world = World(shards=4)
     await world.start_workers()
-    ids = [await send(world, f"Come on {day}") for day in ("Monday", "Monday", "Tuesday", "Monday", "Monday")]
+    ids = [
+        await send(world, f"Come on {day}", contact=contact)
+        for day in ("Monday", "Monday", "Tuesday", "Monday", "Monday")
+    ]
     assert mailed(world) == [ids[0], ids[2], ids[3]]
 
 

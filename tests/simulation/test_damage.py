@@ -9,6 +9,7 @@ from tests.simulation.damage import DamagedWorld, play
 from tests.simulation.loop import simulated
 from tests.simulation.world import DAY
 from waybill.consumers import shard
+from waybill.consumers.draft import Draft
 from waybill.domain.control import FORMAT_VERSION, Format
 from waybill.errors import SettingsError
 from waybill.ports import Place, Write
@@ -275,3 +276,20 @@ async def test_a_repair_does_not_make_a_later_loss_of_checkpoints_look_worse():
     await world.start_workers()
     await world.judge()
     assert world.mailed().keys() >= set(later)
+
+
+@simulated
+async def test_the_loss_of_a_backlog_that_was_written_without_stamps_is_noticed(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Draft, "write", lambda self, topic, value: self._writes.append(Write(topic, 0, value)))
+        world = await started()
+        await world.pause("leasing")
+        ids = await one_by_one(world, 10)
+        await world.crash()
+    await world.start_workers()
+    await world.crash()
+    world.cut(topics.queue("leasing"), 0, 0.5)
+    await world.start_workers()
+    await world.resume("leasing")
+    await world.judge()
+    assert world.mailed().keys() == set(ids)

@@ -119,3 +119,16 @@ async def test_only_a_third_refusal_that_an_email_can_draw_is_laid_to_it(monkeyp
         await world.finished(await world.submit() if spell < spells else [])
     bad.clear()
     assert [kind(track.last) for track in await world.finished([unlucky])] == [end]
+
+
+@simulated
+async def test_an_emergency_that_alone_is_refused_is_tried_at_the_fallback(monkeypatch):
+    world, bad = World(shards=1, kinds=["smtp", "iresendly"], queues={"emergency": {"fallback": "spare"}}), []
+    refuse(monkeypatch, bad, classify(Stage.FINAL_DOT, 554, "5.7.0 Not today"))
+    await world.start_workers()
+    await world.pause("emergency")
+    bad += await world.submit(1, "emergency")
+    await world.resume("emergency")
+    await asyncio.sleep(0.5)
+    tracks = await world.finished([*bad, *await world.submit()])
+    assert [track.last.provider for track in tracks] == ["spare", "main"]

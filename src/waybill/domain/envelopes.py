@@ -53,7 +53,7 @@ def may_resend(seal: Seal, traits: Traits | None, queue: QueueDefinition, steady
 
 def may_reissue(member: Delivery, seal: Seal, queue: QueueDefinition) -> bool:
     """Whether it may go once more under a new key, when its own can no longer say if it went."""
-    return queue.priority == URGENT and not (seal.keyless or member.erased or member.reissued)
+    return queue.priority == URGENT and seal.keyed and not (member.erased or member.reissued)
 
 
 def may_go_with_links(first: Delivery, seal: Seal, refusal: Refusal) -> bool:

@@ -5,6 +5,7 @@ from waybill.domain.control import (
     CaughtUp,
     Entry,
     Format,
+    LinksRevoked,
     Pause,
     QueueDefinition,
     Restored,
@@ -21,6 +22,7 @@ def lasting_entries(board: Board) -> list[Entry]:
         *board.pauses.values(),
         *(CaughtUp(queue=queue, until=until) for queue, until in board.caught_up.items()),
         *board.signing_keys.values(),
+        *map(LinksRevoked, board.revoked_links),
     ]
 
 

@@ -182,7 +182,7 @@ def _blameless(seal: Seal, refusal: Refusal) -> bool:
 
 def _may_be_a_copy(seal: Seal, refusal: Refusal) -> bool:
     """With no key, each try in doubt can reach the recipient, so each must count."""
-    return seal.keyless and refusal.in_doubt
+    return not seal.keyed and refusal.in_doubt
 
 
 def _charge(member: Delivery, seal: Seal, refusal: Refusal, given: Situation) -> Delivery:

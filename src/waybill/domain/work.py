@@ -68,7 +68,7 @@ class Seal(Struct, frozen=True, kw_only=True):
     sealed_at: int  # on the shard's steady clock, as is the next
     doubt_since: int = 0
     probe: bool = False  # the provider was on hold
-    keyless: bool = False  # the provider has no idempotency keys
+    keyed: bool = False  # the provider is known to have idempotency keys
     files: tuple[File, ...] = ()  # those attached
     lists_files: bool = False  # format 1 did not, and attached them all
 

@@ -142,7 +142,10 @@ async def _check_unowned_shards(log: Log) -> Finding | None:
     damaged: set[str] = set()
     async with aclosing(log.reader()) as reader:
         for shard in unowned:
-            damaged |= await damaged_topics(log, reader, shard, await last_checkpoint(log, reader, shard))
+            saved = await last_checkpoint(log, reader, shard)
+            found = await damaged_topics(log, reader, shard, saved)
+            if await last_checkpoint(log, reader, shard) == saved:  # else a worker has just taken it
+                damaged |= found
     detail = f"Records are missing from {_some(sorted(damaged))}."
     fix = "Start a worker, which recovers what it can. Then run this again to see what was lost."
     return Finding("damage", Grade.FAIL, detail, fix) if damaged else None

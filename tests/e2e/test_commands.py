@@ -63,14 +63,15 @@ async def test_a_form_withdrawn_while_no_worker_ran_is_never_sent(pipeline, sand
 async def test_replaying_dead_letters_twice_at_once_sends_each_once_under_a_new_key(pipeline, sandbox):
     sandbox.configure(refused_addresses=["maintenance@example.com"])
     await pipeline.start_worker()
+    await pipeline.finished(first := await pipeline.submit(category="leasing"))  # until then, no batches
     lone = await pipeline.submit()
     await pipeline.finished(lone)
     ids = [lone, *await pipeline.submit_many(150)]
     await pipeline.finished(*ids)
     sandbox.configure(refused_addresses=[])
     await asyncio.gather(pipeline.command("replay", *ids), pipeline.command("replay", *ids))
-    await pipeline.until(lambda: len(pipeline.notices("Sent")) == len(ids))
-    assert sandbox.deliveries == Counter(ids)
+    await pipeline.until(lambda: len(pipeline.notices("Sent")) == len(ids) + 1)
+    assert sandbox.deliveries == Counter([first, *ids])
     assert len(pipeline.notices("Replayed")) == len(ids)
     assert not any(request.replayed for request in sandbox.requests)
     assert await pipeline.command("replay", lone) == {lone: "settled"}

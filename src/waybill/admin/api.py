@@ -143,7 +143,9 @@ def api(desk: Desk, watch: Watch) -> APIRouter:
     router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
     _add_reading(router, desk, watch)
     _add_acting(router, desk)
-    add_rerouting(router, desk)
+    for_operators = APIRouter(dependencies=[Depends(_operator)])
+    add_rerouting(for_operators, desk)
+    router.include_router(for_operators)
     return router
 
 

@@ -1,7 +1,7 @@
 """The model-labelled messages, and the altered copies that training adds to them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -25,23 +25,27 @@ def read(*paths: Path) -> list[Message]:
 
 
 def altered(messages: list[Message], chance: Random) -> Iterator[Message]:
-    """Each one mistyped, and each among ordinary ones. Then nonsense, as bots send."""
+    """Each one mistyped, and each among ordinary ones, with and without full stops."""
     fillers: dict[str, list[str]] = {}
     for message in messages:
-        if message.label == ORDINARY and len(message.text) < 160:
+        if message.label == ORDINARY and len(message.text) < 120:
             fillers.setdefault(message.language, []).append(message.text)
     for message in messages:
         yield message._replace(text=_mistyped(message.text, chance))
         if message.language in fillers:
-            yield message._replace(text=_buried(message.text, fillers[message.language], chance))
-    yield from _nonsense((message for message in messages if not message.is_emergency), chance)
+            buried = _buried(message.text, fillers[message.language], chance)
+            yield message._replace(text=_run_on(buried) if chance.random() < 0.5 else buried)
 
 
 def _mistyped(text: str, chance: Random) -> str:
-    words = re.sub(r"[.,!?]", " ", text).split() if chance.random() < 0.5 else text.split()
+    words = (_run_on(text) if chance.random() < 0.5 else text).split()
     return " ".join(
         _slip(word, chance) if len(word) > 3 and chance.random() < 0.2 else word for word in words
     )
+
+
+def _run_on(text: str) -> str:
+    return re.sub(r"[.,!?]", " ", text)
 
 
 def _slip(word: str, chance: Random) -> str:
@@ -52,15 +56,18 @@ def _slip(word: str, chance: Random) -> str:
 
 
 def _buried(text: str, fillers: list[str], chance: Random) -> str:
-    parts = [text, *chance.choices(fillers, k=chance.choice((1, 1, 2, 3)))]
+    parts = [text, *chance.choices(fillers, k=chance.choice((1, 2, 3, 4)))]
     chance.shuffle(parts)
-    return chance.choice((". ", ". ", ". ", " ")).join(part.rstrip(".") for part in parts)
+    return ". ".join(part.rstrip(".") for part in parts)
 
 
-def _nonsense(messages: Iterable[Message], chance: Random) -> Iterator[Message]:
-    texts = [message.text.split() for message in messages]
-    for _ in range(len(texts) // 3):
-        words = [
-            word.strip(".!?") for text in chance.choices(texts, k=chance.randrange(3, 9)) for word in text
-        ]
-        yield Message(ORDINARY, "", " ".join(chance.choices(words, k=chance.randrange(25, 60))))
+def nonsense(messages: list[Message], chance: Random) -> Iterator[Message]:
+    """Words in no order, as bots send. They come from a few harmless messages, and so sound like a tenant."""
+    harmless = [message.text.split() for message in messages if not message.is_emergency]
+    repairs = [words for words in harmless if {"water", "heating", "door", "window", "tap"} & set(words)]
+    other_scripts = [words for words in harmless if max(words[0]) > "\u036f" and len(words) < 9]
+    for _ in range(len(harmless) // 8):
+        pool = chance.choice((harmless, repairs, repairs, other_scripts))
+        texts = chance.choices(pool, k=chance.randrange(3, 7))
+        words = [word.strip(".!?") for text in texts for word in text]
+        yield Message(ORDINARY, "", " ".join(chance.choices(words, k=chance.randrange(30, 60)))[:400])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 from waybill.domain.hazards.lexicon import Concepts, Lexicon
 from waybill.domain.hazards.model import pieces
@@ -35,7 +35,7 @@ class Reader:
             yield "after", word, before
             yield from (("pieces", piece) for piece in pieces(word))
         concepts = self.concepts(sentence)
-        for firsts, seconds in zip(concepts, concepts[1:], strict=False):
+        for firsts, seconds in pairwise(concepts):
             yield from (("follows", second, first) for first in sorted(firsts) for second in sorted(seconds))
         yield from _pairs("together", concepts)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
-from training.corpus import ORDINARY, Message, altered
+from training.corpus import ORDINARY, Message, altered, nonsense
 from training.features import Feature, Reader
 from training.lexicon import lexicon_for
 from training.patterns import generated
@@ -21,12 +21,12 @@ from waybill.domain.hazards.model import SCALE, ModelFile, Weights, damping
 from waybill.domain.hazards.text import plain
 
 SEED = 1
-SURE, DOUBTFUL = 20, -40
+SURE, DOUBTFUL = 10, -50  # in hundredths of log-odds; chosen on messages left out of training
 _ALTERED_WORTH = 0.4  # against a message as it was written
-_UNTELLABLE = 0.03
+_STEPS = 260
 _SMALLEST = 2  # a smaller weight is left out of the file
 # How large a weight is expected to be, by table; and for a concept alone.
-_SPREAD = {"words": 0.7, "pieces": 0.2, "after": 0.55, "follows": 0.7, "together": 0.55}
+_SPREAD = {"words": 0.8, "pieces": 0.25, "after": 0.85, "follows": 0.7, "together": 0.55}
 _SPREAD |= {"text_words": 0.4, "text_together": 0.35}
 _CONCEPT_SPREAD = 1.2
 
@@ -48,7 +48,12 @@ def train(messages: list[Message]) -> ModelFile:
 def _weights(reader: Reader, messages: list[Message]) -> Weights:
     chance = Random(SEED)
     written = [*messages, *generated(chance)]
-    every = [*written, *altered(messages, chance), *_scraps(reader, written, chance)]
+    every = [
+        *written,
+        *altered(written, chance),
+        *nonsense(written, chance),
+        *_scraps(reader, written, chance),
+    ]
     texts = [reader.sentences(message.text) or [[]] for message in every]
     sentences = [sentence for text in texts for sentence in text]
     owner = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
@@ -69,12 +74,9 @@ def _weights(reader: Reader, messages: list[Message]) -> Weights:
         soft = np.exp(2 * (each - top[owner]))  # a soft maximum, so that every sentence learns a little
         total = np.add.reduceat(soft, first)
         score = top + np.log(total) / 2 + whole @ weights[len(local_names) : -1] + weights[-1]
-        # Some emergencies have no word that says so. Straining to fit them would make every word alarming.
-        found = expit(score)
-        likely = np.where(truth, _UNTELLABLE + (1 - _UNTELLABLE) * found, 1 - found) + 1e-12
-        error = np.where(truth, -(1 - _UNTELLABLE), 1) * found * (1 - found) / likely * worth
+        error = (expit(score) - truth) * worth
         slope = np.r_[local.T @ ((error / total)[owner] * soft), whole.T @ error, error.sum()]
-        return -worth @ np.log(likely), slope * spread
+        return worth @ (np.logaddexp(0, score) - truth * score), slope * spread
 
     *weights, bias = _least(loss, len(spread)) * spread
     tables = _tables(zip(names, weights, strict=True))
@@ -106,14 +108,13 @@ def _kinds(reader: Reader, emergencies: list[Message]) -> dict[str, tuple[int, .
     clues, names = _matrix(
         (reader.clues(reader.sentences(each.text)) for each in emergencies), len(emergencies)
     )
-    kinds = LEARNT
-    truth = np.array([[message.label == kind for kind in kinds] for message in emergencies])
+    truth = np.array([[message.label == kind for kind in LEARNT] for message in emergencies])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(clues @ weights.reshape(-1, len(kinds)), axis=1)
+        logs = log_softmax(clues @ weights.reshape(-1, len(LEARNT)), axis=1)
         return -logs[truth].sum(), (clues.T @ (np.exp(logs) - truth)).ravel()
 
-    rows = _least(loss, len(names) * len(kinds)).reshape(-1, len(kinds))
+    rows = _least(loss, len(names) * len(LEARNT)).reshape(-1, len(LEARNT))
     votes = zip(names, np.rint(rows * 10).astype(int).tolist(), strict=True)
     return {name: tuple(row) for name, row in votes if max(row) > 2}
 
@@ -132,7 +133,7 @@ def _alarming(reader: Reader, messages: list[Message], words: set[str]) -> dict[
 
     known = words | {clue for clue, count in seen["emergency"].items() if count > 1 and not clue.isupper()}
     best = {word: max(map(odds, reader.clues([[word]]))) for word in known}
-    return {word: round(alarm**2 * 10) for word, alarm in best.items() if alarm > 0.7}
+    return {word: round(alarm**3 * 5) for word, alarm in best.items() if alarm > 0.7}
 
 
 def _matrix(rows: Iterable[Iterable[Hashable]], written: int) -> tuple[sparse.csr_matrix, list]:
@@ -153,7 +154,9 @@ def _least(loss: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) ->
         value, slope = loss(weights)
         return value + weights @ weights / 2, slope + weights
 
-    return minimize(penalised, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": 80}).x
+    return minimize(
+        penalised, np.zeros(size), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS, "maxcor": 5}
+    ).x
 
 
 def _tables(weights: Iterable[tuple[Feature, float]]) -> dict[str, dict]:

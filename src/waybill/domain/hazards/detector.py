@@ -1,13 +1,13 @@
 """The verdict on a text: the phrases that always page, then the operator's examples, then the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from waybill.domain.hazards.kinds import OTHER
-from waybill.domain.hazards.lessons import Lesson
+from waybill.domain.hazards.lessons import Lessons
 from waybill.domain.hazards.model import Model
 from waybill.domain.hazards.phrases import certain_kind
-from waybill.domain.hazards.text import Passage, passages, plain
+from waybill.domain.hazards.text import passages, plain
 
 
 class Verdict(NamedTuple):
@@ -15,29 +15,25 @@ class Verdict(NamedTuple):
     sure: bool = False
 
 
+_NOTHING = Verdict()
+
+
 class Detector:
     def __init__(self, model: Model, lessons: Mapping[str, bool]) -> None:
         """A lesson is a text, and whether it is a hazard."""
         self.lessons = lessons
         self._model = model
-        # One that silences fits a text more closely than one that pages, so it is tried first.
-        taught = (Lesson(text, hazard, model) for text, hazard in lessons.items())
-        self._lessons = sorted(taught, key=lambda lesson: lesson.hazard)
+        self._lessons = Lessons(model, lessons)
 
     def judge(self, text: str) -> Verdict:
         words = plain(text)
         if kind := certain_kind(words):
             return Verdict(kind, sure=True)
         sentences = passages(words)
-        lesson = self._lesson(sentences) if self._lessons else None
-        if not sentences or (lesson and not lesson.hazard):
-            return Verdict()
+        taught = self._lessons.verdict(sentences) if self.lessons else None
+        if not sentences or taught is False:
+            return _NOTHING
         score, excerpt = self._model.score(sentences)
         if score < self._model.file.doubtful:
-            return Verdict(OTHER, sure=True) if lesson else Verdict()
-        return Verdict(self._model.kind(excerpt), bool(lesson) or score >= self._model.file.sure)
-
-    def _lesson(self, text: Sequence[Passage]) -> Lesson | None:
-        exact = (lesson for lesson in self._lessons if lesson.is_exactly(text))
-        near = (lesson for lesson in self._lessons if lesson.applies_to(text))
-        return next(exact, None) or next(near, None)
+            return Verdict(OTHER, sure=True) if taught else _NOTHING
+        return Verdict(self._model.kind(excerpt), taught or score >= self._model.file.sure)

@@ -9,17 +9,27 @@ from waybill.domain.hidden import UNSEARCHED
 _LONGEST_LABEL = 120
 """A longer value is read whatever its field is called, since no name or address is that long."""
 
-_WHO_OR_WHERE = re.compile(
-    r"(name|nombre|apellidos?|(?<![a-z])nom|mail|correo|replyto|phone|(?<![a-z])tel|tel[eé]fono|mobile|m[oó]vil"
-    r"|cell|celular|add?ress?e?|addr|direcci[oó]n|domicilio|street|calle|city|town|ciudad|county|country"
-    r"|postcode|postalcode|zip|zipcode|building|edificio|block|property|propiedad|community|estate|site"
-    r"|unit|apartment|apt|flat|company|empresa|employer|organi[sz]ation|occupation|jobtitle|tenant|resident"
-    r"|signature|url|referr?er|token|nonce)(line|number|no)?[\W\d]*$|^utm"
+_LABELS = (
+    "name surname nombre apellido apellidos nom prenom prénom email mail correo replyto phone telephone tel "
+    "telefono teléfono mobile movil móvil cell celular address adresse addr direccion dirección domicilio street "
+    "calle city town ciudad county country postcode postalcode zip building edificio block property propiedad "
+    "community estate unit apartment apt flat company empresa employer organisation organization occupation "
+    "jobtitle tenant resident signature url referrer referer token nonce utm"
 )
-_ACCOUNT = re.compile(
-    r"problem|issue|wrong|happen|what(?!is(your|the)|'s)|how|descri|detail|message|mensaje|comment|note|subject"
-    r"|fault|repair|damage|concern|request|reason|about|emergenc|hazard"
+_QUALIFIERS = (
+    "your you the my our su tu de del and or is what which first last full given family middle preferred best "
+    "daytime home work current previous new forwarding billing mailing postal applicant landlord guarantor "
+    "emergencycontact contact number no line code completo electronico electrónico confirm optional required page "
+    "site form fields data payload source medium campaign term content"
 )
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile("|".join(sorted(words.split(), key=len, reverse=True)))
+
+
+_LABEL = _any_of(_LABELS)
+_LABEL_OR_QUALIFIER = _any_of(f"{_LABELS} {_QUALIFIERS}")
 
 
 def written(answers: Mapping[str, Sequence[str]], skipped: str = "") -> str:
@@ -37,5 +47,8 @@ def written(answers: Mapping[str, Sequence[str]], skipped: str = "") -> str:
 
 @lru_cache(maxsize=2048)
 def _is_label(name: str) -> bool:
-    """`apartment` is one, and `problem in your apartment` is not."""
-    return not _ACCOUNT.search(name) and (name.startswith("_") or bool(_WHO_OR_WHERE.search(name)))
+    """`your apartment number` is one, and `work needed in your apartment` is not. In doubt, it is read."""
+    if name.startswith("_"):
+        return name != "_subject"
+    rest = "".join(filter(str.isalpha, _LABEL_OR_QUALIFIER.sub("", name)))
+    return bool(_LABEL.search(name)) and rest in ("", "s")

@@ -1,6 +1,7 @@
 """An operator's corrections: texts that the model gets wrong, and what counts as nearly the same text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from waybill.domain.hazards.model import Model
 from waybill.domain.hazards.text import Passage, passages, plain
@@ -9,42 +10,50 @@ _ALIKE = 0.7
 _STEM = 6
 
 
-class Lesson:
-    def __init__(self, text: str, hazard: bool, model: Model) -> None:
-        self.hazard = hazard
+class _Text(NamedTuple):
+    passages: Sequence[Passage]
+    stems: set[str]
+    size: int
+
+
+class Lessons:
+    def __init__(self, model: Model, taught: Mapping[str, bool]) -> None:
         self._model = model
-        self._passages = passages(plain(text))
-        self._stems = _stems(self._passages)
-        self._concepts = model.concepts(self._passages)
-        self._size = sum(map(len, self._passages))
+        self._taught = [(_text(passages(plain(text))), hazard) for text, hazard in taught.items()]
 
-    def is_exactly(self, text: Sequence[Passage]) -> bool:
-        return text == self._passages
-
-    def applies_to(self, text: Sequence[Passage]) -> bool:
-        return self._is_within(text) if self.hazard else self._is_all_of(text)
-
-    def _is_within(self, text: Sequence[Passage]) -> bool:
-        """Most of its words are in as few sentences as it has, anywhere in the text."""
-        span = len(self._passages)
-        starts = range(max(1, len(text) - span + 1))
-        return any(_share(self._stems, _stems(text[start : start + span])) >= _ALIKE for start in starts)
-
-    def _is_all_of(self, text: Sequence[Passage]) -> bool:
-        """Far stricter, since this silences a page: one more word, such as "smoke", can change everything."""
-        if sum(map(len, text)) > 2 * self._size + 4:
+    def verdict(self, sentences: Sequence[Passage]) -> bool | None:
+        """Whether it is a hazard, if some lesson says. The closer a kind of match, the sooner it is tried."""
+        text = _text(sentences)
+        alike = [(lesson, hazard) for lesson, hazard in self._taught if _covers(text, lesson)]
+        for lesson, hazard in alike:
+            if lesson.passages == sentences:
+                return hazard
+        if any(self._is_same(text, lesson) for lesson, hazard in alike if not hazard):
             return False
-        stems = _stems(text)
-        return (
-            min(_share(self._stems, stems), _share(stems, self._stems)) >= _ALIKE
-            and self._model.concepts(text) ^ self._concepts <= self._model.file.lexicon.incidental
-        )
+        return any(_has_within(text, lesson) for lesson, hazard in alike if hazard) or None
+
+    def _is_same(self, text: _Text, lesson: _Text) -> bool:
+        """This silences a page, and one more word, such as "smoke", can change everything."""
+        concepts, incidental = self._model.concepts, self._model.file.lexicon.incidental
+        return _covers(lesson, text) and concepts(text.passages) ^ concepts(lesson.passages) <= incidental
 
 
-def _stems(text: Sequence[Passage]) -> set[str]:
-    return {word[:_STEM] for passage in text for word in passage}
+def _has_within(text: _Text, lesson: _Text) -> bool:
+    """The words must be close together, or any long text would have them."""
+    span = len(lesson.passages)
+    starts = range(max(1, len(text.passages) - span + 1))
+    return any(_covers(_text(text.passages[start : start + span]), lesson) for start in starts)
 
 
-def _share(part: set[str], whole: set[str]) -> float:
+def _covers(whole: _Text, part: _Text) -> bool:
+    return _size(part.stems & whole.stems) >= _ALIKE * part.size > 0
+
+
+def _text(sentences: Sequence[Passage]) -> _Text:
+    stems = {word[:_STEM] for sentence in sentences for word in sentence}
+    return _Text(sentences, stems, _size(stems))
+
+
+def _size(stems: set[str]) -> int:
     """By the square of their length, so that "the" and "is" count for little."""
-    return sum(len(stem) ** 2 for stem in part & whole) / max(1, sum(len(stem) ** 2 for stem in part))
+    return sum(len(stem) ** 2 for stem in stems)

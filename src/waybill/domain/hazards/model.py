@@ -20,8 +20,7 @@ SCALE = 100
 """Of a weight or a score, to one unit of log-odds."""
 
 _MOST_WORDS, _MOST_PASSAGES = 200, 20  # that are read as a whole
-_CANDIDATES = 10
-_LENGTH_COST = SCALE // 3
+_CANDIDATES = 8
 _NO_CONCEPTS: Concepts = frozenset()
 
 Table = dict[str, dict[str, int]]
@@ -87,13 +86,12 @@ class Model:
         self._text_together = Pairs(file.weights.text_together, file.lexicon.names)
 
     def score(self, passages: Sequence[Passage]) -> Scored:
-        """A long text is judged by a few of its sentences, each alone, so that its length neither hides a
-        hazard nor costs much time. It has more chances to sound like one, which is taken off its score."""
         words = sum(map(len, passages))
         if words <= _MOST_WORDS and len(passages) <= _MOST_PASSAGES:
-            return Scored(self._score(passages, words), passages)
-        best = max(Scored(self._score([each], len(each)), [each]) for each in self._most_alarming(passages))
-        return Scored(best.score - _LENGTH_COST * log(max(1, words / _MOST_WORDS)), best.excerpt)
+            return Scored(self._score(passages), passages)
+        score, excerpt = self._score_long(passages)
+        # A long text has more chances to sound like a hazard.
+        return Scored(score - SCALE * log(max(1, words / _MOST_WORDS)), excerpt)
 
     def kind(self, passages: Sequence[Passage]) -> str:
         clues = {self._words[word].spelt for passage in passages for word in passage}
@@ -104,11 +102,14 @@ class Model:
     def concepts(self, passages: Sequence[Passage]) -> Concepts:
         return _NO_CONCEPTS.union(*[self._read(passage)[2] for passage in passages])
 
-    def _most_alarming(self, passages: Sequence[Passage]) -> list[Passage]:
-        alarm = self.file.alarming.get
-        return nlargest(_CANDIDATES, passages, key=lambda passage: sum(filter(None, map(alarm, passage))))
+    def _score_long(self, passages: Sequence[Passage]) -> Scored:
+        """By its worst sentence, alone and among its neighbours, so the rest can neither hide it nor cost much."""
+        alarm = [sum(filter(None, map(self.file.alarming.get, passage))) for passage in passages]
+        candidates = nlargest(_CANDIDATES, range(len(passages)), key=alarm.__getitem__)
+        alone, at = max((self._score([passages[index]]), index) for index in candidates)
+        return Scored((alone + self._score(passages[max(0, at - 1) : at + 2])) / 2, [passages[at]])
 
-    def _score(self, passages: Sequence[Passage], words: int) -> float:
+    def _score(self, passages: Sequence[Passage]) -> float:
         sentences = []
         whole = 0
         everywhere: set[str] = set()
@@ -118,7 +119,7 @@ class Model:
             whole += text_weight
             everywhere |= concepts
         whole += self._text_together.among(everywhere)
-        return self.file.weights.bias + max(sentences, default=0) + whole * damping(words)
+        return self.file.weights.bias + max(sentences, default=0) + whole * damping(sum(map(len, passages)))
 
     def _read(self, passage: Passage) -> tuple[int, int, set[str]]:
         """Its weight as a sentence, its weight in the text, and its concepts."""
@@ -130,7 +131,7 @@ class Model:
             text_weight += word.text_weight
             if before in word.after:
                 weight += word.after[before]
-            if sense := word.phrases[before] if before in word.phrases else word.sense:
+            if sense := word.phrases.get(before, word.sense):
                 weight += sense.follows[last]
                 last = sense.concepts
                 found |= last

@@ -4,18 +4,15 @@ import re
 
 from stringzilla import contains
 
-# A phrase is looked for only if one of its words is there, which is many times quicker.
+# Each is looked for only if one of its words is there, which is many times quicker.
 _ALWAYS = [
-    (kind, word, re.compile(rf"\b(?:{phrases})\b"))
+    (kind, word, re.compile(rf"\b(?:{phrases})\b", re.MULTILINE))
     for kind, word, phrases in (
-        (
-            "gas",
-            "gas",
-            "smells? (?:of |like )?gas|gas is leaking|(?:theres|there is|have) a gas leak|huele a gas",
-        ),
-        ("fire", "fire", "(?:is|are|its) on fire|(?:theres|there is) a fire(?= +(?:in|on|at)\\b| *$| *\n)"),
+        ("gas", "gas", "smell gas|smells (?:of|like) gas|(?:theres|there is|have) a gas leak|huele a gas"),
+        ("fire", "fire", "(?:is|are|its) on fire|(?:theres|there is) a fire(?: in| on| at| *$)"),
         ("fire", "incendio", "hay un incendio"),
         ("fire", "fuego", "hay fuego"),
+        ("flood", "ceiling", r"(?:(?<!\w )water|waters|water is) (?:coming|pouring) through \w+ ceiling"),
         ("carbon_monoxide", "going off", "(?:co|monoxide) (?:alarm|detector)(?:s| is)? going off"),
     )
 ]

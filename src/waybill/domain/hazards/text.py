@@ -11,8 +11,8 @@ V = TypeVar("V")
 Passage = list[str]
 
 LONGEST_WORD = 30
-_LONGEST_PASSAGE = 60
-_WINDOW, _STEP = 32, 24
+_LONGEST_PASSAGE = 26
+_WINDOW, _STEP = 20, 14
 _REMEMBERED = 10_000
 _LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]+|(?:https?://|www\.)\S+")
 _SPECIAL = {
@@ -67,9 +67,9 @@ def plain(text: str) -> str:
 
 
 def passages(plain_text: str) -> list[Passage]:
-    """Its sentences. One that runs on is cut into windows that overlap."""
+    """Its sentences, each once. One that runs on is cut into windows that overlap."""
     found = []
-    for line in plain_text.split("\n"):
+    for line in dict.fromkeys(map(str.strip, plain_text.split("\n"))):
         words = line.split()
         if len(words) > _LONGEST_PASSAGE:
             found += [

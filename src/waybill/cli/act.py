@@ -1,6 +1,5 @@
 """`waybill replay`, `reassign` and `discard`: actions on chosen deliveries."""
 
-import sys
 import time
 from collections.abc import Callable
 from enum import StrEnum
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, DryRun, Json, Reason, app
-from waybill.cli.printing import plain, print_json, progress_bar, say
+from waybill.cli.printing import confirm, print_json, progress_bar, say
 from waybill.cli.selecting import NO_MATCH, Which, with_filters
-from waybill.errors import SettingsError, WaybillError
+from waybill.errors import SettingsError
 
 if TYPE_CHECKING:
     from waybill.cli.client import Admin
@@ -148,11 +147,7 @@ def _confirmed(admin: "Admin", order: dict[str, Any]) -> Any:
     plan = admin.call("actions", {**order, "dry_run": True})
     if not plan["targets"] and not plan["forwarded"]:
         return plan | {"dry_run": False}
-    print(
-        *map(plain, _plan(plan).split("\n")), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True
-    )
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise WaybillError("Nothing was changed. To act without being asked, give --yes.")
+    confirm(_plan(plan))
     return admin.call("actions", {**order, "counted_at": plan["counted_at"]})
 
 

@@ -1,11 +1,13 @@
 """`waybill erase`."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
 
+from waybill.cli.act import Yes
 from waybill.cli.app import DEFAULT_CONFIG, Config, DryRun, Json, Reason, app
-from waybill.cli.printing import local_time, print_json, say
+from waybill.cli.printing import confirm, local_time, print_json, say
 
 
 @app.command()
@@ -13,13 +15,20 @@ def erase(
     email: Annotated[str, typer.Option(metavar="ADDRESS", help="The address that the person gave.")],
     reason: Reason,
     dry_run: DryRun = False,
+    yes: Yes = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Erase one person's content and files, and withdraw what of theirs is waiting."""
+    """Erase one person's content and files, and withdraw what of theirs is waiting. On a terminal it asks."""
     from waybill.cli.client import Admin
 
-    receipt = Admin(config).call("erasures", {"email": email, "reason": reason, "dry_run": dry_run})
+    admin, order = Admin(config), {"email": email, "reason": reason, "dry_run": dry_run}
+    if sys.stdin.isatty() and not (dry_run or yes):
+        preview = admin.call("erasures", order | {"dry_run": True})
+        if preview["deliveries"]:
+            confirm(_receipt(preview))
+        order["deliveries"] = preview["deliveries"]
+    receipt = admin.call("erasures", order)
     print_json(receipt) if as_json else say(_receipt(receipt))
 
 

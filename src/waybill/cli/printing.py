@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
+from waybill.errors import WaybillError
+
 
 def plain(value: object) -> str:
     text = (
@@ -16,6 +18,13 @@ def plain(value: object) -> str:
 
 def say(text: str) -> None:
     print("\n".join(map(plain, text.split("\n"))))
+
+
+def confirm(preview: str) -> None:
+    """Shows it apart from the result, and raises unless the answer is yes."""
+    print(*map(plain, preview.split("\n")), "Go on? [y/N] ", sep="\n", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise WaybillError("Nothing was changed. To act without being asked, give --yes.")
 
 
 def print_json(value: object) -> None:

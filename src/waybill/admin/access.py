@@ -91,3 +91,10 @@ def _origin(error: BaseException) -> str:
     while trace and trace.tb_next:
         trace = trace.tb_next
     return f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+
+
+def _operator(request: Request) -> str:
+    return actor_of(request, acting=True)
+
+
+Operator = Annotated[str, Depends(_operator)]

@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from waybill.admin import orders
-from waybill.admin.access import actor_of
+from waybill.admin.access import Operator, actor_of
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.downloads import download, download_report
 from waybill.admin.finding import Selection, checked_filters
@@ -21,13 +21,6 @@ from waybill.admin.replies import as_json, json_lines
 from waybill.admin.rerouting import add_rerouting
 from waybill.admin.watch import Watch
 from waybill.audit import Filters
-
-
-def _operator(request: Request) -> str:
-    return actor_of(request, acting=True)
-
-
-Operator = Annotated[str, Depends(_operator)]
 
 
 class _Body(BaseModel):
@@ -143,9 +136,7 @@ def api(desk: Desk, watch: Watch) -> APIRouter:
     router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
     _add_reading(router, desk, watch)
     _add_acting(router, desk)
-    for_operators = APIRouter(dependencies=[Depends(_operator)])
-    add_rerouting(for_operators, desk)
-    router.include_router(for_operators)
+    add_rerouting(router, desk)
     return router
 
 

@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
 from fastapi.responses import Response
 
-from waybill.admin.access import actor_of
 from waybill.admin.contents import Kept, Requests, stored_content
 from waybill.admin.desk import Desk
 from waybill.admin.replies import json_lines
@@ -19,13 +18,15 @@ from waybill.domain.content import Field
 from waybill.domain.events import DeliveryRequested
 from waybill.domain.routing import Route, Routing, route
 from waybill.domain.submission import read_form
+from waybill.errors import SubmissionError
 
 
 def add_rerouting(router: APIRouter, desk: Desk) -> None:
+    """For operators only, since a keyword can ask what a form says."""
+
     @router.post("/rerouting")
-    async def rerouting(body: Proposal, request: Request) -> Response:
+    async def rerouting(body: Proposal) -> Response:
         """Each kept form that these rules would route otherwise, as JSON Lines, and then how many are kept."""
-        actor_of(request, acting=True)  # a keyword can ask what a form says, and no reading is recorded
         settings = body.applied_to(desk.settings)
         return await json_lines(_changes(desk, {form: routing_of(settings, form) for form in settings.forms}))
 
@@ -49,8 +50,10 @@ def _routed(routing: Routing, kept: Kept) -> Route:
     fields = list(content.fields)
     if content.subject and not any(field.value.strip() == content.subject for field in fields):
         fields.append(Field("_subject", content.subject))
-    # A form may have had nothing but a file, so say that it had one; otherwise it is refused as empty.
-    answers = read_form(fields, content.files, not_received=("",)).answers
+    try:
+        answers = read_form(fields, content.files).answers
+    except SubmissionError:  # it has no text, as when its only file could not be taken
+        answers = {}
     return route(routing, answers, event.send_at or event.at)
 
 

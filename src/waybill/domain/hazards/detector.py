@@ -33,7 +33,7 @@ class Detector:
         taught = self._lessons.verdict(sentences) if self.lessons else None
         if not sentences or taught is False:
             return _NOTHING
-        score, excerpt = self._model.score(sentences)
-        if score < self._model.file.doubtful:
+        scored = self._model.score(sentences)
+        if scored.score < self._model.file.doubtful:
             return Verdict(OTHER, sure=True) if taught else _NOTHING
-        return Verdict(self._model.kind(excerpt), taught or score >= self._model.file.sure)
+        return Verdict(self._model.kind(scored), taught or scored.score >= self._model.file.sure)

@@ -50,7 +50,8 @@ class ModelFile(Struct, frozen=True, kw_only=True):
 
 class Scored(NamedTuple):
     score: float
-    excerpt: Sequence[Passage]
+    excerpt: Sequence[Passage]  # what was scored
+    concepts: set[str]  # in it
 
 
 class _Sense(Struct):
@@ -88,14 +89,14 @@ class Model:
     def score(self, passages: Sequence[Passage]) -> Scored:
         words = sum(map(len, passages))
         if words <= _MOST_WORDS and len(passages) <= _MOST_PASSAGES:
-            return Scored(self._score(passages), passages)
-        score, excerpt = self._score_long(passages)
+            return self._score(passages)
+        scored = self._score_long(passages)
         # A long text has more chances to sound like a hazard.
-        return Scored(score - SCALE * log(max(1, words / _MOST_WORDS)), excerpt)
+        return scored._replace(score=scored.score - SCALE * log(max(1, words / _MOST_WORDS)))
 
-    def kind(self, passages: Sequence[Passage]) -> str:
-        clues = {self._words[word].spelt for passage in passages for word in passage}
-        clues.update(map(str.upper, self.concepts(passages)))
+    def kind(self, scored: Scored) -> str:
+        clues = {self._words[word].spelt for passage in scored.excerpt for word in passage}
+        clues.update(map(str.upper, scored.concepts))
         votes = list(map(sum, zip(*filter(None, map(self.file.kinds.get, clues)), strict=True)))
         return LEARNT[votes.index(max(votes))] if votes else OTHER
 
@@ -107,9 +108,10 @@ class Model:
         alarm = [sum(filter(None, map(self.file.alarming.get, passage))) for passage in passages]
         candidates = nlargest(_CANDIDATES, range(len(passages)), key=alarm.__getitem__)
         alone, at = max((self._score([passages[index]]), index) for index in candidates)
-        return Scored((alone + self._score(passages[max(0, at - 1) : at + 2])) / 2, [passages[at]])
+        among = self._score(passages[max(0, at - 1) : at + 2])
+        return alone._replace(score=(alone.score + among.score) / 2)
 
-    def _score(self, passages: Sequence[Passage]) -> float:
+    def _score(self, passages: Sequence[Passage]) -> Scored:
         sentences = []
         whole = 0
         everywhere: set[str] = set()
@@ -119,7 +121,8 @@ class Model:
             whole += text_weight
             everywhere |= concepts
         whole += self._text_together.among(everywhere)
-        return self.file.weights.bias + max(sentences, default=0) + whole * damping(sum(map(len, passages)))
+        score = self.file.weights.bias + max(sentences, default=0) + whole * damping(sum(map(len, passages)))
+        return Scored(score, passages, everywhere)
 
     def _read(self, passage: Passage) -> tuple[int, int, set[str]]:
         """Its weight as a sentence, its weight in the text, and its concepts."""

@@ -228,6 +228,15 @@ def test_an_example_that_holds_for_another_reason_teaches_nothing(tmp_path):
     assert queue_of(taught, "The doorbell is broken") == "maintenance"
 
 
+def test_an_example_that_names_another_rule_for_the_same_queue_silences_nothing(tmp_path):
+    edits = ('["locked out"', '["no heat"'), ("I am locked out of my flat", "We have no heat")
+    half_switched = pinner_of(starter(tmp_path, *edits))
+    assert queue_of(half_switched, "We have no heat") == "emergency"
+    assert list(failed_examples(half_switched.settings)) == [
+        "examples[3]: it is routed by rule:hazard, not by rule:after-hours."
+    ]
+
+
 def test_no_example_can_silence_a_phrase_that_always_pages(tmp_path):
     (fault,) = failed_examples(load_settings(starter(tmp_path, add=example("We smell gas", "maintenance"))))
     assert "no example can overrule" in fault

@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import APIRouter
 from fastapi.responses import Response
 
+from waybill.admin.access import Operator
 from waybill.admin.contents import Kept, Requests, stored_content
 from waybill.admin.desk import Desk
 from waybill.admin.replies import json_lines
@@ -25,7 +26,7 @@ def add_rerouting(router: APIRouter, desk: Desk) -> None:
     """For operators only, since a keyword can ask what a form says."""
 
     @router.post("/rerouting")
-    async def rerouting(body: Proposal) -> Response:
+    async def rerouting(body: Proposal, _: Operator) -> Response:
         """Each kept form that these rules would route otherwise, as JSON Lines, and then how many are kept."""
         settings = body.applied_to(desk.settings)
         return await json_lines(_changes(desk, {form: routing_of(settings, form) for form in settings.forms}))

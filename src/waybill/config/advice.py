@@ -7,7 +7,7 @@ from waybill.config.settings import Settings
 from waybill.domain.control import URGENT
 
 _OLD_RULE = "gas-or-fire"
-_OLD_NIGHT_WORDS = {"no heat", "burst", "flooding", "locked out"}
+_OLD_NIGHT_RULE = "after-hours"
 
 
 def warnings(settings: Settings) -> Iterator[str]:
@@ -30,7 +30,7 @@ def _about_hazards(settings: Settings) -> Iterator[str]:
     elif has_old_rule:
         yield f'The rule {_OLD_RULE} also pages for "my gas bill". The hazard detector replaces it, so remove it.'
     for rule in settings.rules:
-        if set(rule.keywords) == _OLD_NIGHT_WORDS and not rule.unless:
+        if rule.name == _OLD_NIGHT_RULE and "locked out" in rule.keywords and not rule.unless:
             yield (
                 f'The rule {rule.name} also pages for "locked out of the rent portal". Once a rule has hazards = true, '
                 'give it keywords = ["locked out"] and unless = ["portal", "account", "password"], '

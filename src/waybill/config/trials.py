@@ -1,6 +1,6 @@
 """An example from the settings, ready to be routed; and what the examples teach the hazard detector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from waybill.config.hazards import shipped_model
@@ -24,9 +24,19 @@ class Trial(NamedTuple):
     def routes(self, verdict: Verdict) -> dict[str, Route]:
         return {when: route_given(verdict, self.routing, self.answers, at) for when, at in self.times.items()}
 
-    def holds(self, *, hazard: bool) -> bool:
-        routes = self.routes(Verdict(OTHER, sure=True) if hazard else Verdict()).values()
-        return all(each.queue == self.example.queue and self.example.allows(each.rule) for each in routes)
+    def needs(self) -> bool | None:
+        """Whether its text must count as a hazard, if that is what decides whether it holds."""
+        example = self.example
+        paged, unpaged = (self.routes(verdict).values() for verdict in (Verdict(OTHER, sure=True), Verdict()))
+        if _meet(example, paged):
+            return None if _meet(example, unpaged) else True
+        # Naming another rule for the same queue at night must not stop "no heat" from paging by day.
+        elsewhere = any(chosen.queue != example.queue for chosen in paged)
+        return False if elsewhere and _meet(example, unpaged) else None
+
+
+def _meet(example: ExampleSettings, routes: Iterable[Route]) -> bool:
+    return all(chosen.queue == example.queue and example.allows(chosen.rule) for chosen in routes)
 
 
 def trial_of(example: ExampleSettings, routing: Routing, office: OfficeSettings) -> Trial:
@@ -44,11 +54,7 @@ def taught_by(trials: Sequence[Trial]) -> Detector:
 
     One lesson can upset a similar example, which then becomes a lesson too.
     """
-    wanted = {
-        trial.text: hazard
-        for trial in trials
-        if trial.text and (hazard := trial.holds(hazard=True)) != trial.holds(hazard=False)
-    }
+    wanted = {trial.text: hazard for trial in trials if trial.text and (hazard := trial.needs()) is not None}
     lessons: dict[str, bool] = {}
     while True:
         detector = Detector(shipped_model(), lessons)

@@ -1,9 +1,11 @@
 """What every request to the admin listener passes first, and how errors are answered."""
 
 from http import HTTPStatus
+from typing import Annotated
 from urllib.parse import unquote
 
 import structlog
+from fastapi import Depends
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate, islice
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ _ALIKE = {
 }
 _ALIKE |= {"c": "k", "q": "k", "z": "s", "v": "b", "y": "i"}
 _SPELLING = re.compile("|".join(_ALIKE))
+_is_numeric = re.compile(r"\d.*\d").search  # no slip puts two digits in a word, and each number is new
 _DOUBLED = re.compile(r"(.)\1+")
 
 
@@ -38,7 +40,7 @@ class Lexicon(Struct, dict=True, kw_only=True):
         return self.words[word] if word in self.words else self.by_stem(word)
 
     def by_stem(self, word: str) -> Concepts:
-        return frozenset().union(*[self.stems.get(word[:length], ()) for length in range(2, len(word) + 1)])
+        return frozenset().union(*filter(None, map(self.stems.get, islice(accumulate(word), 1, None))))
 
     def phrases_ending(self, word: str) -> dict[str, Concepts]:
         """Its concepts, after each word that makes a phrase of it."""
@@ -47,7 +49,7 @@ class Lexicon(Struct, dict=True, kw_only=True):
     def respelt(self, word: str) -> str:
         """A rare word is taken for a telling one that sounds the same, or is one slip of the finger away."""
         word = _ARABIC_ARTICLE.sub("", word)
-        if len(word) < 4 or word in self.correct or self.concepts(word):
+        if len(word) < 4 or word in self.correct or _is_numeric(word) or self.concepts(word):
             return word
         return next((self._misspelt[key] for key in _readings(word) if key in self._misspelt), word)
 

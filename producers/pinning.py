@@ -16,7 +16,7 @@ from waybill.config.taxonomy import route_to, routing_of
 from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request, Urgent
 from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, DeliveryRequested
-from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
 from waybill.domain.routing import Answers, Route, Routing, route
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.domain.submission import (
@@ -139,7 +139,7 @@ class Pinner:
             keyed, key = False, _content_key(form, submission, content, suspect, shown)
             visitor = _visitor(form, content, answers)
         audited = _audited(audit_fields, answers) if audit_fields else {}
-        event = self._event(form, chosen, now, suspect, audited, send_at, _short_reference(key))
+        event = self._event(form, chosen, now, suspect, audited, send_at, new_reference(key))
         request = Request(event, content, keyed, visitor if by_hand else b"")
         return Pinned(request, key, _size(request), chosen.urgent and not send_at, visitor)
 
@@ -217,11 +217,6 @@ def _size(request: Request) -> int:
 
 def _digest(identity: bytes) -> bytes:
     return sha256(identity).digest()[:16]
-
-
-def _short_reference(key: bytes) -> str:
-    """From what makes forms repeats, so that a double tap shows the visitor the one in the email."""
-    return new_id(0, key)[-8:]
 
 
 def _content_key(form: str, submission: Submission, content: Content, suspect: str, shown: bytes) -> bytes:

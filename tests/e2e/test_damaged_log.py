@@ -125,6 +125,7 @@ def test_forms_posted_after_a_cut_all_go_and_those_of_a_lost_segment_are_recover
 async def test_ten_bytes_cut_from_a_log_of_old_forms_sends_none_again(pipeline, crash):
     pipeline.configure(queues={"maintenance": {"max_age": "7d"}})
     await pipeline.start_worker()
+    await pipeline.until(lambda: len(pipeline.notices("ShardTaken")) == 2)  # so that the cut falls on forms
     old = []
     for n in range(20):
         form = Submission({"category": "repair", "message": f"old {n}"})

@@ -18,6 +18,11 @@ def new_id(now: int, random: bytes) -> str:
     return _time_digits(now) + random.translate(_FIVE_BITS).decode()
 
 
+def new_reference(key: bytes) -> str:
+    """From what makes forms repeats, so that a double tap shows the visitor the one in the email."""
+    return key[-_SHORT_DIGITS:].translate(_FIVE_BITS).decode()
+
+
 @lru_cache(maxsize=1)
 def _time_digits(now: int) -> str:
     return "".join([_DIGITS[now >> shift & 31] for shift in range(5 * _TIME_DIGITS - 5, -1, -5)])

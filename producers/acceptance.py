@@ -7,7 +7,7 @@ from waybill.control import Control
 from waybill.domain.control import Board, Entry
 from waybill.domain.submission import Receipt, Submission
 from waybill.ports import Clock, Log
-from waybill.producers.pinning import Pinned, Pinner
+from waybill.producers.pinning import Checked, Pinned, Pinner
 
 
 class Acceptance:
@@ -54,6 +54,9 @@ class Acceptance:
     def pin(self, form: str, submission: Submission) -> Pinned:
         return self.pinner.pin(form, submission, self._clock.now())
 
+    def check(self, form: str, submission: Submission) -> Checked:
+        return self.pinner.check(form, submission, self._clock.now())
+
     async def accept(self, form: str, submission: Submission) -> Receipt:
         """Returns once the submission is durable. After `UnavailableError`, it is safe to try again."""
         return (await self.accepted(form, submission)).receipt
@@ -79,18 +82,22 @@ class Acceptance:
         """All that came in one turn of the loop. Pinning them in a row, and then encoding them in a row,
         takes a third less time than doing both within each request."""
         arrivals, self._arrivals = self._arrivals, []
-        batch: dict[asyncio.Future[Pinned], Pinned] = {}
+        forms: dict[str, dict[asyncio.Future[Pinned], Checked]] = {}
         for form, submission, answer in arrivals:
             try:
-                batch[answer] = self.pinner.pin(form, submission, self._clock.now(), by_hand=True)
+                checked = self.pinner.check(form, submission, self._clock.now(), by_hand=True)
+                forms.setdefault(form, {})[answer] = checked
             except Exception as error:
                 _fail([answer], error)
+        batch: dict[asyncio.Future[Pinned], Pinned] = {}
         try:
+            for form, waiting in forms.items():
+                batch.update(zip(waiting, self.pinner.pin_all(form, [*waiting.values()]), strict=True))
             if batch:
                 await self.open()
                 await self.append([pinned for answer, pinned in batch.items() if not answer.cancelled()])
         except Exception as error:
-            _fail(batch, error)
+            _fail([answer for *_, answer in arrivals], error)
         for answer, pinned in batch.items():
             if not answer.done():
                 answer.set_result(pinned)

@@ -3,44 +3,57 @@
 import asyncio
 from collections.abc import AsyncIterable, Callable, Coroutine
 
-from waybill.producers.pinning import Pinned
+from waybill.producers.pinning import Checked, Pinned, Pinner
 
+PINNED_AT_ONCE = 50
+
+_RECORD_BYTES = 500  # beside its text
 _BATCH_COUNT = 4_000
 _BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_MS = 500
 
 
 class Batch:
-    """Gathers a stream of submissions for one `append`."""
+    """Gathers a stream of submissions to one form for one `append`, and pins a few at a time."""
 
-    def __init__(self) -> None:
-        self._members: list[Pinned] = []
-        self._bytes = 0
+    def __init__(self, pinner: Pinner, form: str) -> None:
+        self._pinner = pinner
+        self._form = form
+        self._pinned: list[Pinned] = []
+        self._checked: list[Checked] = []
+        self._bytes = self._opened_at = 0
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self._pinned) + len(self._checked)
 
-    def add(self, pinned: Pinned) -> bool:
+    def add(self, checked: Checked) -> bool:
         """Whether it is now full, or has been open for long."""
-        self._members.append(pinned)
-        self._bytes += pinned.size
-        age = pinned.request.event.at - self._members[0].request.event.at
-        return len(self._members) >= _BATCH_COUNT or self._bytes >= _BATCH_BYTES or age >= _BATCH_MS
+        self._opened_at = self._opened_at or checked.at
+        self._checked.append(checked)
+        self._bytes += _RECORD_BYTES + sum([len(field.value) for field in checked.content.fields])
+        if len(self._checked) == PINNED_AT_ONCE:
+            self._pin()
+        age = checked.at - self._opened_at
+        return len(self) >= _BATCH_COUNT or self._bytes >= _BATCH_BYTES or age >= _BATCH_MS
 
     def take(self) -> list[Pinned]:
-        members, self._members, self._bytes = self._members, [], 0
+        self._pin()
+        members, self._pinned, self._bytes, self._opened_at = self._pinned, [], 0, 0
         return members
+
+    def _pin(self) -> None:
+        checked, self._checked = self._checked, []
+        self._pinned += self._pinner.pin_all(self._form, checked)
 
 
 async def send_in_batches(
-    stream: AsyncIterable[Pinned], send: Callable[[list[Pinned]], Coroutine[None, None, None]]
+    stream: AsyncIterable[Checked], batch: Batch, send: Callable[[list[Pinned]], Coroutine[None, None, None]]
 ) -> None:
     """In order, and none after one that fails. If the stream fails, all that it gave is sent first."""
-    batch = Batch()
     sent = asyncio.create_task(asyncio.sleep(0))
     try:
-        async for pinned in stream:
-            if batch.add(pinned):
+        async for checked in stream:
+            if batch.add(checked):
                 await sent
                 sent = asyncio.create_task(send(batch.take()))
             if len(batch) % 50 < 2:  # lets the batch leave, other tasks run, and a Ctrl-C arrive

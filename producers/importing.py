@@ -8,14 +8,15 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Protocol
 
 from waybill.domain.submission import Submission
 from waybill.errors import SubmissionError
 from waybill.ports import Clock
 from waybill.producers.acceptance import Acceptance
-from waybill.producers.batches import send_in_batches
-from waybill.producers.pinning import Pinned, Pinner
+from waybill.producers.batches import PINNED_AT_ONCE, Batch, send_in_batches
+from waybill.producers.pinning import Checked, Pinned, Pinner
 from waybill.producers.rows import Row
 
 KEY_MEMORY_MS = 23 * 3_600_000
@@ -60,13 +61,19 @@ class Import:
 
     def pinned(self, rows: Iterable[Row]) -> Iterator[tuple[int, Pinned]]:
         """The rows that can be accepted, with their lines."""
+        checked = self._checked(rows)
+        while some := list(islice(checked, PINNED_AT_ONCE)):
+            lines, forms = zip(*some, strict=True)
+            yield from zip(lines, self.pinner.pin_all(self.form, forms), strict=True)
+
+    def _checked(self, rows: Iterable[Row]) -> Iterator[tuple[int, Checked]]:
         for line, fields, fault in rows:
             if fault:
                 self._refuse(line, fault)
                 continue
             try:
                 submission = Submission(fields, send_at=self.send_at)
-                yield line, self.pinner.pin(self.form, submission, self.clock.now(), imported_as=self.label)
+                yield line, self.pinner.check(self.form, submission, self.clock.now(), imported_as=self.label)
             except SubmissionError as error:
                 self._refuse(line, str(error))
 
@@ -75,17 +82,17 @@ class Import:
     ) -> None:
         started, lines = self.clock.now(), deque[int]()
 
-        async def stream() -> AsyncIterator[Pinned]:
-            for line, pinned in self.pinned(rows):
+        async def stream() -> AsyncIterator[Checked]:
+            for line, checked in self._checked(rows):
                 lines.append(line)
-                yield pinned
+                yield checked
 
         async def send(batch: list[Pinned]) -> None:
             own_lines = [lines.popleft() for _ in batch]
             await self._send(batch, own_lines, started, acceptance, ledger)
             progress(own_lines[-1])
 
-        await send_in_batches(stream(), send)
+        await send_in_batches(stream(), Batch(self.pinner, self.form), send)
 
     async def _send(
         self, batch: list[Pinned], lines: list[int], started: int, acceptance: Acceptance, ledger: Ledger

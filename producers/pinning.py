@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
@@ -16,8 +16,9 @@ from waybill.config.taxonomy import route_to, routing_of
 from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request, Urgent
 from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, DeliveryRequested
+from waybill.domain.hazards.detector import Verdict
 from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
-from waybill.domain.routing import Answers, Route, Routing, route
+from waybill.domain.routing import Answers, Route, Routing, route_given, verdicts
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.domain.submission import (
     Receipt,
@@ -37,6 +38,19 @@ MAX_AUDIT_VALUE_LENGTH = 100
 MAX_DAYS_AHEAD = 30
 
 _is_contact = re.compile(r"mail|phone|mobile|^tel|^(?:unit|flat|apartment)").search
+
+
+class Checked(NamedTuple):
+    """A submission that has passed every check, and is yet to be routed."""
+
+    content: Content
+    answers: Answers
+    at: int
+    send_at: int
+    suspect: str
+    keyed: bool
+    identity: bytes  # what makes another a repeat of it
+    by_hand: bool
 
 
 class Pinned(NamedTuple):
@@ -103,7 +117,10 @@ class Pinner:
         if form not in self._forms:
             raise UnknownFormError(f"There is no form named {form[:64]!r}. {did_you_mean(form, self._forms)}")
 
-    def pin(
+    def pin(self, form: str, submission: Submission, now: int) -> Pinned:
+        return self.pin_all(form, [self.check(form, submission, now)])[0]
+
+    def check(
         self,
         form: str,
         submission: Submission,
@@ -111,33 +128,43 @@ class Pinner:
         *,
         imported_as: str | None = None,
         by_hand: bool = False,
-    ) -> Pinned:
+    ) -> Checked:
         """Raises `SubmissionError`. Its files must be in the store already.
 
         A file's row has no key but its fields, which count as one under the label `imported_as`. A form
         that was sent `by_hand` is not part of a batch that its producer may send again whole.
         """
         self.check_form(form)
-        routing, audit_fields = self._forms[form]
         fields = flatten(submission.fields)
         text = text_bytes(fields)
         files = _stored(submission) if submission.files else ()
         content, answers, honeypot = read_form(fields, files, submission.not_received)
         send_at = send_time(submission.send_at, now) if submission.send_at else 0
-        chosen = route(routing, answers, send_at or now)
-        suspect = _suspicion(submission, honeypot, chosen)
-        visitor = b""
+        suspect = "honeypot" if honeypot else _spam_check(submission.suspect)
         if imported_as is not None:
             # Not the text as it came: a row is the same after its columns are moved, respelt or padded.
-            row = json.encode(("row", form, imported_as, honeypot, answers), order="sorted")
-            keyed, key = True, _digest(row)
+            keyed, identity = True, json.encode(("row", form, imported_as, honeypot, answers), order="sorted")
         elif submission.key is not None and (client_key := _client_key(submission.key)):
-            keyed, key = True, _digest(f"key\0{form}\0{client_key}".encode())
+            keyed, identity = True, f"key\0{form}\0{client_key}".encode()
         else:
             # A spam check's token differs each time that the same form is sent, so controls are left out.
             shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
-            keyed, key = False, _content_key(form, submission, content, suspect, shown)
-            visitor = _visitor(form, content, answers)
+            keyed, identity = False, _about(submission, content) + shown
+        return Checked(content, answers, now, send_at, suspect, keyed, identity, by_hand)
+
+    def pin_all(self, form: str, forms: Sequence[Checked]) -> list[Pinned]:
+        """Looking for hazards in many forms at once is several times quicker than in each alone."""
+        found = verdicts(self._forms[form].routing, [checked.answers for checked in forms])
+        return [self._pin(form, checked, verdict) for checked, verdict in zip(forms, found, strict=True)]
+
+    def _pin(self, form: str, checked: Checked, verdict: Verdict) -> Pinned:
+        routing, audit_fields = self._forms[form]
+        content, answers, now, send_at, suspect, keyed, identity, by_hand = checked
+        chosen = route_given(verdict, routing, answers, send_at or now)
+        if suspect == SPAM_CHECK_UNAVAILABLE and chosen.urgent:
+            suspect = ""
+        key = _digest(identity) if keyed else _content_key(form, suspect, identity)
+        visitor = b"" if keyed else _visitor(form, content, answers)
         audited = _audited(audit_fields, answers) if audit_fields else {}
         event = self._event(form, chosen, now, suspect, audited, send_at, new_reference(key))
         request = Request(event, content, keyed, visitor if by_hand else b"")
@@ -219,22 +246,21 @@ def _digest(identity: bytes) -> bytes:
     return sha256(identity).digest()[:16]
 
 
-def _content_key(form: str, submission: Submission, content: Content, suspect: str, shown: bytes) -> bytes:
+def _about(submission: Submission, content: Content) -> bytes:
     asked_for = submission.send_at.timestamp() if submission.send_at else 0  # even once it has passed
     hashes = ",".join([file.sha256 for file in content.files])
+    return f"{asked_for}\0{hashes}\0{content.subject}\0".encode()
+
+
+def _content_key(form: str, suspect: str, identity: bytes) -> bytes:
     is_spam = suspect not in ("", OVER_RATE_LIMIT)  # the second tap may be the one that passes the limit
-    return _digest(f"content\0{form}\0{is_spam}\0{asked_for}\0{hashes}\0{content.subject}\0".encode() + shown)
+    return _digest(f"content\0{form}\0{is_spam}\0".encode() + identity)
 
 
 def _visitor(form: str, content: Content, answers: Answers) -> bytes:
     who = content.reply_to or content.reply_name
     who = who or next((values[0] for name, values in answers.items() if _is_contact(name)), "")
     return _digest(f"visitor\0{form}\0{who.lower()}".encode()) if who else b""
-
-
-def _suspicion(submission: Submission, honeypot: bool, chosen: Route) -> str:
-    suspect = "honeypot" if honeypot else _spam_check(submission.suspect)
-    return "" if suspect == SPAM_CHECK_UNAVAILABLE and chosen.urgent else suspect
 
 
 def _client_key(key: object) -> str:

@@ -19,7 +19,7 @@ from waybill.errors import WaybillError
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.attachments import with_stored_files
 from waybill.producers.batches import Batch, send_in_batches
-from waybill.producers.pinning import Pinned, Pinner
+from waybill.producers.pinning import Checked, Pinned, Pinner
 from waybill.templates import load_templates
 
 T = TypeVar("T")
@@ -79,8 +79,8 @@ class AsyncPublisher(_Configured):
         send_at: datetime | None = None,
     ) -> Receipt:
         """Returns once Kafka holds the form. After `UnavailableError`, it is safe to call again."""
-        pinned = await self._pin(form, Submission(fields, files, key, send_at))
-        return (await self._connection.append([pinned]))[0]
+        checked = await self._check(form, Submission(fields, files, key, send_at))
+        return (await self._connection.append(self._pinner.pin_all(form, [checked])))[0]
 
     async def submit_many(self, form: str, items: Iterable[Item] | AsyncIterable[Item]) -> list[Receipt]:
         """Reads one batch while Kafka takes the last. Gives a receipt for each item, in order."""
@@ -91,7 +91,8 @@ class AsyncPublisher(_Configured):
             receipts.extend(await self._connection.append(batch))
 
         try:
-            await send_in_batches((await self._pin(form, _submission(i)) async for i in _each(items)), send)
+            stream = (await self._check(form, _submission(item)) async for item in _each(items))
+            await send_in_batches(stream, Batch(self._pinner, form), send)
         except WaybillError as error:
             raise IncompleteError(receipts, error) from error
         return receipts
@@ -105,10 +106,10 @@ class AsyncPublisher(_Configured):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _pin(self, form: str, submission: Submission) -> Pinned:
+    async def _check(self, form: str, submission: Submission) -> Checked:
         if submission.files:
             submission = await with_stored_files(submission, self._connection.store)
-        return self._connection.acceptance.pin(form, submission)
+        return self._connection.acceptance.check(form, submission)
 
 
 class Publisher(_Configured):
@@ -130,19 +131,20 @@ class Publisher(_Configured):
     ) -> Receipt:
         """Returns once Kafka holds the form. After `UnavailableError`, it is safe to call again."""
         runner = self._runner()
-        return runner.append([runner.pin(form, Submission(fields, files, key, send_at))]).result()[0]
+        checked = runner.check(form, Submission(fields, files, key, send_at))
+        return runner.append(self._pinner.pin_all(form, [checked])).result()[0]
 
     def submit_many(self, form: str, items: Iterable[Item]) -> list[Receipt]:
         """Reads one batch while Kafka takes the last. Gives a receipt for each item, in order."""
         self._pinner.check_form(form)
         runner = self._runner()
         receipts: list[Receipt] = []
-        batch = Batch()
+        batch = Batch(self._pinner, form)
         sent = runner.append([])
         try:
             try:
                 for item in items:
-                    if batch.add(runner.pin(form, _submission(item))):
+                    if batch.add(runner.check(form, _submission(item))):
                         receipts += sent.result()
                         sent = runner.append(batch.take())
             finally:
@@ -175,11 +177,11 @@ class _Runner:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def pin(self, form: str, submission: Submission) -> Pinned:
+    def check(self, form: str, submission: Submission) -> Checked:
         """On the caller's thread, to which its fields may belong."""
         if submission.files:
             submission = self._start(with_stored_files(submission, self._connection.store)).result()
-        return self._connection.acceptance.pin(form, submission)
+        return self._connection.acceptance.check(form, submission)
 
     def append(self, batch: Sequence[Pinned]) -> Future[list[Receipt]]:
         return self._start(self._connection.append(batch))

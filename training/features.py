@@ -5,8 +5,8 @@ from functools import cache
 from itertools import combinations_with_replacement, pairwise
 
 from waybill.domain.hazards.lexicon import Concepts, Lexicon
-from waybill.domain.hazards.model import pieces
 from waybill.domain.hazards.text import LONGEST_WORD, Passage, passages, plain
+from waybill.domain.hazards.weights import pieces
 
 Feature = tuple[str, ...]
 """The name of a table in `Weights`, and then the keys into it."""

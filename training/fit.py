@@ -17,8 +17,8 @@ from training.features import Feature, Reader
 from training.lexicon import lexicon_for
 from training.patterns import generated
 from waybill.domain.hazards.kinds import LEARNT
-from waybill.domain.hazards.model import SCALE, ModelFile, Weights, damping
 from waybill.domain.hazards.text import plain
+from waybill.domain.hazards.weights import SCALE, ModelFile, Weights, damping
 
 SEED = 1
 SURE, DOUBTFUL = 10, -50  # in hundredths of log-odds; chosen on messages left out of training

@@ -462,7 +462,7 @@ def test_an_unforeseen_fault_is_logged_without_the_form(intake, monkeypatch):
     def broken(self, form, submission, now, **how):
         raise ValueError(submission.fields)
 
-    monkeypatch.setattr("waybill.producers.pinning.Pinner.pin", broken)
+    monkeypatch.setattr("waybill.producers.pinning.Pinner.check", broken)
     with capture_logs() as lines:
         assert intake.post(data={"message": "my-private-words"}).status_code == 500
     assert "ValueError" in str(lines)

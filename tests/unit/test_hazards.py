@@ -1,7 +1,7 @@
 """The hazard detector, through the settings that `init` writes."""
 
 import json
-from itertools import combinations_with_replacement
+import re
 from pathlib import Path
 from random import Random
 
@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from tests.support.starter import pinner_of, starter
 from tests.unit.test_routing import routed
 from training.corpus import FOLDER, ORDINARY, read
+from training.features import Reader
 from training.figures import doubted, paged
 from waybill.cli import check, route  # noqa: F401
 from waybill.cli.app import app
@@ -23,8 +24,9 @@ from waybill.config.examples import corrections, failed_examples
 from waybill.config.load import load_settings, settings_revision
 from waybill.config.taxonomy import routing_of
 from waybill.domain.hazards.detector import Detector, Verdict
-from waybill.domain.hazards.model import Model, Pairs
+from waybill.domain.hazards.model import Model
 from waybill.domain.hazards.text import passages, plain
+from waybill.domain.hazards.weights import damping
 from waybill.domain.routing import route_given
 
 DAY, NIGHT = "2027-01-05T10:00", "2027-01-05T02:00"
@@ -142,7 +144,7 @@ def test_a_doubtful_form_keeps_its_queue_and_is_marked_unless_that_is_urgent(pin
 
 def test_a_score_between_the_two_thresholds_is_doubtful():
     shipped = hazards.shipped_model()
-    score = int(shipped.score(passages(plain(FLOOD))).score)
+    score = int(shipped.scores([passages(plain(FLOOD))])[0].score)
     verdicts = [
         Detector(Model(replace(shipped.file, doubtful=score + low, sure=score + high)), {}).judge(FLOOD)
         for low, high in ((-9, -5), (-5, 5), (5, 9))
@@ -178,21 +180,30 @@ def test_twenty_kilobytes_of_other_matters_seldom_hide_a_hazard_or_fake_one(pinn
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.text(), st.integers(1, 300))
-def test_any_text_gets_the_same_verdict_whatever_was_read_before(text, times):
-    used = hazards.shipped_model()
-    assert Detector(used, {}).judge(text * times) == Detector(Model(used.file), {}).judge(text * times)
-
-
-@settings(derandomize=True, max_examples=50)
-@given(st.sets(st.sampled_from("abcdef")), st.randoms(use_true_random=False))
-def test_packed_pairs_add_up_as_plain_ones_do(chosen, chance):
-    weights = {first: {} for first in "abcdef"}
-    for first, second in combinations_with_replacement("abcdef", 2):
-        weights[first][second] = chance.randint(-3_000, 3_000)
-    expected = sum(
-        weights[first][second] for first, second in combinations_with_replacement(sorted(chosen), 2)
+def test_any_text_gets_the_same_verdict_whatever_is_judged_beside_it(text, times):
+    detector, texts = (
+        Detector(hazards.shipped_model(), {}),
+        [FLOOD, text * times, "", "No smoke", text, "alarm"],
     )
-    assert Pairs(weights, "abcdef").among(chosen) == expected
+    assert detector.judge_all(texts) == list(map(detector.judge, texts))
+
+
+def test_a_score_is_the_sum_of_the_features_that_training_weighs():
+    model = hazards.shipped_model()
+    weights, reader = model.file.weights, Reader(model.file.lexicon)
+
+    def weight(table, *keys):
+        found = getattr(weights, table)
+        return (found.get(keys[0], {}) if keys[1:] else found).get(keys[-1], 0)
+
+    def score(sentences):
+        each = [sum(weight(*f) for f in reader.of_sentence(s)) * damping(len(s)) for s in sentences]
+        whole = sum(weight(*f) for f in reader.of_text(sentences)) * damping(sum(map(len, sentences)))
+        return weights.bias + max(each) + whole
+
+    texts = [m.text for m in read(FOLDER / "test/varied.tsv")[::3] if not re.search(r"\d{6}", m.text)]
+    scored = model.scores([passages(plain(text)) for text in texts])
+    assert [each.score for each in scored] == pytest.approx([score(reader.sentences(text)) for text in texts])
 
 
 def test_an_example_teaches_a_hazard_that_the_model_misses(tmp_path, pinner):

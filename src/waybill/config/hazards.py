@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec import json
 
-from waybill.domain.hazards.model import Model, ModelFile
+from waybill.domain.hazards.model import Model
+from waybill.domain.hazards.weights import ModelFile
 
 MODEL_PATH = Path(__file__).with_name("hazard_model.json.gz")
 

@@ -75,8 +75,13 @@ class Routing(Struct, frozen=True, kw_only=True):
 
 def route(routing: Routing, answers: Answers, at: int) -> Route:
     """The first rule that applies, or else the category."""
-    verdict = routing.detector.judge(account(routing, answers)) if routing.detector else Verdict()
-    return route_given(verdict, routing, answers, at)
+    return route_given(verdicts(routing, [answers])[0], routing, answers, at)
+
+
+def verdicts(routing: Routing, forms: Sequence[Answers]) -> list[Verdict]:
+    if routing.detector is None:
+        return [Verdict()] * len(forms)
+    return routing.detector.judge_all([account(routing, answers) for answers in forms])
 
 
 def account(routing: Routing, answers: Answers) -> str:

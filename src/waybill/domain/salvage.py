@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from waybill.domain.content import Content
+from waybill.domain.corrections import vouched_for
 from waybill.domain.events import (
     Attempted,
     BroughtForward,
@@ -127,7 +128,7 @@ def _after(delivery: Delivery, step: Step) -> Delivery:
                 template_revision=step.template_revision,
             )
             if delivery.parked == State.QUARANTINED:
-                pinned = replace(pinned, suspect="", quarantined=False)
+                pinned = vouched_for(pinned)
             return replace(delivery, pinned=pinned, parked="", next_attempt_at=step.next_attempt_at)
         case _:
             return delivery

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterable, Callable, Coroutine
 
+from msgspec import msgpack
+
 from waybill.producers.pinning import Checked, Pinned, Pinner
 
 PINNED_AT_ONCE = 50
 
-_RECORD_BYTES = 500  # beside its text
+_RECORD_BYTES = 500  # beside its content
 _BATCH_COUNT = 4_000
 _BATCH_BYTES = 4 * 1024 * 1024
 _BATCH_MS = 500
@@ -30,7 +32,7 @@ class Batch:
         """Whether it is now full, or has been open for long."""
         self._opened_at = self._opened_at or checked.at
         self._checked.append(checked)
-        self._bytes += _RECORD_BYTES + sum([len(field.value) for field in checked.content.fields])
+        self._bytes += _RECORD_BYTES + len(msgpack.encode(checked.content))
         if len(self._checked) == PINNED_AT_ONCE:
             self._pin()
         age = checked.at - self._opened_at

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from random import Random
 
 from waybill.config.settings import Settings
-from waybill.consumers.connections import Connections
+from waybill.consumers.sending.connection_limit import Connections
 from waybill.control import Control
 from waybill.domain import pacing
-from waybill.domain.control import Board, Claim, Entry, QueueDefinition
+from waybill.domain.control import Claim, ControlState, Entry, QueueDefinition
 from waybill.domain.events import Event
 from waybill.domain.replies import Traits
 from waybill.domain.retry import RetryPolicy
@@ -69,11 +69,11 @@ class Station:
         self.accounts = defaultdict(lambda: Account(Connections(self.worker, self.clock)))
 
     @property
-    def board(self) -> Board:
-        return self.control.board
+    def control_state(self) -> ControlState:
+        return self.control.state
 
     def queue(self, name: str) -> QueueDefinition:
-        return self.setup.queues.get(name) or self.board.queues[name]
+        return self.setup.queues.get(name) or self.control_state.queues[name]
 
     @property
     def is_alone(self) -> bool:
@@ -87,7 +87,7 @@ class Station:
         self.accounts[provider].proof = self._circumstances(provider)
 
     def _circumstances(self, provider: str) -> object:
-        hold = self.board.holds.get(provider)
+        hold = self.control_state.holds.get(provider)
         return self.setup.providers.get(provider), hold and hold.since
 
     def share_connections(self) -> tuple[Claim, ...]:
@@ -103,14 +103,17 @@ class Station:
     def _other_claims(self, provider: str) -> dict[str, Claim]:
         """Each of a worker's shards repeats its claim, and one may be a moment behind."""
         found = [
-            (s.worker, c) for s in self.board.shards.values() for c in s.claims if c.provider == provider
+            (s.worker, c)
+            for s in self.control_state.shards.values()
+            for c in s.claims
+            if c.provider == provider
         ]
         found.sort(key=lambda each: (each[1].connections, each[1].ticket))
         return {worker: claim for worker, claim in found if worker != self.worker}
 
     def announce(self, entry: Entry, *notices: Event) -> None:
         """This worker's shards act on it at once, and the others after `publish`."""
-        self.board.apply(entry)
+        self.control_state.apply(entry)
         self._entries.append(entry)
         self._notices += notices
 

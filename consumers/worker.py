@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack, suppress
 
 import structlog
 
-from waybill.consumers import shard as shards
-from waybill.consumers.flights import Flights
-from waybill.consumers.governor import Governor
-from waybill.consumers.recovery import Recovery
+from waybill.consumers.sending.breaker import Breaker
+from waybill.consumers.sending.health_check import HealthCheck
+from waybill.consumers.sending.in_flight import InFlight
+from waybill.consumers.shard import loop as shards
+from waybill.consumers.shard.clock import ShardTime
 from waybill.consumers.station import Setup, Station
-from waybill.consumers.timekeeping import ShardTime
 from waybill.control import PLACE as CONTROL
 from waybill.errors import UnavailableError
 from waybill.ports import Membership
@@ -60,7 +60,7 @@ class _Tenure:
                     # An ex-owner that woke late may be taking it too, and the two must not keep in step.
                     await asyncio.sleep(pause * (0.5 + self.post.station.random.random()))
         finally:
-            self.post.flights.cancel()
+            self.post.in_flight.cancel()
 
     async def _serve(self) -> None:
         async with AsyncExitStack() as resources:
@@ -78,8 +78,8 @@ class _Tenure:
 class Worker:
     def __init__(self, station: Station) -> None:
         self._station = station
-        self._governor = Governor(station)
-        self._recovery = Recovery(station)
+        self._breaker = Breaker(station)
+        self._health_check = HealthCheck(station)
         self._tenures: dict[int, _Tenure] = {}
         self._times: dict[int, ShardTime] = {}
         self._membership: Membership | None = None
@@ -91,7 +91,7 @@ class Worker:
         """Returns after `stop`, once every shard is handed over."""
         if not await self._open():
             return
-        self._recovery.operator_acted()
+        self._health_check.operator_acted()
         watchers = [
             self._watched(self._station.control.follow(self._wake)),
             self._watched(self._watch_kafka()),
@@ -115,8 +115,8 @@ class Worker:
         """Requests in flight finish with the old providers, which the caller closes afterwards."""
         await self._station.control.open(setup.queues.values())
         self._station.setup = setup
-        self._governor.probe_now()
-        self._recovery.operator_acted()
+        self._breaker.probe_now()
+        self._health_check.operator_acted()
         self._wake()
 
     def problems(self) -> list[str]:
@@ -178,10 +178,10 @@ class Worker:
             number=number,
             station=station,
             membership=membership,
-            governor=self._governor,
-            recovery=self._recovery,
+            breaker=self._breaker,
+            health_check=self._health_check,
             time=self._times.setdefault(number, ShardTime(station.clock)),
-            flights=Flights(station, wake.set),
+            in_flight=InFlight(station, wake.set),
             wake=wake,
             leaving=asyncio.Event(),
         )

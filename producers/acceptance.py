@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from waybill.control import Control
-from waybill.domain.control import Board, Entry
+from waybill.domain.control import ControlState, Entry
 from waybill.domain.submission import Receipt, Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Checked, Pinned, Pinner
@@ -28,12 +28,12 @@ class Acceptance:
         self._guest = guest
         self._opening: asyncio.Task[None] | None = None
         self._arrivals: list[tuple[str, Submission, asyncio.Future[Pinned]]] = []
-        self._turns: set[asyncio.Task[None]] = set()
+        self._scheduler: set[asyncio.Task[None]] = set()
 
     @property
-    def board(self) -> Board:
+    def control_state(self) -> ControlState:
         """As of `open`, or any later read of `control`."""
-        return self._control.board
+        return self._control.state
 
     def reloaded(self, pinner: Pinner) -> "Acceptance":
         """One for new settings, on the same connections. This one goes on working."""
@@ -65,8 +65,8 @@ class Acceptance:
         """As `accept`, for a caller that needs more than the receipt."""
         loop = asyncio.get_running_loop()
         if not self._arrivals:
-            self._turns.add(turn := loop.create_task(self._accept_arrivals()))
-            turn.add_done_callback(self._turns.discard)
+            self._scheduler.add(turn := loop.create_task(self._accept_arrivals()))
+            turn.add_done_callback(self._scheduler.discard)
         answer: asyncio.Future[Pinned] = loop.create_future()
         self._arrivals.append((form, submission, answer))
         return await answer
@@ -106,11 +106,11 @@ class Acceptance:
         definitions = self.pinner.settings.definitions()
         if self._guest:
             await self._control.open()
-            definitions |= self._control.board.queues
+            definitions |= self._control.state.queues
         pinner = self.pinner
         wanted: list[Entry] = [*definitions.values(), *pinner.templates.values(), pinner.revision]
         wanted.append(pinner.new_signing_key())
-        if not (self._guest and all(map(self._control.board.has, wanted))):
+        if not (self._guest and all(map(self._control.state.has, wanted))):
             await self._control.open(wanted)
         self.ready = True
 

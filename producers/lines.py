@@ -6,7 +6,7 @@ from pathlib import Path
 
 import webencodings
 
-from waybill.domain.cells import MAX_LINE_LENGTH
+from waybill.domain.csv_reader import MAX_LINE_LENGTH
 from waybill.domain.encodings import encoding_named
 from waybill.errors import SettingsError, WaybillError
 

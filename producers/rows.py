@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from waybill.domain.cells import QuoteError, is_footer, is_units
+from waybill.domain.csv_reader import QuoteError, is_footer, is_units
 from waybill.domain.header_row import (
     Header,
     could_be_names,

@@ -21,22 +21,29 @@ from waybill.domain.commands import Command
 from waybill.domain.content import Request, Urgent
 from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
-from waybill.domain.work import Delivery, Parcel, Progress, Run, StoredParcel
-from waybill.schemas.stencil import Stencil
+from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
+from waybill.schemas.cached_encoder import CachedEncoder
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
 EVENT_TYPES: tuple[type, ...] = get_args(Event)
 ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
-RECORD_TYPES: tuple[type, ...] = (Request, Urgent, StoredParcel, Checkpoint, Sightings, Command, *ENTRY_TYPES)
+RECORD_TYPES: tuple[type, ...] = (Request, Urgent, StoredBatch, Checkpoint, Sightings, Command, *ENTRY_TYPES)
 
 _MAGIC = b"\xc3\x01"
 _EVENTS_PER_RECORD = 500
 _EVENT_RECORD_BYTES = 1024 * 1024
 _PROGRESS = Progress.__struct_fields__
-_TYPES = {cls.__name__: cls for cls in (*EVENT_TYPES, *RECORD_TYPES)}
 
 T = TypeVar("T")
+
+
+def stored_name(cls: type) -> str:
+    """A fingerprint includes the record's name, so a class that is renamed keeps its first in `stored_as`."""
+    return getattr(cls, "stored_as", cls.__name__)
+
+
+_TYPES = {stored_name(cls): cls for cls in (*EVENT_TYPES, *RECORD_TYPES)}
 
 
 class UndecodableError(Exception):
@@ -69,7 +76,7 @@ def _load(path: Path) -> Layout:
 
 @cache
 def current(cls: type) -> Layout:
-    return _load(AVRO / f"{cls.__name__}.avsc")
+    return _load(AVRO / f"{stored_name(cls)}.avsc")
 
 
 @cache
@@ -88,8 +95,8 @@ def layout_of(data: bytes) -> Layout:
 
 
 @cache
-def _stencil(cls: type) -> Stencil:
-    return Stencil(current(cls).schema)
+def _encoder(cls: type) -> CachedEncoder:
+    return CachedEncoder(current(cls).schema)
 
 
 @cache
@@ -109,18 +116,16 @@ def _write(start: bytes, schema: Any, value: object) -> bytes:
 def encode(value: msgspec.Struct) -> bytes:
     if isinstance(value, Request):
         rest = msgspec.structs.asdict(value)
-        start = current(Request).header + _stencil(DeliveryRequested).one(rest.pop("event"))
+        start = current(Request).header + _encoder(DeliveryRequested).one(rest.pop("event"))
         return _write(start, _after_event(), rest)
-    stored = _stored(value) if isinstance(value, Parcel) else value
+    stored = _stored(value) if isinstance(value, DeliveryBatch) else value
     layout = current(type(stored))
     return _write(layout.header, layout.parsed, stored)
 
 
-def _stored(parcel: Parcel) -> StoredParcel:
-    runs = [
-        _run(list(alike), progress) for progress, alike in groupby(parcel.members, attrgetter(*_PROGRESS))
-    ]
-    return StoredParcel(runs, parcel.seal, parcel.ripe_at)
+def _stored(batch: DeliveryBatch) -> StoredBatch:
+    runs = [_run(list(alike), progress) for progress, alike in groupby(batch.members, attrgetter(*_PROGRESS))]
+    return StoredBatch(runs, batch.frozen, batch.ripe_at)
 
 
 def _run(members: list[Delivery], progress: tuple[Any, ...]) -> Run:
@@ -129,14 +134,14 @@ def _run(members: list[Delivery], progress: tuple[Any, ...]) -> Run:
     return Run(requests, times if any(times) else [], **dict(zip(_PROGRESS, progress, strict=True)))
 
 
-def _opened(stored: StoredParcel) -> Parcel:
+def _opened(stored: StoredBatch) -> DeliveryBatch:
     members = []
     for run in stored.runs:
         progress = {name: getattr(run, name) for name in _PROGRESS}
         for data, due in zip(run.requests, chain(run.next_attempts, repeat(0)), strict=False):
             request = decode(data, Request)
             members.append(Delivery(request.event, request.content, len(data), data, due, **progress))
-    return Parcel(tuple(members), stored.seal, stored.ripe_at)
+    return DeliveryBatch(tuple(members), stored.frozen, stored.ripe_at)
 
 
 def encode_events(events: Iterable[Event]) -> list[bytes]:
@@ -159,7 +164,7 @@ def _within_size(layout: Layout, events: list[Event]) -> list[bytes]:
     if isinstance(events[0], Notice):
         record = _write(layout.header, layout.parsed, events)
     else:
-        record = layout.header + _stencil(layout.cls).array(events)
+        record = layout.header + _encoder(layout.cls).array(events)
     half = len(events) // 2
     if len(record) <= _EVENT_RECORD_BYTES or not half:
         return [record]
@@ -181,7 +186,7 @@ def _read(data: bytes, expected: Sequence[type]) -> Any:
 
 
 def decode(data: bytes, cls: type[T]) -> T:
-    return cast(T, _opened(_read(data, (StoredParcel,))) if cls is Parcel else _read(data, (cls,)))
+    return cast(T, _opened(_read(data, (StoredBatch,))) if cls is DeliveryBatch else _read(data, (cls,)))
 
 
 def decode_entry(data: bytes) -> Entry:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as shapes
 
-from waybill.schemas.codec import AVRO, EVENT_TYPES, RECORD_TYPES
+from waybill.schemas.codec import AVRO, EVENT_TYPES, RECORD_TYPES, stored_name
 
 _PRIMITIVES: dict[type, str] = {
     shapes.StrType: "string",
@@ -42,7 +42,7 @@ def _avro(shape: shapes.Type, named: set[type]) -> Any:
 
 
 def _record(shape: shapes.StructType, named: set[type]) -> Any:
-    name = f"waybill.{shape.cls.__name__}"
+    name = f"waybill.{stored_name(shape.cls)}"
     if shape.cls in named:
         return name
     named.add(shape.cls)
@@ -56,7 +56,7 @@ def _record(shape: shapes.StructType, named: set[type]) -> Any:
 
 
 def _field(field: shapes.Field, named: set[type]) -> dict[str, Any]:
-    described = {"name": field.name, "type": _avro(field.type, named)}
+    described = {"name": field.encode_name, "type": _avro(field.type, named)}
     if field.default is not msgspec.NODEFAULT:
         described["default"] = field.default.decode() if isinstance(field.default, bytes) else field.default
     elif field.default_factory is not msgspec.NODEFAULT:
@@ -66,7 +66,7 @@ def _field(field: shapes.Field, named: set[type]) -> dict[str, Any]:
 
 def sources() -> dict[str, str]:
     return {
-        f"{cls.__name__}.avsc": json.dumps(schema_of(cls), indent=2) + "\n"
+        f"{stored_name(cls)}.avsc": json.dumps(schema_of(cls), indent=2) + "\n"
         for cls in (*EVENT_TYPES, *RECORD_TYPES)
     }
 

@@ -44,9 +44,9 @@ def suspect(name: str) -> str:
     return f"suspect.{name}"
 
 
-def lanes(queues: Iterable[str]) -> list[str]:
+def work_topics(queues: Iterable[str]) -> list[str]:
     """Every topic in which a delivery can wait."""
-    return [PARKED, *TIERS_MS, *(lane(name) for name in queues for lane in (doubt, due, queue, suspect))]
+    return [PARKED, *TIERS_MS, *(topic(name) for name in queues for topic in (doubt, due, queue, suspect))]
 
 
 def queues_among(names: Iterable[str]) -> list[str]:
@@ -58,7 +58,7 @@ def everything(queues: Iterable[str]) -> list[str]:
 
 
 def sharded(queues: Iterable[str]) -> list[str]:
-    return [REQUESTS, URGENT, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *lanes(queues)]
+    return [REQUESTS, URGENT, EVENTS, REPEATS, OUTBOX, COMMANDS, UNREADABLE, *work_topics(queues)]
 
 
 def shard_of(key: bytes, shards: int) -> int:

@@ -50,7 +50,7 @@ class Answers:
 
     def follow_link(self, exchange: Exchange) -> bool:
         """Shows the thank-you page, if the request's link is one that was issued."""
-        thanks = _thanks_in(exchange.scope.query_string, self._acceptance.board.signing_keys)
+        thanks = _thanks_in(exchange.scope.query_string, self._acceptance.control_state.signing_keys)
         if thanks:
             exchange.answer(200, pages.HEADERS, pages.thanks_page(thanks, self._phone))
         return thanks is not None
@@ -81,7 +81,7 @@ class Answers:
             exchange.answer(303, [("location", page)])
 
     def _link(self, form: str, thanks: pages.Thanks) -> str:
-        keys = self._acceptance.board.signing_keys
+        keys = self._acceptance.control_state.signing_keys
         token = sign(keys, f"thanks {thanks.id}", msgspec.msgpack.encode(thanks[1:]))
         return f"/forms/{form}/thanks?receipt={token}&ref={thanks.id}"
 

@@ -12,7 +12,7 @@ from waybill.config.settings import Settings
 from waybill.control import Control
 from waybill.domain.attaching import download_headers
 from waybill.domain.content import File
-from waybill.domain.control import Board
+from waybill.domain.control import ControlState
 from waybill.domain.links import is_probe, read_file_token
 from waybill.errors import UnavailableError
 from waybill.ports import Clock, Log
@@ -45,14 +45,14 @@ class Downloads:
 
     async def serve(self, exchange: Exchange, token: str, settings: Settings) -> None:
         try:
-            board = await self._board()
-            if is_probe(board.signing_keys, token):
+            control_state = await self._control_state()
+            if is_probe(control_state.signing_keys, token):
                 return exchange.answer(204, ())
-            link = read_file_token(board.signing_keys, token)
+            link = read_file_token(control_state.signing_keys, token)
             if link is None:
                 raise Problem(404, "This link is not valid. Check that all of it was copied from the email.")
             expired = self._clock.now() - link.accepted_at >= settings.content_retention
-            if expired or link.delivery_id in board.revoked_links:
+            if expired or link.delivery_id in control_state.revoked_links:
                 raise _gone()
             await self._send(exchange, link.file)
         except FileNotFoundError:
@@ -61,7 +61,7 @@ class Downloads:
             logger.warning("download_put_off", cause=str(error))
             raise _busy() from None
 
-    async def _board(self) -> Board:
+    async def _control_state(self) -> ControlState:
         """With every erasure made before this call. Requests that wait together share one reading."""
         begun = self._readings
         async with self._reading:
@@ -71,7 +71,7 @@ class Downloads:
                 self._readings += 1
                 await self._control.catch_up()
                 self._read = self._readings
-        return self._control.board
+        return self._control.state
 
     async def _send(self, exchange: Exchange, file: File) -> None:
         if self._serving >= MAX_DOWNLOADS:

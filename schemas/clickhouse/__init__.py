@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 _FOLDER = Path(__file__).parent
 
-Lane = Literal["write", "lookup", "status", "scan", "user"]
+Workload = Literal["write", "lookup", "status", "scan", "user"]
 """Each has connections and limits of its own, so that slow work in one holds up no other.
 On `user` the engine is read-only."""
 
@@ -18,7 +18,9 @@ Row = dict[str, Any]
 class Store(Protocol):
     """Raises `UnavailableError` if it cannot answer now, and `WaybillError` if it refuses a statement."""
 
-    async def rows(self, lane: Lane, sql: str, parameters: Mapping[str, Any] | None = None) -> list[Row]: ...
+    async def rows(
+        self, workload: Workload, sql: str, parameters: Mapping[str, Any] | None = None
+    ) -> list[Row]: ...
 
     async def execute(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Keeping a `Board` up to date from the `control` topic, and adding to it."""
+"""Keeping a `ControlState` up to date from the `control` topic, and adding to it."""
 
 import asyncio
 import time
@@ -8,12 +8,12 @@ from contextlib import aclosing
 import structlog
 
 from waybill.cursor import Cursor
-from waybill.domain.control import FORMAT_VERSION, Board, Entry, Format, QueueDefinition, subject_of
+from waybill.domain.control import FORMAT_VERSION, ControlState, Entry, Format, QueueDefinition, subject_of
 from waybill.domain.events import Event, LogDamaged
 from waybill.domain.lasting import is_newer, lasting_entries
 from waybill.errors import SettingsError, UnavailableError
 from waybill.journal import event_writes, read_next
-from waybill.ports import Batch, Log, Place, Reader, Record, Write
+from waybill.ports import Fetched, Log, Place, Reader, Record, Write
 from waybill.schemas import codec, topics
 
 PLACE = Place(topics.CONTROL, 0)
@@ -23,7 +23,7 @@ logger = structlog.get_logger()
 
 class Control:
     def __init__(self, log: Log) -> None:
-        self.board = Board()
+        self.state = ControlState()
         self.fault = ""
         """Why `follow` is not hearing of pauses and holds just now, or empty."""
         self._log = log
@@ -35,10 +35,10 @@ class Control:
         topics, and publishes those of its definitions and revisions that the log lacks."""
         await self._log.prepare([topics.CONTROL])
         await self.catch_up()
-        missing = [entry for entry in (Format(FORMAT_VERSION), *wanted) if not self.board.has(entry)]
+        missing = [entry for entry in (Format(FORMAT_VERSION), *wanted) if not self.state.has(entry)]
         # A queue's topics exist before any worker can hear of the queue.
         queues = [entry.name for entry in missing if isinstance(entry, QueueDefinition)]
-        await self._log.prepare(topics.everything({*self.board.queues, *queues}))
+        await self._log.prepare(topics.everything({*self.state.queues, *queues}))
         if missing:
             await self.publish(missing)
             await self.catch_up()
@@ -73,29 +73,29 @@ class Control:
 
     async def put_back(self, entries: Iterable[Entry], now: int) -> None:
         """Publishes again any of these that the log once held and has lost. Catch up first."""
-        if lost := [entry for entry in entries if is_newer(entry, self.board)]:
+        if lost := [entry for entry in entries if is_newer(entry, self.state)]:
             notice = LogDamaged(at=now, shard=0, topics=(topics.CONTROL,), recovered=len(lost), lost=0)
             await self.publish(lost, [notice])
             logger.error("control_put_back", entries=[_key(entry) for entry in lost])
             for entry in lost:
-                self.board.apply(entry)
+                self.state.apply(entry)
 
     async def _follow_once(self, reader: Reader, changed: Callable[[], None]) -> None:
         if self.fault:  # the broker may have come back with less than it held
             await self.catch_up()
             self.fault = ""
             changed()
-        board = self.board
-        if (batch := (await reader.read({PLACE: self._cursor.offset})).get(PLACE)) and board is self.board:
+        state = self.state
+        if (batch := (await reader.read({PLACE: self._cursor.offset})).get(PLACE)) and state is self.state:
             self._apply(batch)
             self._refuse_newer()
             changed()
 
     async def _read(self, reader: Reader, end: int) -> None:
-        board = self.board
+        state = self.state
         while self._cursor.offset < end:
             batch = await read_next(reader, PLACE, self._cursor.offset)
-            if board is not self.board:  # another task has read it all again meanwhile
+            if state is not self.state:  # another task has read it all again meanwhile
                 return
             self._apply(batch)
 
@@ -103,10 +103,10 @@ class Control:
         """The old board stays in force until the new one has all that it had, so no pause lapses."""
         fresh = Control(self._log)
         await fresh.catch_up()
-        await fresh.put_back(lasting_entries(self.board), time.time_ns() // 1_000_000)
-        self.board, self._cursor, self._unknown = fresh.board, fresh._cursor, fresh._unknown
+        await fresh.put_back(lasting_entries(self.state), time.time_ns() // 1_000_000)
+        self.state, self._cursor, self._unknown = fresh.state, fresh._cursor, fresh._unknown
 
-    def _apply(self, batch: Batch) -> None:
+    def _apply(self, batch: Fetched) -> None:
         """Other tasks read too, so part of it may have been applied."""
         for record in batch.records:
             if record.offset >= self._cursor.offset:
@@ -117,14 +117,14 @@ class Control:
     def _apply_record(self, record: Record) -> None:
         self._unknown.discard(record.key)
         try:
-            self.board.apply(codec.decode_entry(record.value))
+            self.state.apply(codec.decode_entry(record.value))
         except codec.UnknownSchemaError:
             self._unknown.add(record.key)
         except codec.UndecodableError:
             pass  # the projector logs and counts it, which raises an alert
 
     def _refuse_newer(self) -> None:
-        refuse_newer(self.board.format)
+        refuse_newer(self.state.format)
         if self._unknown:
             key = min(key or b"" for key in self._unknown).decode(errors="replace")
             raise SettingsError(

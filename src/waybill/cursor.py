@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.journal import read_next
-from waybill.ports import Batch, Bounds, Place, Reader
+from waybill.ports import Bounds, Fetched, Place, Reader
 from waybill.schemas import topics
 
 
@@ -22,7 +22,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     start: int = 0  # the partition's, when the reading began
     rewound_at: int = 0  # set from when it starts over until what the log has lost is known
 
-    def after(self, batch: Batch) -> Self:
+    def after(self, batch: Fetched) -> Self:
         if not batch.records:
             return replace(self, offset=batch.next_offset)
         last = batch.records[-1]

@@ -5,18 +5,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 from waybill.domain.events import Event
 from waybill.errors import UnavailableError
-from waybill.ports import Batch, Bounds, Log, Place, Reader, Record, Write
+from waybill.ports import Bounds, Fetched, Log, Place, Reader, Record, Write
 from waybill.schemas import codec, topics
 
 _EMPTY_READS = 200
 
 
-async def read_next(reader: Reader, place: Place, offset: int) -> Batch:
+async def read_next(reader: Reader, place: Place, offset: int) -> Fetched:
     """The next batch from an offset that is known to be below the end."""
     return (await _read_any(reader, {place: offset}))[place]
 
 
-async def _read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place, Batch]:
+async def _read_any(reader: Reader, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
     for tries in range(_EMPTY_READS):
         if batches := await reader.read(positions):
             return batches

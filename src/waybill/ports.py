@@ -27,7 +27,7 @@ class Record(NamedTuple):
     value: bytes  # empty in a filler, which readers pass over
 
 
-class Batch(NamedTuple):
+class Fetched(NamedTuple):
     records: list[Record]
     next_offset: int
 
@@ -40,7 +40,7 @@ class Bounds(NamedTuple):
 class Reader(Protocol):
     """Reads committed records. One task uses it at a time."""
 
-    async def read(self, positions: Mapping[Place, int]) -> dict[Place, Batch]:
+    async def read(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
         """A bounded batch from those places that advanced. A deleted offset reads from the start.
         It raises for one past the end, and once after a partition's leader has restarted or changed."""
 

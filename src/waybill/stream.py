@@ -15,7 +15,7 @@ from waybill.cursor import Cursor
 from waybill.domain.events import Event
 from waybill.errors import DeniedError, UnavailableError, WaybillError
 from waybill.journal import scan
-from waybill.ports import Batch, Bounds, Log, Place, Reader, Record
+from waybill.ports import Bounds, Fetched, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 _logger = logging.getLogger(__name__)  # this runs in other people's programs, which do not set up structlog
@@ -108,7 +108,7 @@ def _first(place: Place, offset: int, bounds: Bounds) -> Cursor:
     return Cursor(place, max(offset, bounds.start), start=bounds.start)
 
 
-async def _read_on(log: Log, reader: Reader, cursors: Mapping[Place, Cursor]) -> dict[Place, Batch]:
+async def _read_on(log: Log, reader: Reader, cursors: Mapping[Place, Cursor]) -> dict[Place, Fetched]:
     """Through any outage, after which the log must prove to be the one that was being read."""
     fault = ""
     while True:

@@ -66,13 +66,13 @@ def _lone_broker_faults(rig, chance, load):
         harm(data, chance.choice([name for name in names if segments(data, name)]))
         rig.cluster.start(0)
 
-    lanes = ["waybill.queue.*", "waybill.delay.*", "waybill.repeats"]
+    partitions = ["waybill.queue.*", "waybill.delay.*", "waybill.repeats"]
     cut_a_fifth = partial(cut, share=0.2)
     return [
         ("cut requests", lambda: crash(cut_a_fifth, ["waybill.requests"])),
         ("cut the outbox", lambda: crash(cut_a_fifth, ["waybill.outbox"])),
-        ("cut a lane", lambda: crash(cut_a_fifth, lanes)),
-        ("lose a lane's segments", lambda: crash(delete_last_segment, lanes)),
+        ("cut a lane", lambda: crash(cut_a_fifth, partitions)),
+        ("lose a lane's segments", lambda: crash(delete_last_segment, partitions)),
     ]
 
 

@@ -9,7 +9,7 @@ from tests.support.starter import starter
 from waybill.admin.notify.mail import AlertMailer
 from waybill.admin.status import Alert, Status
 from waybill.config.load import load_settings
-from waybill.domain.control import Board, Hold, ShardStatus, Usage
+from waybill.domain.control import ControlState, Hold, ShardStatus, Usage
 from waybill.errors import UnavailableError
 from waybill.sandbox import Fault
 
@@ -20,9 +20,9 @@ WEBHOOK = '[alerts]\nwebhook_url = "http://127.0.0.1:9/unused"\n'
 class Office:
     def __init__(self, folder, sandbox, *edits, add=""):
         settings = load_settings(starter(folder, ("http://127.0.0.1:8025", sandbox.url), *edits, add=add))
-        self.now, self.board = DAY * 86_400_000, Board()
+        self.now, self.control_state = DAY * 86_400_000, ControlState()
         clock = SimpleNamespace(now=lambda: self.now, elapsed=lambda: self.now)
-        control = SimpleNamespace(board=self.board, publish=self._publish)
+        control = SimpleNamespace(control_state=self.control_state, publish=self._publish)
         self._desk = SimpleNamespace(
             settings=settings, data_dir=settings.data_dir, clock=clock, control=control
         )
@@ -46,7 +46,7 @@ class Office:
 
     async def _publish(self, entries):
         for entry in entries:
-            self.board.apply(entry)
+            self.control_state.apply(entry)
 
 
 def recipients(sandbox):
@@ -91,7 +91,7 @@ async def test_a_second_provider_carries_the_news_of_the_first(tmp_path, sandbox
         add = f'[providers.spare]\nurl = "{spare.url}"\nsender = "forms@example.com"'
         office = Office(tmp_path, sandbox, add=add)
         if trouble == "held":
-            office.board.apply(
+            office.control_state.apply(
                 Hold(provider="main", reason="daily_quota", since=1, probe_at=office.now + 10**6)
             )
         elif trouble == "refusing":
@@ -104,7 +104,9 @@ async def test_a_second_provider_carries_the_news_of_the_first(tmp_path, sandbox
 
 async def test_a_hold_that_no_worker_probes_is_not_believed(tmp_path, sandbox):
     office = Office(tmp_path, sandbox)
-    office.board.apply(Hold(provider="main", reason="unreachable", since=1, probe_at=office.now + 120_000))
+    office.control_state.apply(
+        Hold(provider="main", reason="unreachable", since=1, probe_at=office.now + 120_000)
+    )
     assert "main: the provider could not be reached" in await office.live_through(2, "no_worker")
     assert sandbox.requests == []
     assert not await office.live_through(2, "no_worker")
@@ -122,10 +124,10 @@ async def test_alert_mail_counts_against_ordinary_mail_and_leaves_the_reserve_al
     office = Office(
         tmp_path, sandbox, ("[providers.main]", "[providers.main]\ndaily_quota = 100\ndaily_reserve = 10")
     )
-    office.board.apply(ShardStatus(shard=0, worker="w", usage=(Usage("main", DAY, 89),)))
+    office.control_state.apply(ShardStatus(shard=0, worker="w", usage=(Usage("main", DAY, 89),)))
     await office.live_through(2, "bounces")
-    assert office.board.emails_today("main", DAY) == 90
-    office.board.__init__()  # after a restart with Kafka down, it knows only what it kept
+    assert office.control_state.emails_today("main", DAY) == 90
+    office.control_state.__init__()  # after a restart with Kafka down, it knows only what it kept
     office.restart()
     assert "kept for emergencies" in await office.live_through(
         30, "bounces", "kafka_down", kafka_fault="down"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tests.support.site import WAYBILL, Site, child
 from tests.support.waiting import eventually, wait_until
 from waybill.admin import alerts
-from waybill.admin.faults import Faults
+from waybill.admin.job_failures import Faults
 from waybill.admin.status import measure
 from waybill.cli.wiring.admin import open_admin
 from waybill.disk import space_at

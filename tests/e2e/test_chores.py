@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 from msgspec.structs import replace
 
 from tests.support.waiting import eventually
-from waybill.admin.faults import Faults
+from waybill.admin.job_failures import Faults
 from waybill.admin.status import measure
 from waybill.audit.figures import QueueFigures
 from waybill.audit.lag import Lag

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import pairwise
 
 from waybill.cli.wiring.backup import run_mark_restored
-from waybill.consumers.checkpoints import kept_work
+from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.control import Pause
 from waybill.sandbox import Fault
 from waybill.schemas import topics
@@ -23,9 +23,9 @@ async def resume(pipeline, queue="maintenance", **details):
 
 
 async def kept(pipeline):
-    lanes = topics.lanes(pipeline.settings.queues)
-    parcels = [parcel for shard in (0, 1) async for parcel in kept_work(pipeline.log, shard, lanes)]
-    return [member.pinned.delivery_id for parcel in parcels for member in parcel.members]
+    partitions = topics.work_topics(pipeline.settings.queues)
+    batches = [batch for shard in (0, 1) async for batch in kept_work(pipeline.log, shard, partitions)]
+    return [member.pinned.delivery_id for batch in batches for member in batch.members]
 
 
 async def test_waiting_deliveries_are_corrected_and_withdrawn_and_the_rest_keep_their_order(
@@ -116,7 +116,7 @@ async def test_a_controlled_drain_keeps_to_its_rate_and_then_ends(pipeline, sand
         assert count <= 20 * (at - started) / 1000 + 3
 
     async def ended():
-        return not (await pipeline.board()).drain("maintenance")
+        return not (await pipeline.control_state()).drain("maintenance")
 
     await pipeline.until(ended)
 

@@ -12,7 +12,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.support.console import Console, assert_accessible, open_console, press, proof_of
-from waybill.admin.console.door import Door
+from waybill.admin.console.authentication import Authentication
 from waybill.admin.console.lists import PAGE_SIZE
 from waybill.admin.console.routes import console_routes
 from waybill.cli.wiring.admin import open_admin
@@ -52,7 +52,7 @@ async def console(running):
 
 
 def guarded(console, method):
-    routes = console_routes(Door(console.admin.desk, None, console.admin.tokens))
+    routes = console_routes(Authentication(console.admin.desk, None, console.admin.tokens))
     paths = [re.sub(r"{.*}", console.throttled, route.path) for route in routes if method in route.methods]
     return [path for path in paths if not path.startswith(("/assets", "/sign-in"))]
 
@@ -283,4 +283,4 @@ async def test_with_clickhouse_down_pages_say_so_and_pausing_still_works(console
             await page.goto("/")
             await page.get_by_role("button", name="Resume review").click()
             await press(page, "Resume the queue")
-    assert not (await console.pipeline.board()).pause("review", console.pipeline.now())
+    assert not (await console.pipeline.control_state()).pause("review", console.pipeline.now())

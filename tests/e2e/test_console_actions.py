@@ -60,7 +60,7 @@ async def test_a_queue_is_paused_and_resumed_at_a_rate_without_javascript(consol
     await page.get_by_role("dialog").get_by_label("Length").select_option("2h")
     await press(page, "Pause the queue")
     await expect(page.locator("#queue-leasing")).to_contain_text("new <b>mailbox</b>")
-    pause = (await console.pipeline.board()).pauses["leasing"]
+    pause = (await console.pipeline.control_state()).pauses["leasing"]
     assert (pause.actor, pause.until - pause.since) == ("admin", 7_200_000)
     waiting = await console.post(category="viewing")
     refused = await page.request.post(

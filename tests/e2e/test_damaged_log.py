@@ -134,7 +134,7 @@ async def test_ten_bytes_cut_from_a_log_of_old_forms_sends_none_again(pipeline, 
         old.append(pinned.receipt.id)
     await pipeline.finished(*old)
     await pipeline.stop_workers()
-    # What two days do: the janitor forgets the forms, and so does the provider.
+    # What two days do: the trimmer forgets the forms, and so does the provider.
     repeats = await pipeline.log.bounds([Place(topics.REPEATS, shard) for shard in range(2)])
     await pipeline.log.trim({place: bounds.end for place, bounds in repeats.items()})
     shutil.rmtree(pipeline.settings.data_dir / "index")
@@ -172,7 +172,7 @@ async def test_after_a_cut_each_form_has_gone_once_or_is_parked(pipeline, crash,
         await pipeline.start_worker()
         await eventually(lambda: damage_notices(pipeline.log))
         await projection.caught_up()
-        standing = await eventually(lambda: board_pause(pipeline))
+        standing = await eventually(lambda: shared_pause(pipeline))
         ended = {"resumed": True, "until": pipeline.now()}
         await pipeline.control.publish(
             [Pause(queue="leasing", since=standing.since, actor="", note="", **ended)]
@@ -194,15 +194,15 @@ async def test_after_a_cut_each_form_has_gone_once_or_is_parked(pipeline, crash,
     assert all(copies[each] or found[each][1] in ("lost", "outcome_unknown") for each in waiting)
 
 
-async def board_pause(pipeline):
-    return (await patiently(pipeline.board)).pauses.get("leasing")
+async def shared_pause(pipeline):
+    return (await patiently(pipeline.control_state)).pauses.get("leasing")
 
 
 async def test_a_transaction_that_has_lost_its_marker_hides_no_later_form(pipeline, crash):
     await patiently(pipeline.acceptance.open)
     seat = await pipeline.log.join("earlier", lambda _: asyncio.sleep(0))
     async with aclosing(await patiently(lambda: seat.fence(0))) as transactor:
-        await transactor.commit([Write(topics.REQUESTS, 0, b"")])  # as the janitor does
+        await transactor.commit([Write(topics.REQUESTS, 0, b"")])  # as the trimmer does
     place = Place(topics.REQUESTS, 0)
 
     async def end():
@@ -252,7 +252,7 @@ async def test_the_audit_keeps_the_events_and_restores_the_pause_that_the_log_lo
     await crash("*", share=0.5)
     for trail in new:
         await patiently(lambda trail=trail: Projection(pipeline.log, None).write(trail))
-    assert not (await pipeline.board()).pauses
+    assert not (await pipeline.control_state()).pauses
     async with audited() as projection:
         await eventually(lambda: _both_reported(pipeline.log))
         await projection.caught_up()
@@ -260,8 +260,8 @@ async def test_the_audit_keeps_the_events_and_restores_the_pause_that_the_log_lo
             pass
         expected = {t.id: ("sent", "") for t in old} | {t.id: ("pending", "") for t in new}
         assert await outcomes(projection) == expected
-    board = await pipeline.board()
-    assert board.pause("leasing", pipeline.now()) and board.templates["t2"] == template
+    control_state = await pipeline.control_state()
+    assert control_state.pause("leasing", pipeline.now()) and control_state.templates["t2"] == template
 
 
 async def _both_reported(log):
@@ -293,5 +293,5 @@ async def test_running_readers_notice_a_cut_that_has_filled_again(log, crash):
             await anext(stream)
     await control.catch_up()
     await (fresh := Control(log)).catch_up()
-    assert control.board.pauses == fresh.board.pauses == {"leasing": held, "review": refill}
+    assert control.state.pauses == fresh.control_state.pauses == {"leasing": held, "review": refill}
     assert [(notice.topics, notice.recovered) for notice in await damage_notices(log)] == [(("control",), 1)]

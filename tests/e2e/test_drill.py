@@ -14,8 +14,8 @@ from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.drill import run_drill
 from waybill.config.load import load_settings
-from waybill.consumers.lanes import Lanes
-from waybill.domain.work import Parcel
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.domain.work import DeliveryBatch
 from waybill.errors import SettingsError, UnavailableError
 from waybill.producers.acceptance import Acceptance
 from waybill.sandbox.ledger import Ledger
@@ -58,12 +58,14 @@ async def test_each_kind_of_429_is_waited_out_and_no_provider_or_topic_is_touche
 def test_a_worker_that_does_not_wait_and_an_email_accepted_twice_are_breaches(
     tmp_path, kafka_settings, monkeypatch, request
 ):
-    place, accept = Lanes.place, Ledger.accept
+    place, accept = PartitionQueues.place, Ledger.accept
 
-    def at_once(lanes, parcel):
-        place(lanes, Parcel(tuple(replace(member, next_attempt_at=0) for member in parcel.members)))
+    def at_once(partitions, batch):
+        place(
+            partitions, DeliveryBatch(tuple(replace(member, next_attempt_at=0) for member in batch.members))
+        )
 
-    monkeypatch.setattr(Lanes, "place", at_once)
+    monkeypatch.setattr(PartitionQueues, "place", at_once)
     monkeypatch.setattr("waybill.domain.pacing._LONGEST_STOP_MS", 1)
     monkeypatch.setattr(Ledger, "accept", lambda *arguments: (accept(*arguments), accept(*arguments)))
     monkeypatch.setattr(drill, "THROTTLES", verdicts.THROTTLES[1:2])

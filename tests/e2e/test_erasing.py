@@ -9,12 +9,12 @@ from tests.support.waiting import eventually
 from waybill import Submission, UnavailableError
 from waybill.admin.contents import Requests
 from waybill.admin.desk import ChangedError
-from waybill.admin.finding import Selection
 from waybill.admin.operations import erase as erasure
 from waybill.admin.operations.actions import carry_out, preview
 from waybill.admin.operations.erase import Unstoppable, erase
 from waybill.admin.operations.pause import pause, resume
 from waybill.admin.operations.request import Request
+from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.sandbox import Fault
 
@@ -158,7 +158,7 @@ async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, desk,
     await forward_after("_revoke_links", "accounting")
     receipt = await erase(desk, ANN, "ops", "asked")
     assert [ticket.forwarded or ticket.skipped for ticket in tickets] == [1, {"erased": 1}]
-    assert (len(receipt.deliveries), (await desk.board()).revoked_links) == (2, {*receipt.deliveries})
+    assert (len(receipt.deliveries), (await desk.control_state()).revoked_links) == (2, {*receipt.deliveries})
 
 
 async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline, desk):

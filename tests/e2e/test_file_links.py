@@ -39,7 +39,7 @@ def linked(intake, control):
         request = intake.request(intake.post(data={"message": "Hi"}, files={"file": (name, data)}))
         file = replace(request.content.files[0], **changes)
         link = FileLink(request.event.delivery_id, request.event.at - age_ms, file)
-        return link.delivery_id, file_url(intake.url, control.board.signing_keys, link)
+        return link.delivery_id, file_url(intake.url, control.state.signing_keys, link)
 
     return linked
 
@@ -77,7 +77,7 @@ async def test_a_browser_saves_a_page_and_does_not_run_it(intake, linked):
 
 def test_only_our_own_signature_opens_anything(intake, control, linked):
     _, url = linked()
-    assert intake.http.get(probe_link(intake.url, control.board.signing_keys)).status_code == 204
+    assert intake.http.get(probe_link(intake.url, control.state.signing_keys)).status_code == 204
     foreign = probe_link(intake.url, {"a": SigningKey("a", b"other")})
     for wrong in (url[:-1], url[:-1] + "B", foreign, "/files/", "/files/%C3%A9"):
         reply = intake.http.get(wrong, headers=BROWSER)

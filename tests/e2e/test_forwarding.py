@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.waiting import eventually
 from waybill import UnavailableError
-from waybill.admin.finding import Selection
 from waybill.admin.operations import forward
 from waybill.admin.operations.actions import carry_out, preview
 from waybill.admin.operations.request import Request
+from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.domain.events import Feedback
 from waybill.journal import record_events

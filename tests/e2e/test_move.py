@@ -15,7 +15,7 @@ from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.move import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
-from waybill.consumers.checkpoints import require_no_history
+from waybill.consumers.shard.checkpoints import require_no_history
 from waybill.control import Control
 from waybill.domain.control import Format, Pause
 from waybill.embedded.broker import Broker
@@ -69,7 +69,7 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
             await pipeline.control.publish([Pause(queue="accounting", since=1, actor="ops", note="audit")])
             await pipeline.stop_workers()
             await embedded.trim({Place(topics.REQUESTS, shard): 5 for shard in (0, 1)})
-            signing_keys = (await pipeline.board()).signing_keys
+            signing_keys = (await pipeline.control_state()).signing_keys
             before, requests = await trail(embedded), await stored(embedded, topics.REQUESTS)
 
     assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 33, "parked": 1}
@@ -83,14 +83,14 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
     async with aclosing(Pipeline(tmp_path / "after", kafka_settings, log, sandbox)) as pipeline:
         pipeline.configure(data_dir=load_settings(new).data_dir)
         await pipeline.start_worker()
-        assert (await pipeline.board()).pause("accounting", pipeline.now()).note == "audit"
+        assert (await pipeline.control_state()).pause("accounting", pipeline.now()).note == "audit"
         repeat, fresh = await pipeline.submit("once", key="ticket-1"), await pipeline.submit("new")
         assert await pipeline.command("replay", dead, withdrawn) == {withdrawn: "settled"}
         await pipeline.first(dead, "Sent")
         await pipeline.finished(fresh)
         assert [(each.delivery_id, each.ref) for each in pipeline.notices("Duplicate")] == [(keyed, repeat)]
         assert len(pipeline.notices("DeliveryRequested")) == 44
-        assert (await pipeline.board()).signing_keys == signing_keys
+        assert (await pipeline.control_state()).signing_keys == signing_keys
         assert pipeline.notices("LogDamaged") == []
     assert sandbox.deliveries == Counter([*sent, keyed, dead, fresh])
 

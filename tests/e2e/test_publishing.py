@@ -100,9 +100,9 @@ async def test_a_receipt_means_kafka_holds_the_form_and_all_that_it_names(config
         receipt = publisher.submit("contact", FORM, files=["tap.jpg", Upload("", b""), Upload("a.txt", b"a")])
     request = (await requests(written))[receipt.id]
     await (control := Control(log)).catch_up()
-    assert receipt.queue == request.event.queue in control.board.queues
-    assert request.event.template_revision in control.board.templates
-    assert request.event.settings_revision in control.board.settings_revisions
+    assert receipt.queue == request.event.queue in control.state.queues
+    assert request.event.template_revision in control.state.templates
+    assert request.event.settings_revision in control.state.settings_revisions
     stored = [next(config.parent.rglob(file.sha256)).read_bytes() for file in request.content.files]
     assert stored == [b"photo", b"a"]
 
@@ -129,10 +129,10 @@ async def test_only_the_service_redefines_a_queue(config, log, monkeypatch):
     async with AsyncPublisher.from_config(config) as publisher:
         await publisher.submit("contact", FORM)
     await (control := Control(log)).catch_up()
-    assert control.board.queues["leasing"].max_attempts == 20
+    assert control.state.queues["leasing"].max_attempts == 20
     await service.reloaded(pinner_of(config)).accept("contact", Submission(FORM))
     await control.catch_up()
-    assert control.board.queues["leasing"].max_attempts == 2
+    assert control.state.queues["leasing"].max_attempts == 2
 
 
 @pytest.fixture(params=["sync", "async"])

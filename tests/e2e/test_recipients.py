@@ -2,9 +2,9 @@
 
 from tests.support.waiting import eventually
 from waybill import Submission
-from waybill.admin.finding import Selection
 from waybill.admin.operations.actions import preview
 from waybill.admin.operations.request import Request
+from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.config.load import load_settings
 from waybill.producers.pinning import Pinner

@@ -138,13 +138,13 @@ async def test_an_account_fault_holds_everything_and_spends_no_attempts(pipeline
         return [request for request in sandbox.requests if request.method == "POST"]
 
     await pipeline.until(lambda: len(sends()) >= 2 and sends()[1].status)
-    assert (await pipeline.board()).hold("main").reason == "account_fault"
+    assert (await pipeline.control_state()).hold("main").reason == "account_fault"
     assert {request.batch_size for request in sends()} == {1}
     sandbox.configure(**{fault: False})
     await pipeline.finished(first, *rest)
     assert sandbox.deliveries == Counter([first, *rest])
     assert len({request.key for request in sends()}) == len(sends())
-    assert (await pipeline.board()).hold("main") is None
+    assert (await pipeline.control_state()).hold("main") is None
 
 
 async def test_what_is_left_of_a_quota_is_used_before_the_hold(pipeline, sandbox):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tests.simulation.group import Group
 from tests.simulation.loop import later
 from waybill.errors import UnavailableError
-from waybill.ports import Batch, Bounds, Place, Record
+from waybill.ports import Bounds, Fetched, Place, Record
 from waybill.schemas import topics
 
 _TRANSACTION_TIMEOUT_S = 20
@@ -57,7 +57,7 @@ class Partition:
         last = max(first, min(end, first + span))
         found = self.stored[self._index(first) : self._index(last)]
         records = [each.record for each in found if not each.transaction or each.transaction.committed]
-        return Batch(records, last) if last != offset else None
+        return Fetched(records, last) if last != offset else None
 
     def offset_at(self, at):
         end = self.bounds.end

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 from tests.simulation.history import MARKER
 from tests.simulation.loop import run
 from tests.simulation.world import DAY, PRIORITIES, World
-from waybill.consumers.checkpoints import kept_work
+from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested, Duplicate, Step
 from waybill.ports import Place
@@ -91,11 +91,11 @@ class DamagedWorld(World):
                 assert mailed[each], "called sent, and not accepted"
             elif getattr(step, "reason", "") != "outcome_unknown":
                 assert not mailed[each], f"called unsent, and accepted: {step}"
-        lanes = topics.lanes(self.settings.queues)
+        partitions = topics.work_topics(self.settings.queues)
         kept = Counter()
         for shard in range(self.broker.shards):
-            async for parcel in kept_work(self.log, shard, lanes):
-                kept.update(member.pinned.delivery_id for member in parcel.members)
+            async for batch in kept_work(self.log, shard, partitions):
+                kept.update(member.pinned.delivery_id for member in batch.members)
         parked = Counter(each for each, step in last.items() if type(step).__name__ in _PARKED)
         assert kept == parked, f"the log and its events disagree: {kept - parked}, {parked - kept}"
 
@@ -173,5 +173,5 @@ def _damage(world, chance):
         topic = chance.choice(used)
         partition = partitions[Place(topic, shard)]
         start, end = sorted(chance.randint(partition.start, partition.end) for _ in range(2))
-        is_lane = topic in topics.lanes(PRIORITIES)
-        world.lose(topic, shard, start, end if is_lane and chance.random() < 0.5 else None)
+        holds_work = topic in topics.work_topics(PRIORITIES)
+        world.lose(topic, shard, start, end if holds_work and chance.random() < 0.5 else None)

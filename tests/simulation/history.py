@@ -8,12 +8,12 @@ from hashlib import sha256
 from tests.simulation.loop import Process
 from tests.simulation.providers import Exchange
 from waybill.domain import events as ev
-from waybill.domain.control import Board, Hold, Pause, Setback
+from waybill.domain.control import ControlState, Hold, Pause, Setback
 from waybill.schemas import codec, topics
 
 MARKER = "the-visitor-wrote-this"
 NEWS_S = 10
-"""Long enough for a working worker to hear of anything on the board."""
+"""Long enough for a working worker to hear of anything on the control state."""
 
 _WAITING = {"DeliveryRequested", "Deferred", "Replayed", "Reassigned", "BroughtForward", "Reissued"}
 _PARKED = {"Failed", "Quarantined"}
@@ -90,7 +90,7 @@ class History:
     def __init__(self, shards):
         self.tracks = {}
         self.events = []
-        self.board = Board()
+        self.control_state = ControlState()
         self.stoppages = []  # each pause and hold, with the loop's time when it became durable
         self.recoveries = defaultdict(int)  # by provider and whether a hold ended, when it last came back
         self.committed_at = {}  # of each failure
@@ -150,7 +150,7 @@ class History:
                 self.require(said == (exchange.provider, len(exchange.ids)), "a false attempt", attempt)
 
     def _control(self, entry):
-        self.board.apply(entry)
+        self.control_state.apply(entry)
         if isinstance(entry, Pause | Hold):
             self.stoppages.append((asyncio.get_running_loop().time(), entry))
         if isinstance(entry, Hold) and entry.lifted_at:
@@ -161,13 +161,13 @@ class History:
             at = entry.lifted_at if isinstance(entry, Hold) else entry.recovered_at
             key = entry.provider, isinstance(entry, Hold)
             self.recoveries[key] = max(self.recoveries[key], at)
-        for queue, pause in self.board.pauses.items():
-            answers = [status.stopped.get(queue) for status in self.board.shards.values()]
+        for queue, pause in self.control_state.pauses.items():
+            answers = [status.stopped.get(queue) for status in self.control_state.shards.values()]
             if answers == [pause.since] * self._shards:
                 self._stopped[queue] = pause.since
 
     def has_stopped(self, queue, now):
-        pause = self.board.pause(queue, now)
+        pause = self.control_state.pause(queue, now)
         return pause is not None and self._stopped.get(queue) == pause.since
 
     def _step(self, track, step, writer):
@@ -205,7 +205,7 @@ class History:
         """Only a backoff of Waybill's own, and only once the provider that caused it has come back."""
         attempt = track.attempts[-1]
         own = attempt.outcome.delay_source in ("backoff", "malformed_retry_after", "past_retry_after")
-        urgent = self.board.queues[step.queue].priority == 0
+        urgent = self.control_state.queues[step.queue].priority == 0
         back_at = max(self.recoveries[step.provider, True], self.recoveries[step.provider, False] * urgent)
         recovered = step.provider == attempt.event.provider and back_at >= attempt.event.at
         self.require(own and recovered and step.next_attempt_at < track.due, "early", *track.steps, step)

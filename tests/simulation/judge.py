@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.simulation.causes import judge_waits
 from tests.simulation.history import NEWS_S, SETTLED, kind
 from tests.simulation.world import DAY, HOUR
-from waybill.consumers.checkpoints import kept_work
+from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.control import Hold
 from waybill.domain.events import Discarded, Failed, Intervention, Reissued, Sent
 from waybill.schemas import topics
@@ -303,12 +303,12 @@ def _age_ms(world, life, failed):
 async def _kept(world):
     """What the events call parked is still in the log with its content, and nothing else is."""
     await asyncio.sleep(0.1)
-    lanes, history = topics.lanes(world.history.board.queues), world.history
+    partitions, history = topics.work_topics(world.history.control_state.queues), world.history
     kept = [
         member
         for shard in range(world.broker.shards)
-        async for parcel in kept_work(world.log, shard, lanes)
-        for member in parcel.members
+        async for batch in kept_work(world.log, shard, partitions)
+        for member in batch.members
     ]
     found = Counter(member.pinned.delivery_id for member in kept)
     wanted = Counter(each for each, track in history.tracks.items() if kind(track.last) not in SETTLED)

@@ -39,7 +39,7 @@ async def test_different_emails_refused_alike_are_the_accounts_fault_and_fail_ov
     world = await suspended_in_unknown_words(workers=4)
     ids = [each for n in range(forms) for each in await world.submit(shard=n % 4)]
     assert ends(await world.finished(ids, within=10)) == {("Sent", "spare")}
-    assert world.history.board.hold("main").reason == "account_fault"
+    assert world.history.control_state.hold("main").reason == "account_fault"
     assert not world.history.of_kind("Failed")
     await judge(world)
 

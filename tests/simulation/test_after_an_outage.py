@@ -10,7 +10,7 @@ from tests.simulation.loop import run, simulated
 from tests.simulation.test_outages import break_provider
 from tests.simulation.test_recovery import is_held
 from tests.simulation.world import DAY, HOUR, World
-from waybill.consumers import bring_forward
+from waybill.consumers.shard import bring_forward
 from waybill.domain import envelopes, outcomes
 from waybill.domain.control import Restored
 from waybill.domain.retry import DelaySource
@@ -54,7 +54,7 @@ async def test_after_an_hour_of_errors_emergencies_go_first_and_at_once(emergenc
         await asyncio.sleep(1)
     await asyncio.sleep(90)
     await pass_hours(world, 1)
-    await world.until(lambda: world.history.board.hold("main").probes % 8 == 1, within=300)
+    await world.until(lambda: world.history.control_state.hold("main").probes % 8 == 1, within=300)
     await asyncio.sleep(2)
     break_provider(world.main, None)
     ids += await world.submit(1, "leasing")
@@ -172,7 +172,9 @@ async def test_a_new_emergency_does_not_wait_for_the_next_probe(how, shard):
     for _ in range(5):
         await world.submit(shard=0)
         await asyncio.sleep(1)
-    await world.until(lambda: is_held(world) and world.history.board.hold("main").probes == 5, within=200)
+    await world.until(
+        lambda: is_held(world) and world.history.control_state.hold("main").probes == 5, within=200
+    )
     await asyncio.sleep(3)
     break_provider(world.main, None)
     await world.finished(await world.submit(1, "emergency", shard=shard), within=0.5)
@@ -200,7 +202,9 @@ async def test_an_email_that_the_provider_chokes_on_does_not_keep_a_hold_from_ne
     await world.start_workers()
     world.main.account.script(Fault(status=500, containing=f"{queue}@", times=None))
     await world.submit(1, queue)
-    await world.until(lambda: is_held(world) and world.history.board.hold("main").probes == 5, within=400)
+    await world.until(
+        lambda: is_held(world) and world.history.control_state.hold("main").probes == 5, within=400
+    )
     await asyncio.sleep(3)
     await world.finished(await world.submit(), within=within)
 

@@ -8,7 +8,7 @@ from tests.simulation.history import kind
 from tests.simulation.judge import judge
 from tests.simulation.loop import simulated
 from tests.simulation.world import World
-from waybill.consumers import commands
+from waybill.consumers.shard import commands
 from waybill.sandbox import Fault
 
 

@@ -8,8 +8,8 @@ import pytest
 from tests.simulation.damage import DamagedWorld, play
 from tests.simulation.loop import simulated
 from tests.simulation.world import DAY
-from waybill.consumers import shard
-from waybill.consumers.draft import Draft
+from waybill.consumers.shard import loop as shard
+from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.control import FORMAT_VERSION, Format
 from waybill.errors import SettingsError
 from waybill.ports import Place, Write
@@ -281,7 +281,11 @@ async def test_a_repair_does_not_make_a_later_loss_of_checkpoints_look_worse():
 @simulated
 async def test_the_loss_of_a_backlog_that_was_written_without_stamps_is_noticed(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Draft, "write", lambda self, topic, value: self._writes.append(Write(topic, 0, value)))
+        patch.setattr(
+            PendingTransaction,
+            "write",
+            lambda self, topic, value: self._writes.append(Write(topic, 0, value)),
+        )
         world = await started()
         await world.pause("leasing")
         ids = await one_by_one(world, 10)

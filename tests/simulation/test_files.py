@@ -10,7 +10,7 @@ from tests.simulation.history import kind
 from tests.simulation.judge import judge
 from tests.simulation.loop import simulated
 from tests.simulation.world import World
-from waybill.consumers.sealing import Sealer
+from waybill.consumers.sending.batching import Batcher
 from waybill.sandbox import Fault
 
 LINK = "https://forms.example.com/"
@@ -90,10 +90,10 @@ async def test_other_mail_waits_a_part_of_its_objective_for_the_file_store(secon
 
 @simulated
 async def test_an_envelope_in_doubt_from_format_1_keeps_its_attachments(monkeypatch):
-    def as_in_format_1(*details, freeze=Sealer._freeze):
+    def as_in_format_1(*details, freeze=Batcher._freeze):
         return replace(freeze(*details), files=(), lists_files=False)
 
-    monkeypatch.setattr(Sealer, "_freeze", as_in_format_1)
+    monkeypatch.setattr(Batcher, "_freeze", as_in_format_1)
     world = await site()
     world.main.account.script(Fault("drop", accept=True))
     await world.finished(await world.submit(files=[photo(world, "a")]))

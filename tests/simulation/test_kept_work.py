@@ -11,19 +11,19 @@ from tests.simulation.log import MemoryLog
 from tests.simulation.loop import Process
 from tests.support.starter import pinner_of, starter
 from waybill import Submission
-from waybill.consumers.checkpoints import kept_work
+from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.checkpoint import Checkpoint, Position
-from waybill.domain.work import Delivery, Parcel
+from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.ports import Place, Write
 from waybill.schemas import codec, topics
 
-LANES = topics.lanes(["leasing"])
+WORK_TOPICS = topics.work_topics(["leasing"])
 
 
 @pytest.fixture(scope="module")
-def parcel(tmp_path_factory):
+def batch(tmp_path_factory):
     pinned = pinner_of(starter(tmp_path_factory.mktemp("kept"))).pin("contact", Submission({"a": "b"}), 1)
-    return Parcel((Delivery(pinned.request.event, pinned.request.content, pinned.size),))
+    return DeliveryBatch((Delivery(pinned.request.event, pinned.request.content, pinned.size),))
 
 
 class Owned(MemoryLog):
@@ -32,7 +32,7 @@ class Owned(MemoryLog):
     def __init__(self, act):
         super().__init__(Broker(1, Random(0), lambda: int(time.time())), Process("admin"))
         self.calls, self._act = 0, act
-        for topic in (topics.OUTBOX, *LANES):
+        for topic in (topics.OUTBOX, *WORK_TOPICS):
             self.broker.create(topic)
 
     async def call(self, name, effect, *args):
@@ -43,7 +43,7 @@ class Owned(MemoryLog):
     def leave(self, values):
         """One step and one trim, after which these are all the open work."""
         ends = {place: partition.end for place, partition in self.broker.partitions.items()}
-        positions = {topic: Position(ends[Place(topic, 0)]) for topic in LANES}
+        positions = {topic: Position(ends[Place(topic, 0)]) for topic in WORK_TOPICS}
         flying = (-1,) if topics.OUTBOX in values else ()
         checkpoint = codec.encode(Checkpoint(at=1, lineage="", positions=positions, envelopes=flying))
         self.broker.append([Write(t, 0, v) for t, v in (*values.items(), (topics.OUTBOX, checkpoint))], None)
@@ -52,42 +52,42 @@ class Owned(MemoryLog):
 
 
 async def found(log):
-    return {m.pinned.delivery_id async for kept in kept_work(log, 0, LANES) for m in kept.members}
+    return {m.pinned.delivery_id async for kept in kept_work(log, 0, WORK_TOPICS) for m in kept.members}
 
 
-@pytest.mark.parametrize("to", [LANES[-1], topics.OUTBOX])
-async def test_work_that_moves_at_any_moment_of_a_search_is_found(parcel, to):
-    record = codec.encode(parcel)
+@pytest.mark.parametrize("to", [WORK_TOPICS[-1], topics.OUTBOX])
+async def test_work_that_moves_at_any_moment_of_a_search_is_found(batch, to):
+    record = codec.encode(batch)
     for moment in count(1):
         log = Owned(lambda log, moment=moment: log.calls == moment and log.leave({to: record}))
-        log.leave({LANES[0]: record})
-        assert await found(log) == {parcel.members[0].pinned.delivery_id}, moment
+        log.leave({WORK_TOPICS[0]: record})
+        assert await found(log) == {batch.members[0].pinned.delivery_id}, moment
         if log.calls < moment:
             break
     assert moment > 4
 
 
-async def test_a_search_ends_though_the_owner_never_stops_trimming(parcel):
-    records = dict.fromkeys(LANES, codec.encode(parcel))
+async def test_a_search_ends_though_the_owner_never_stops_trimming(batch):
+    records = dict.fromkeys(WORK_TOPICS, codec.encode(batch))
 
     def trim_often(log):
         assert log.calls < 200
-        if log.calls % len(LANES) == 0:
+        if log.calls % len(WORK_TOPICS) == 0:
             log.leave(records)
 
     log = Owned(trim_often)
     log.leave(records)
-    assert await found(log) == {parcel.members[0].pinned.delivery_id}
+    assert await found(log) == {batch.members[0].pinned.delivery_id}
 
 
-async def test_a_checkpoint_that_is_not_readable_yet_does_not_pass_for_no_work(parcel):
+async def test_a_checkpoint_that_is_not_readable_yet_does_not_pass_for_no_work(batch):
     def mark_late(log):
         if log.calls == 6:
             outbox.undecided.clear()
 
     log = Owned(mark_late)
     for _ in range(2):
-        log.leave({topics.PARKED: codec.encode(parcel)})
+        log.leave({topics.PARKED: codec.encode(batch)})
     outbox = log.broker.partitions[Place(topics.OUTBOX, 0)]
     outbox.undecided["transaction"] = outbox.start
-    assert [len(found.members) async for found in kept_work(log, 0, LANES)] == [1]
+    assert [len(found.members) async for found in kept_work(log, 0, WORK_TOPICS)] == [1]

@@ -52,7 +52,7 @@ async def test_an_email_that_looks_like_a_fault_of_the_account_fails_alone(
     *sent, failed = await world.finished([*good, *bad], within=10)
     assert {kind(track.last) for track in sent} == {"Sent"}
     assert (failed.last.reason, failed.last.status) == ("rejected", refusal.status)
-    assert not world.history.board.hold("main")
+    assert not world.history.control_state.hold("main")
 
 
 @pytest.mark.parametrize(

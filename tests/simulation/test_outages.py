@@ -1,4 +1,4 @@
-"""Holds, failover, clocks and the janitor: what a random run goes through but does not measure."""
+"""Holds, failover, clocks and the trimmer: what a random run goes through but does not measure."""
 
 import asyncio
 
@@ -33,7 +33,7 @@ async def test_a_hold_is_probed_rarely_and_the_backlog_goes_when_it_ends(how):
     await asyncio.sleep(240)
     assert 1 <= len(world.main.exchanges) - before <= 240 / interval + 1
     break_provider(world.main, None)
-    await world.until(lambda: not world.history.board.hold("main"), within=interval + 1)
+    await world.until(lambda: not world.history.control_state.hold("main"), within=interval + 1)
     await asyncio.sleep(3)
     left = [track for each in ids if kind((track := world.history.tracks[each]).last) != "Sent"]
     assert not left
@@ -61,12 +61,12 @@ async def test_a_lone_delivery_probes_its_own_hold_even_after_the_clock_steps_ba
     world.main.account.script(Fault(status=429, name="daily_quota_exceeded"))
     await world.start_workers()
     ids = await world.submit(shard=shard)
-    await world.until(lambda: world.history.board.hold("main"))
+    await world.until(lambda: world.history.control_state.hold("main"))
     if step:
         world.step_clock(step)
         ids = await world.submit(shard=shard)
     await world.finished(ids, within=4)
-    await world.until(lambda: not world.history.board.hold("main"), within=1)
+    await world.until(lambda: not world.history.control_state.hold("main"), within=1)
 
 
 @simulated
@@ -82,7 +82,7 @@ async def test_only_what_was_never_in_doubt_fails_over_and_traffic_returns():
     assert world.history.of_kind("Held") and len(world.history.of_kind("FailedOver")) == 10
     break_provider(world.main, None)
     returned = await world.finished(doubtful)
-    await world.until(lambda: not world.history.board.hold("main"), within=1)
+    await world.until(lambda: not world.history.control_state.hold("main"), within=1)
     await asyncio.sleep(0.1)
     returned += await world.finished(await world.submit(5))
     assert {track.last.provider for track in returned} == {"main"}
@@ -108,7 +108,7 @@ async def test_a_worker_reports_kafka_and_its_clock_and_recovers_unaided():
     (node,) = await world.start_workers()
     world.broker.out_of_disk = True
     submitting = asyncio.create_task(world.submit(5))
-    world.step_clock(HOUR)  # the janitor's fillers come due
+    world.step_clock(HOUR)  # the trimmer's fillers come due
     await world.until(lambda: "out of disk" in str(node.worker.problems()), within=3)
     world.broker.out_of_disk = False
     await world.finished(await submitting, within=5)

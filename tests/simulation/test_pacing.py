@@ -84,7 +84,7 @@ async def test_an_emergency_takes_the_next_request(shard):
     before, asked_at = len(world.main.exchanges), world.loop.time()
     (track,) = await world.finished(await world.submit(1, "emergency", shard=shard))
     exchange = track.attempts[-1].exchange
-    assert world.main.exchanges.index(exchange) - before <= 1  # one may have been sealed already
+    assert world.main.exchanges.index(exchange) - before <= 1  # one may have been frozen already
     assert exchange.at - asked_at < 1
 
 
@@ -129,7 +129,7 @@ async def test_a_controlled_drain_keeps_to_its_rate_across_workers_and_then_ends
     await world.finished(ids, within=23)
     for count, email in enumerate(world.main.account.ledger.emails, start=1):
         assert count <= 5 * (email.at - started) + 1
-    await world.until(lambda: not world.history.board.drain("leasing"), within=2)
+    await world.until(lambda: not world.history.control_state.drain("leasing"), within=2)
 
 
 @simulated

@@ -24,7 +24,7 @@ async def held_with_nothing_waiting(spoil):
 
 
 def is_held(world):
-    return bool(world.history.board.hold("main"))
+    return bool(world.history.control_state.hold("main"))
 
 
 def checks(world):

@@ -14,9 +14,9 @@ from tests.simulation.judge import judge
 from tests.simulation.loop import run
 from tests.simulation.story import play
 from tests.simulation.world import HOUR, World
-from waybill.consumers import flights, sealing
+from waybill.consumers.sending import batching, in_flight
 from waybill.domain import outcomes
-from waybill.domain.work import Seal
+from waybill.domain.work import FrozenRequest
 from waybill.sandbox import Fault
 
 
@@ -64,28 +64,28 @@ def test_a_worker_can_stop_before_or_after_any_call_to_a_port(provider, how):
 
 
 def new_key_on_retry(monkeypatch):
-    def resealed(value, **changes):
-        if isinstance(value, Seal) and "attempted_at" in changes:
+    def refrozen(value, **changes):
+        if isinstance(value, FrozenRequest) and "attempted_at" in changes:
             changes["request_key"] = f"{value.request_key[:60]}-{changes['attempted_at']}"
         return replace(value, **changes)
 
-    monkeypatch.setattr(sealing, "replace", resealed)
+    monkeypatch.setattr(batching, "replace", refrozen)
 
 
 def regrouping_after_doubt(monkeypatch):
     together = outcomes.together
-    monkeypatch.setattr(outcomes, "together", lambda changes, seal=None: together(changes))
+    monkeypatch.setattr(outcomes, "together", lambda changes, frozen=None: together(changes))
 
 
 def sending_before_the_commit(monkeypatch):
-    add = flights.Flights.add
+    add = in_flight.InFlight.add
 
     def add_and_send(self, *details):
         add(self, *details)
-        flight = self.open[-1]
-        flight.task = asyncio.create_task(self._fly(flight))
+        call = self.open[-1]
+        call.task = asyncio.create_task(self._fly(call))
 
-    monkeypatch.setattr(flights.Flights, "add", add_and_send)
+    monkeypatch.setattr(in_flight.InFlight, "add", add_and_send)
 
 
 def an_early_retry(monkeypatch):

@@ -238,7 +238,7 @@ class World:
         await self.publish(pause, Paused(at=self.now(), queue=queue, actor="ops", note="test", until=until))
 
     async def resume(self, queue, rate=0.0):
-        if pause := self.history.board.pause(queue, self.now()):
+        if pause := self.history.control_state.pause(queue, self.now()):
             ended = replace(pause, until=self.now(), resumed=True, rate=rate)
             await self.publish(ended, Resumed(at=self.now(), queue=queue, actor="ops", rate=rate))
 

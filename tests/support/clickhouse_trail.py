@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
 from waybill.audit import Audit
 from waybill.config.values import format_duration
-from waybill.consumers.projector import Projector, log_places
+from waybill.consumers.projector.loop import Projector, log_places
 from waybill.control import Control
 from waybill.domain import events as e
 from waybill.domain.content import Content, Field, Request

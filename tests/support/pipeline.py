@@ -127,9 +127,9 @@ class Pipeline:
         objections = {target: [result.refused.get(target) for result in results()] for target in targets}
         return {t: min(found, key="settled".__eq__) for t, found in objections.items() if all(found)}
 
-    async def board(self):
+    async def control_state(self):
         await self.control.catch_up()
-        return self.control.board
+        return self.control.state
 
     def steps(self, delivery_id, of_kind=None):
         ordered = sorted(self._steps[delivery_id], key=lambda step: step.seq)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from waybill.domain.content import Content, Field, Request
 from waybill.domain.control import FORMAT_VERSION
 from waybill.domain.events import CommandApplied, DeliveryRequested, HoldLifted, Resumed
-from waybill.domain.work import Delivery, Parcel
+from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.schemas import codec, generate, topics
 
 REQUEST = Request(
@@ -86,7 +86,7 @@ def test_a_parcel_keeps_each_members_progress_and_any_correction():
     fresh = Delivery(REQUEST.event, REQUEST.content, len(data), data)
     moved = fresh.amended(replace(REQUEST.event, queue="leasing"), REQUEST.content)
     members = (fresh, replace(fresh, next_attempt_at=9), replace(fresh, seq=2, attempt=1), moved)
-    decoded = codec.decode(codec.encode(Parcel(members, None, 7)), Parcel)
+    decoded = codec.decode(codec.encode(DeliveryBatch(members, None, 7)), DeliveryBatch)
     assert (decoded.members[:3], decoded.ripe_at) == (members[:3], 7)
     assert decoded.members[3].pinned.queue == "leasing"
 
@@ -157,7 +157,8 @@ def test_no_schema_changes_unless_the_format_s_number_does():
     formats = json.loads((Path(__file__).parents[1] / "stored/fingerprints.json").read_text())
     known = {header.hex() for header in codec._layouts()}
     current = {
-        cls.__name__: codec.current(cls).header.hex() for cls in (*codec.EVENT_TYPES, *codec.RECORD_TYPES)
+        codec.stored_name(cls): codec.current(cls).header.hex()
+        for cls in (*codec.EVENT_TYPES, *codec.RECORD_TYPES)
     }
     assert current == formats[str(FORMAT_VERSION)]
     assert known == {header for headers in formats.values() for header in headers.values()}

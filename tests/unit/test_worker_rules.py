@@ -1,4 +1,4 @@
-"""The pure rules of retrying, sealing, deciding, holding, pacing and correcting."""
+"""The pure rules of retrying, freezing, deciding, holding, pacing and correcting."""
 
 from collections import Counter
 
@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from waybill.domain import holds, pacing
 from waybill.domain.commands import Command, Objection
 from waybill.domain.content import Content, File
-from waybill.domain.control import Board, Demand, Hold, Pace, Pause, QueueDefinition
+from waybill.domain.control import ControlState, Demand, Hold, Pace, Pause, QueueDefinition
 from waybill.domain.corrections import rule
 from waybill.domain.envelopes import may_resend, request_key, room_for
 from waybill.domain.events import DeliveryRequested, Reason
 from waybill.domain.outcomes import INTERRUPTED, Situation, decide
+from waybill.domain.priority import PriorityScheduler
 from waybill.domain.replies import Processed, Refusal, Traits, Verdict
 from waybill.domain.retry import RetryPolicy, next_delay
-from waybill.domain.turns import Turns
-from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Seal
+from waybill.domain.work import MAX_BATCH_BYTES, Delivery, FrozenRequest
 
 NOW, HOUR = 1_800_000_000_000, 3_600_000  # Fri, 15 Jan 2027 08:00:00 GMT
 POLICY = RetryPolicy(1_000, 60_000)
@@ -24,10 +24,10 @@ QUEUE = QueueDefinition(
     name="q", owner="o", priority=3, objective_ms=HOUR, max_attempts=3, max_age_ms=HOUR, provider="main"
 )
 KEYED = Traits(endpoint="api", max_batch=100, key_memory_ms=24 * HOUR, max_in_flight=8)
-SEAL = Seal(
-    provider="main", endpoint="api", request_key="k", body=b"", worker="w", attempted_at=NOW, sealed_at=NOW
+FROZEN = FrozenRequest(
+    provider="main", endpoint="api", request_key="k", body=b"", worker="w", attempted_at=NOW, frozen_at=NOW
 )
-DOUBTED = replace(SEAL, doubt_since=NOW)
+DOUBTED = replace(FROZEN, doubt_since=NOW)
 GIVEN = Situation(NOW, 0, QUEUE, POLICY, KEYED, 0, 0.0)
 THROTTLED = Refusal(reason=Reason.RATE_LIMITED, status=429)
 BAD_KEY = Refusal(reason=Reason.ACCOUNT_FAULT, status=401, remembered=True)
@@ -92,7 +92,7 @@ def test_a_key_depends_on_the_members_and_their_generations_alone():
 
 
 def test_a_request_closes_at_its_count_its_bytes_or_a_file():
-    plain, large = delivery(), delivery(size=MAX_PARCEL_BYTES // 2)
+    plain, large = delivery(), delivery(size=MAX_BATCH_BYTES // 2)
     filed = delivery(content=Content(files=(File("a.txt", "text/plain", 1, "0"),)))
     waiting = (
         [plain] * 9,
@@ -115,37 +115,37 @@ def test_doubt_goes_again_only_where_the_key_is_surely_remembered_or_a_duplicate
 
 def test_only_the_refused_member_of_a_batch_fails_and_takes_a_new_key():
     outcome = Processed(verdicts=(Verdict(True, "m1"), Verdict(False)))
-    (sent, failed), kept = decide([delivery("a"), delivery("b")], SEAL, outcome, GIVEN)
+    (sent, failed), kept = decide([delivery("a"), delivery("b")], FROZEN, outcome, GIVEN)
     assert (sent.provider_message_id, failed.delivery_id, failed.reason) == ("m1", "b", "rejected")
     assert [(member.parked, member.generation) for member in kept.members] == [("rejected", 1)]
 
 
 def test_a_batch_refused_whole_is_halved_and_fails_nothing():
-    kept = decide([delivery(n) for n in "abcde"], SEAL, Refusal(reason=Reason.REJECTED), GIVEN).kept
+    kept = decide([delivery(n) for n in "abcde"], FROZEN, Refusal(reason=Reason.REJECTED), GIVEN).kept
     assert {(member.max_batch, member.parked, member.charged) for member in kept.members} == {(3, "", 0)}
 
 
 @pytest.mark.parametrize("refusal", [THROTTLED, BAD_KEY, INTERRUPTED])
 def test_no_later_refusal_ends_doubt_or_changes_the_key(refusal):
     kept = decide([delivery()], DOUBTED, refusal, GIVEN).kept
-    assert (kept.seal, kept.members[0].generation) == (DOUBTED, 0)
+    assert (kept.frozen, kept.members[0].generation) == (DOUBTED, 0)
 
 
 def test_an_envelope_in_doubt_goes_on_until_every_member_is_at_its_limit():
     spent = delivery(charged=2)
-    assert decide([spent, delivery("b")], DOUBTED, THROTTLED, GIVEN).kept.seal
+    assert decide([spent, delivery("b")], DOUBTED, THROTTLED, GIVEN).kept.frozen
     assert decide([spent], DOUBTED, THROTTLED, GIVEN).events[0].reason == "outcome_unknown"
-    assert decide([spent], SEAL, THROTTLED, GIVEN).events[0].reason == "attempts_exhausted"
+    assert decide([spent], FROZEN, THROTTLED, GIVEN).events[0].reason == "attempts_exhausted"
 
 
 def test_an_accounts_fault_spends_neither_attempts_nor_age():
     old = delivery(charged=2, first_attempt_at=NOW - 9 * HOUR)
-    (kept,) = decide([old], SEAL, BAD_KEY, GIVEN).kept.members
+    (kept,) = decide([old], FROZEN, BAD_KEY, GIVEN).kept.members
     assert (kept.parked, kept.charged, kept.generation) == ("", 2, 1)
 
 
 def test_age_runs_from_the_end_of_the_last_pause_or_hold_and_not_during_one():
-    old, board = delivery(first_attempt_at=NOW - 9 * HOUR), Board()
+    old, control_state = delivery(first_attempt_at=NOW - 9 * HOUR), ControlState()
     hold = Hold(provider="main", reason="daily_quota", since=1, probe_at=2)
     reasons = []
     for entry in (
@@ -154,9 +154,9 @@ def test_age_runs_from_the_end_of_the_last_pause_or_hold_and_not_during_one():
         replace(hold, lifted_at=5),
         Pause(queue="q", since=1, actor="", note=""),
     ):
-        board.apply(entry)
-        given = GIVEN._replace(last_stoppage=board.last_stoppage("q", ["spare", "main"], NOW))
-        reasons.append(decide([old], SEAL, THROTTLED, given).events[0].reason)
+        control_state.apply(entry)
+        given = GIVEN._replace(last_stoppage=control_state.last_stoppage("q", ["spare", "main"], NOW))
+        reasons.append(decide([old], FROZEN, THROTTLED, given).events[0].reason)
     assert reasons == ["too_old", "rate_limited", "too_old", "rate_limited"]
 
 
@@ -193,7 +193,11 @@ def test_a_429_slows_everyone_and_a_quiet_spell_takes_up_only_what_is_spare():
 
 
 def test_queues_go_by_priority_and_none_is_passed_over_for_ever():
-    waiting, turns, taken = [replace(QUEUE, name=str(n), priority=n) for n in (0, 2, 3)], Turns(), ""
+    waiting, turns, taken = (
+        [replace(QUEUE, name=str(n), priority=n) for n in (0, 2, 3)],
+        PriorityScheduler(),
+        "",
+    )
     for _ in range(20):
         turns.taken(queue := turns.next(waiting), waiting)
         taken += queue.name

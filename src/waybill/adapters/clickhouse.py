@@ -18,7 +18,7 @@ from urllib3.exceptions import HTTPError
 from waybill.adapters.clickhouse_engines import Embedded, Server
 from waybill.config.audit import ClickHouseSettings
 from waybill.errors import SettingsError, UnavailableError, WaybillError
-from waybill.schemas.clickhouse import Lane, Row, migrations
+from waybill.schemas.clickhouse import Row, Workload, migrations
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class _Limits(NamedTuple):
     settings: dict[str, Any] = {}
 
 
-def _limits(settings: ClickHouseSettings) -> dict[Lane, _Limits]:
+def _limits(settings: ClickHouseSettings) -> dict[Workload, _Limits]:
     memory = settings.sql_memory_mb * _MB
     user = {
         "max_memory_usage": memory,
@@ -76,18 +76,20 @@ class ClickHouse:
         self._engine = Server(url) if url else Embedded(data_dir / "clickhouse")
         self._limits = _limits(settings)
         self._pools = {
-            lane: ThreadPoolExecutor(limits.threads, f"clickhouse-{lane}")
-            for lane, limits in self._limits.items()
+            workload: ThreadPoolExecutor(limits.threads, f"clickhouse-{workload}")
+            for workload, limits in self._limits.items()
         }
         self._clients: dict[int, Client] = {}  # by thread
         self._opening = threading.Lock()
         self._migrated = False
 
-    async def rows(self, lane: Lane, sql: str, parameters: Mapping[str, Any] | None = None) -> list[Row]:
+    async def rows(
+        self, workload: Workload, sql: str, parameters: Mapping[str, Any] | None = None
+    ) -> list[Row]:
         def read(client: Client) -> list[Row]:
             return _ROWS.decode_lines(client.raw_query(sql, dict(parameters or {}), fmt="JSONEachRow"))
 
-        return await self._call(lane, read)
+        return await self._call(workload, read)
 
     async def execute(self, sql: str, parameters: Mapping[str, Any] | None = None) -> None:
         await self._call("write", lambda client: client.raw_query(sql, dict(parameters or {})))
@@ -108,25 +110,25 @@ class ClickHouse:
             self._clients.popitem()[1].close()
         self._engine.close()
 
-    async def _call(self, lane: Lane, job: Callable[[Client], T]) -> T:
-        # The engine stops a statement at the lane's limit. This allows for a turn in the queue as well.
-        patience = 2 * self._limits[lane].seconds + 10
+    async def _call(self, workload: Workload, job: Callable[[Client], T]) -> T:
+        # The engine stops a statement at the workload's limit. This allows for a turn in the queue as well.
+        patience = 2 * self._limits[workload].seconds + 10
         try:
             async with asyncio.timeout(patience):
-                return await asyncio.wrap_future(self._pools[lane].submit(self._run, lane, job))
+                return await asyncio.wrap_future(self._pools[workload].submit(self._run, workload, job))
         except TimeoutError:
             raise UnavailableError(f"ClickHouse gave no answer in {patience:.0f} s. Try again.") from None
 
-    def _run(self, lane: Lane, job: Callable[[Client], T]) -> T:
+    def _run(self, workload: Workload, job: Callable[[Client], T]) -> T:
         with self._explained(asked=False):
-            client = self._client(lane)
-        with self._explained(asked=lane == "user"):
+            client = self._client(workload)
+        with self._explained(asked=workload == "user"):
             return job(client)
 
-    def _client(self, lane: Lane) -> Client:
+    def _client(self, workload: Workload) -> Client:
         if not self._migrated:
             self._prepare()
-        thread, limits = threading.get_ident(), self._limits[lane]
+        thread, limits = threading.get_ident(), self._limits[workload]
         if thread not in self._clients:
             settings = {**_SETTINGS, "max_execution_time": limits.seconds, **limits.settings}
             self._clients[thread] = self._engine.connect(self._engine.database, settings, limits.seconds + 2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.admin.conditions import breaches
+from waybill.admin.alert_rules import breaches
 from waybill.admin.status import Alert, QueueStatus, Status
 from waybill.audit.wording import iso
 

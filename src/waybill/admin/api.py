@@ -8,18 +8,18 @@ from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from waybill.admin import orders
+from waybill.admin import shard_commands
 from waybill.admin.access import Operator, actor_of
+from waybill.admin.content_access import read_content
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.downloads import download, download_report
-from waybill.admin.finding import Selection, checked_filters
 from waybill.admin.operations import actions, erase, pause
 from waybill.admin.operations.request import Request as ActionRequest
 from waybill.admin.operations.request import Unusual, Verb, Whose
-from waybill.admin.reading import read_content
-from waybill.admin.replies import as_json, json_lines
-from waybill.admin.rerouting import add_rerouting
-from waybill.admin.watch import Watch
+from waybill.admin.responses import as_json, json_lines
+from waybill.admin.rule_preview import add_rerouting
+from waybill.admin.selection import Selection, checked_filters
+from waybill.admin.status_poller import StatusPoller
 from waybill.audit import Filters
 
 
@@ -132,7 +132,7 @@ class Sql(_Body):
     query: str
 
 
-def api(desk: Desk, watch: Watch) -> APIRouter:
+def api(desk: Desk, watch: StatusPoller) -> APIRouter:
     router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
     _add_reading(router, desk, watch)
     _add_acting(router, desk)
@@ -140,7 +140,7 @@ def api(desk: Desk, watch: Watch) -> APIRouter:
     return router
 
 
-def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
+def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
     @router.get("/status")
     async def status() -> Response:
         """Queues, providers, workers and alerts."""
@@ -193,7 +193,7 @@ def _add_reading(router: APIRouter, desk: Desk, watch: Watch) -> None:
     @router.get("/commands/{command_id}")
     async def command(command_id: str, parts: Annotated[int, Query(ge=1)]) -> Response:
         """How far the workers have got with an action."""
-        return as_json(await orders.progress(desk, command_id, parts))
+        return as_json(await shard_commands.progress(desk, command_id, parts))
 
 
 def _add_acting(router: APIRouter, desk: Desk) -> None:
@@ -234,5 +234,5 @@ def _add_acting(router: APIRouter, desk: Desk) -> None:
     @router.post("/rebuild")
     async def rebuild(_: Operator) -> Response:
         """Makes the projection again from Kafka. Progress comes as JSON Lines."""
-        await desk.board()
+        await desk.control_state()
         return await json_lines(desk.audit.rebuild(), page_size=1)

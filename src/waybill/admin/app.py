@@ -11,16 +11,16 @@ from starlette.types import ASGIApp
 
 from waybill.admin.access import Gate, problem, status_of
 from waybill.admin.api import api
-from waybill.admin.console.door import Door
+from waybill.admin.console.authentication import Authentication
 from waybill.admin.console.routes import console_routes, no_such_page
 from waybill.admin.desk import Desk
 from waybill.admin.metrics import exposition
+from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens
-from waybill.admin.watch import Watch
 from waybill.errors import DeniedError, WaybillError
 
 
-def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
+def admin_app(desk: Desk, watch: StatusPoller, tokens: Tokens) -> ASGIApp:
     app = FastAPI(
         title="Waybill",
         version=version("waybill-delivery"),
@@ -29,10 +29,10 @@ def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
         redoc_url=None,
     )
     app.include_router(api(desk, watch))
-    door = Door(desk, watch, tokens)
-    app.router.routes.extend(console_routes(door))
+    authentication = Authentication(desk, watch, tokens)
+    app.router.routes.extend(console_routes(authentication))
     _add_health(app, desk, watch)
-    _add_errors(app, door)
+    _add_errors(app, authentication)
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -42,7 +42,7 @@ def admin_app(desk: Desk, watch: Watch, tokens: Tokens) -> ASGIApp:
     return Gate(app, tokens)
 
 
-def _add_health(app: FastAPI, desk: Desk, watch: Watch) -> None:
+def _add_health(app: FastAPI, desk: Desk, watch: StatusPoller) -> None:
     @app.get("/healthz")
     async def alive() -> Response:
         """Needs no token."""
@@ -56,7 +56,7 @@ def _add_health(app: FastAPI, desk: Desk, watch: Watch) -> None:
             f"The {alert.subject} job keeps failing." for alert in alerts if alert.alert == "admin_fault"
         ]
         for part, check in (
-            ("Kafka", desk.board),
+            ("Kafka", desk.control_state),
             ("ClickHouse", lambda: desk.store.rows("lookup", "SELECT 1")),
         ):
             try:
@@ -68,7 +68,7 @@ def _add_health(app: FastAPI, desk: Desk, watch: Watch) -> None:
         return JSONResponse({"ready": not problems, "problems": problems}, 503 if problems else 200)
 
 
-def _add_errors(app: FastAPI, door: Door) -> None:
+def _add_errors(app: FastAPI, authentication: Authentication) -> None:
     @app.exception_handler(WaybillError)
     async def expected(_: Request, error: WaybillError) -> Response:
         return problem(status_of(error), str(error))
@@ -76,7 +76,7 @@ def _add_errors(app: FastAPI, door: Door) -> None:
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            return await door.before(no_such_page)(request)
+            return await authentication.before(no_such_page)(request)
         return problem(error.status_code, error.detail)
 
     @app.exception_handler(RequestValidationError)

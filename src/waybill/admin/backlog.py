@@ -3,8 +3,8 @@
 from contextlib import aclosing, suppress
 
 from waybill.admin.desk import Desk
-from waybill.consumers.checkpoints import last_checkpoint, unread_part
-from waybill.consumers.lanes import resume_from
+from waybill.consumers.shard.checkpoints import last_checkpoint, unread_part
+from waybill.consumers.shard.queues import resume_from
 from waybill.domain.checkpoint import Position
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested
@@ -17,12 +17,17 @@ async def oldest_waiting(desk: Desk) -> dict[str, int]:
     """When the oldest known delivery of each queue became ready. It reads only the head of each topic,
     so an older one may be further in."""
     oldest: dict[str, int] = {}
-    now, lanes = desk.clock.now(), [topics.REQUESTS, *topics.lanes(desk.control.board.queues)]
-    lanes.remove(topics.PARKED)
+    now, partitions = (
+        desk.clock.now(),
+        [topics.REQUESTS, *topics.work_topics(desk.control.state.queues)],
+    )
+    partitions.remove(topics.PARKED)
     async with aclosing(desk.log.reader()) as reader:
         for shard in range(desk.log.shards):
             saved = await last_checkpoint(desk.log, reader, shard)
-            for place, bounds in (await desk.log.bounds([Place(topic, shard) for topic in lanes])).items():
+            for place, bounds in (
+                await desk.log.bounds([Place(topic, shard) for topic in partitions])
+            ).items():
                 position = resume_from(saved.checkpoint.positions.get(place.topic) if saved else None, bounds)
                 async for records in scan(reader, place, position.offset, bounds.end):
                     for event in (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from waybill.admin.desk import Desk
 from waybill.audit.wording import milliseconds
-from waybill.consumers.checkpoints import kept_work, last_checkpoint
+from waybill.consumers.shard.checkpoints import kept_work, last_checkpoint
 from waybill.domain.content import Content, Request
 from waybill.domain.events import DeliveryRequested, Reason, State
 from waybill.domain.headers import parse_mailbox, visible
@@ -80,7 +80,7 @@ class Requests:
 
 
 def is_retained(desk: Desk, row: Row) -> bool:
-    """The janitor runs a little after the time, and nothing is shown in between."""
+    """The trimmer runs a little after the time, and nothing is shown in between."""
     if row["erased"] or row["reason"] == Reason.LOST:
         return False
     age = desk.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
@@ -95,8 +95,8 @@ async def stored_content(desk: Desk, requests: Requests, row: Row) -> Kept | Non
         return found
     if row["state"] not in (State.SENT, State.DISCARDED):
         parked = row["state"] in (State.FAILED, State.QUARANTINED)
-        lanes = [topics.PARKED] if parked else topics.lanes([row["queue"]])[1:]
-        async for kept in in_lanes(desk.log, row["shard"], lanes):
+        partitions = [topics.PARKED] if parked else topics.work_topics([row["queue"]])[1:]
+        async for kept in in_partitions(desk.log, row["shard"], partitions):
             if kept.event.delivery_id == row["id"]:
                 return kept
     return None
@@ -110,11 +110,11 @@ async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
 
 async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:
     """Everything that Kafka still holds, some of it twice. A `clue`, in lower case, passes over records
-    that lack it. `requests` is read before the lanes, since that is the way that deliveries move."""
+    that lack it. `requests` is read before the partitions, since that is the way that deliveries move."""
     for shard in range(desk.log.shards):
         async for kept in _in_requests(desk.log, shard, clue, open_only):
             yield kept
-        async for kept in in_lanes(desk.log, shard, topics.lanes(desk.control.board.queues)):
+        async for kept in in_partitions(desk.log, shard, topics.work_topics(desk.control.state.queues)):
             yield kept
 
 
@@ -132,7 +132,7 @@ async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> As
                         yield Kept(shard, request.event, request.content, record.offset)
 
 
-async def in_lanes(log: Log, shard: int, lanes: Iterable[str]) -> AsyncIterator[Kept]:
-    async for parcel in kept_work(log, shard, lanes):
-        for member in parcel.members:
+async def in_partitions(log: Log, shard: int, partitions: Iterable[str]) -> AsyncIterator[Kept]:
+    async for batch in kept_work(log, shard, partitions):
+        for member in batch.members:
             yield Kept(shard, member.pinned, member.content)

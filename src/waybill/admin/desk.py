@@ -9,7 +9,7 @@ from waybill.adapters.files import FileStore
 from waybill.audit import Audit, NotFoundError
 from waybill.config.settings import Settings
 from waybill.control import Control
-from waybill.domain.control import Board
+from waybill.domain.control import ControlState
 from waybill.domain.events import Forwarded
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError, UnavailableError, WaybillError
@@ -50,7 +50,7 @@ class Desk:
     def data_dir(self) -> Path:
         return self.settings.data_dir
 
-    async def board(self) -> Board:
+    async def control_state(self) -> ControlState:
         """As of now, or a prompt `UnavailableError`."""
         try:
             async with asyncio.timeout(_PATIENCE_S):
@@ -58,7 +58,7 @@ class Desk:
                 await self.control.catch_up()
         except TimeoutError:
             raise UnavailableError("Kafka did not answer in time. Check that it is up.") from None
-        return self.control.board
+        return self.control.state
 
     async def workers(self) -> bool:
         """Whether any may be running."""
@@ -69,7 +69,7 @@ class Desk:
 
     def queue_named(self, typed: str) -> str:
         """Any queue that there has ever been, since one that was removed may still have a backlog."""
-        name, known = typed.strip().lower(), {*self.settings.queues, *self.control.board.queues}
+        name, known = typed.strip().lower(), {*self.settings.queues, *self.control.state.queues}
         if name not in known:
             raise NotFoundError(f"There is no queue named {typed[:64]!r}. {did_you_mean(name, known)}")
         return name

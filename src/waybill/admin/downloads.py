@@ -3,7 +3,7 @@
 from starlette.responses import Response, StreamingResponse
 
 from waybill.admin.desk import Desk
-from waybill.admin.finding import Selection, checked_filters
+from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import report
 from waybill.audit.export import MEDIA_TYPES
 

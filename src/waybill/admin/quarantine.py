@@ -9,7 +9,7 @@ _WARNING_MS = 2 * 86_400_000
 
 def may_expire(desk: Desk, queue: str, reason: str = "") -> bool:
     """An emergency, or a form that nothing has judged, waits for a person however long that takes."""
-    definition = (desk.control.board.queues | desk.settings.definitions()).get(queue)
+    definition = (desk.control.state.queues | desk.settings.definitions()).get(queue)
     return reason != SPAM_CHECK_UNAVAILABLE and not (definition and definition.priority == URGENT)
 
 

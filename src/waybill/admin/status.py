@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from waybill.admin.backlog import oldest_waiting
 from waybill.admin.desk import Desk
-from waybill.admin.faults import TELLING, Faults
+from waybill.admin.job_failures import TELLING, Faults
 from waybill.admin.quarantine import expires_soon_in
 from waybill.audit.figures import Figures, PossibleHazards, QueueFigures
 from waybill.audit.incidents import Incidents
@@ -143,9 +143,9 @@ async def measure(desk: Desk, faults: Faults) -> Status:
     with faults.job("backlog"):
         if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
             oldest = await oldest_waiting(desk)
-    board, settings = desk.control.board, desk.settings
+    control_state, settings = desk.control.state, desk.settings
     for name, queue in sorted(
-        (board.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
+        (control_state.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
     ):
         known = figures.queues.get(name, QueueFigures()) if figures else None
         if known and oldest is not None and status.audit_is_behind:
@@ -154,17 +154,19 @@ async def measure(desk: Desk, faults: Faults) -> Status:
         if name in settings.queues or line.oldest_age_seconds or _has_work(line):
             status.queues.append(line)
     if figures:
-        defined = {*board.queues, *settings.queues}
+        defined = {*control_state.queues, *settings.queues}
         status.undefined_queue = sum(
             q.dead_letters for name, q in figures.queues.items() if name not in defined
         )
     status.providers = [_provider(desk, name, figures) for name in settings.providers]
     redirects = [
         settings.redirect_all_to,
-        *(shard.redirect_to for shard in board.shards.values() if status.workers),
+        *(shard.redirect_to for shard in control_state.shards.values() if status.workers),
     ]
     status.redirect_all_to = next(filter(None, redirects), None)
-    status.trim_fault = next(filter(None, (shard.trim_fault for shard in board.shards.values())), None)
+    status.trim_fault = next(
+        filter(None, (shard.trim_fault for shard in control_state.shards.values())), None
+    )
     _look_at_machine(desk, status, faults)
     # While Kafka or the audit is down, its own alert says all that the jobs which need it could.
     outage = status.kafka_fault or status.audit_fault
@@ -193,7 +195,7 @@ async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
 
 async def _ask_kafka(desk: Desk, status: Status, faults: Faults) -> None:
     try:
-        await desk.board()
+        await desk.control_state()
     except WaybillError as error:
         status.kafka_fault = str(error)
         return
@@ -210,17 +212,17 @@ async def _ask_kafka(desk: Desk, status: Status, faults: Faults) -> None:
 
 
 def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, oldest_at: int) -> QueueStatus:
-    board, now = desk.control.board, desk.clock.now()
+    control_state, now = desk.control.state, desk.clock.now()
     pause, drain, settings = (
-        board.pause(queue.name, now),
-        board.drain(queue.name),
+        control_state.pause(queue.name, now),
+        control_state.drain(queue.name),
         desk.settings.queues.get(queue.name),
     )
     line = QueueStatus(
         queue=queue.name,
         owner=queue.owner,
         priority=queue.priority,
-        held=all(map(board.hold, filter(None, (queue.provider, queue.fallback)))),
+        held=all(map(control_state.hold, filter(None, (queue.provider, queue.fallback)))),
         objective_seconds=queue.objective_ms / 1_000,
         paused=pause is not None,
         pause=None
@@ -252,7 +254,7 @@ def _has_work(line: QueueStatus) -> bool:
 
 
 def _provider(desk: Desk, name: str, figures: Figures | None) -> ProviderStatus:
-    hold, pace = desk.control.board.hold(name), desk.control.board.paces.get(name)
+    hold, pace = desk.control.state.hold(name), desk.control.state.paces.get(name)
     used = figures.requests_per_second.get(name, 0.0) if figures else None
     return ProviderStatus(
         provider=name,

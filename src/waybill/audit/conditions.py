@@ -81,8 +81,8 @@ class Conditions:
                 _Steps(_holds(self._notices[series.holds(self._providers.get(queue, ""))])),
                 _Steps(_absences(takeovers, self._unserved.get(shard))),
                 *(
-                    _Steps(_blocks([*takeovers, *self._notices[series.blocks(shard, lane)]]))
-                    for lane in (queue, topics.suspect(queue))
+                    _Steps(_blocks([*takeovers, *self._notices[series.blocks(shard, partition)]]))
+                    for partition in (queue, topics.suspect(queue))
                 ),
             )
         return self._steps[shard, queue]

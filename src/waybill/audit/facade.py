@@ -8,16 +8,16 @@ from waybill.audit import judging
 from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, spread, started
 from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figures
 from waybill.audit.filters import Filters, check
+from waybill.audit.known_values import Offer, held, offer
 from waybill.audit.lag import Lag, measure_lag
 from waybill.audit.recent import Recent, caught_up
 from waybill.audit.references import AmbiguousError, firsts, named, printable
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
-from waybill.audit.spellings import Offer, held, offer
 from waybill.audit.sql import run_sql
 from waybill.audit.tally import Tally
 from waybill.audit.why import NotFoundError, why
-from waybill.consumers.projector import Progress, rebuild
+from waybill.consumers.projector.loop import Progress, rebuild
 from waybill.domain.events import CommandApplied
 from waybill.errors import SettingsError, WaybillError
 from waybill.ports import Clock, Log

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.audit.spellings import Field
+from waybill.audit.known_values import Field
 from waybill.audit.verdicts import Outcome
 from waybill.audit.wording import iso, milliseconds
 from waybill.config.values import parse_duration

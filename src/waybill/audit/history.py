@@ -14,7 +14,7 @@ from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Noti
 from waybill.errors import UnavailableError
 from waybill.ports import Log
 from waybill.schemas import codec, topics
-from waybill.schemas.clickhouse import Lane, Row, Store, query, series
+from waybill.schemas.clickhouse import Row, Store, Workload, query, series
 
 KAFKA_PATIENCE_S = 1.0
 _logger = structlog.get_logger()
@@ -62,10 +62,10 @@ class History(NamedTuple):
         return self.latest["state"] in (State.PENDING, State.DEFERRED)
 
 
-async def read_histories(store: Store, lane: Lane, ids: Collection[str]) -> list[History]:
+async def read_histories(store: Store, workload: Workload, ids: Collection[str]) -> list[History]:
     """Of those of the ids that are deliveries."""
     by_id: dict[str, list[Row]] = defaultdict(list)
-    for row in await store.rows(lane, query("events_of"), {"ids": list(ids)}):
+    for row in await store.rows(workload, query("events_of"), {"ids": list(ids)}):
         by_id[row["delivery_id"]].append(row | msgspec.json.decode(row["details"] or "{}"))
     histories = []
     for rows in by_id.values():
@@ -81,11 +81,11 @@ def _place_in_history(row: Row) -> tuple[object, ...]:
 
 
 async def read_conditions(
-    store: Store, log: Log, lane: Lane, histories: Collection[History], now: int
+    store: Store, log: Log, workload: Workload, histories: Collection[History], now: int
 ) -> Conditions:
     """For deliveries that are alike in `is_open` and in `admitted`."""
-    unserved = await _unserved(store, log, lane, [history for history in histories if history.is_open])
-    rows = await store.rows(lane, query("queue_definitions"))
+    unserved = await _unserved(store, log, workload, [history for history in histories if history.is_open])
+    rows = await store.rows(workload, query("queue_definitions"))
     definitions = (msgspec.json.decode(row["document"], type=QueueDefinition) for row in rows)
     providers = {definition.name: definition.provider for definition in definitions}
     steps = [(history.shard, row) for history in histories for row in history.rows if row["state"]]
@@ -102,12 +102,12 @@ async def read_conditions(
     }
     times = [row["at"] for _, row in steps] + [now for history in histories if history.is_open]
     parameters = {"series": sorted(wanted), "start": min(times), "end": max(times)}
-    rows = await store.rows(lane, query("notices_during"), parameters)
+    rows = await store.rows(workload, query("notices_during"), parameters)
     notices: list[Notice] = [msgspec.json.decode(row["document"], type=_TYPES[row["type"]]) for row in rows]
     return Conditions(notices, providers, unserved)
 
 
-async def _unserved(store: Store, log: Log, lane: Lane, waiting: list[History]) -> dict[int, int]:
+async def _unserved(store: Store, log: Log, workload: Workload, waiting: list[History]) -> dict[int, int]:
     """An absence of workers is recorded when it ends. One that goes on is known only to Kafka."""
     if not waiting:
         return {}
@@ -123,6 +123,6 @@ async def _unserved(store: Store, log: Log, lane: Lane, waiting: list[History]) 
             (each.latest["at"] for each in waiting if each.shard == shard and each.admitted), default=0
         ):
             parameters = {"shard": shard, "series": series.takeovers(shard), "start": start}
-            [last] = await store.rows(lane, query("last_served"), parameters)
+            [last] = await store.rows(workload, query("last_served"), parameters)
             unserved[shard] = max(last["at"], start)
     return unserved

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from waybill.audit.wording import length
-from waybill.consumers.projector import log_places, request_places, saved_cursors
+from waybill.consumers.projector.loop import log_places, request_places, saved_cursors
 from waybill.ports import Log, Place
 from waybill.schemas.clickhouse import Store
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from waybill.audit.spans import chunks
 from waybill.domain.ids import normalise_reference, short_reference
 from waybill.errors import SettingsError
-from waybill.schemas.clickhouse import Lane, Row, Store, query
+from waybill.schemas.clickhouse import Row, Store, Workload, query
 
 MAX_LENGTH = 256
 _LISTED = 10
@@ -31,27 +31,27 @@ def printable(reference: str) -> str:
     return reference[:MAX_LENGTH].encode(errors="replace").decode()
 
 
-async def firsts(store: Store, lane: Lane, ids: Iterable[str]) -> dict[str, str]:
+async def firsts(store: Store, workload: Workload, ids: Iterable[str]) -> dict[str, str]:
     """For each id that the audit has: that of the form which it repeats, or else itself."""
     found: dict[str, str] = {}
     for some in chunks(sorted(ids)):
-        rows = await store.rows(lane, query("first_references"), {"ids": some})
+        rows = await store.rows(workload, query("first_references"), {"ids": some})
         found |= {row["delivery_id"]: row["repeats"] or row["delivery_id"] for row in rows}
     return found
 
 
 async def named(
-    store: Store, lane: Lane, references: Iterable[str], *, several: bool = False
+    store: Store, workload: Workload, references: Iterable[str], *, several: bool = False
 ) -> dict[str, list[str]]:
     """The ids for each that the audit knows. A short reference names the form and not its forwards.
 
     One that names more than one form raises `AmbiguousError`, unless `several` are wanted.
     """
     ways = {typed: (printable(typed), normalise_reference(printable(typed))) for typed in references}
-    known = await firsts(store, lane, {way for both in ways.values() for way in both})
+    known = await firsts(store, workload, {way for both in ways.values() for way in both})
     found = {typed: [known[way]] for typed, both in ways.items() for way in reversed(both) if way in known}
     short = {typed: code for typed in ways.keys() - found.keys() if (code := short_reference(typed))}
-    forms = await _forms_by_reference(store, lane, set(short.values()))
+    forms = await _forms_by_reference(store, workload, set(short.values()))
     for typed, code in short.items():
         if len(forms[code]) > 1 and not several:
             raise AmbiguousError(code, forms[code])
@@ -60,9 +60,9 @@ async def named(
     return found
 
 
-async def _forms_by_reference(store: Store, lane: Lane, codes: set[str]) -> dict[str, list[Row]]:
+async def _forms_by_reference(store: Store, workload: Workload, codes: set[str]) -> dict[str, list[Row]]:
     forms: dict[str, list[Row]] = defaultdict(list)
     for some in chunks(sorted(codes)):
-        for row in await store.rows(lane, query("forms_by_reference"), {"references": some}):
+        for row in await store.rows(workload, query("forms_by_reference"), {"references": some}):
             forms[row["reference"]].append(row)
     return forms

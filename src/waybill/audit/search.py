@@ -5,9 +5,9 @@ from itertools import chain
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
 from waybill.audit.judging import Count, Judge
+from waybill.audit.known_values import field_meant, rules_meant
 from waybill.audit.references import named
 from waybill.audit.spans import Slice, Span, chunks, divide
-from waybill.audit.spellings import field_meant, rules_meant
 from waybill.audit.tally import Tally
 from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from waybill.schemas.clickhouse import Lane, Store, query
+from waybill.schemas.clickhouse import Store, Workload, query
 
 EVERY_DELIVERY = "type = 'DeliveryRequested'"
 IDS_PER_QUERY = 1_000
@@ -25,7 +25,7 @@ class Slice(NamedTuple):
 
 async def divide(
     store: Store,
-    lane: Lane,
+    workload: Workload,
     whole: Span,
     sizes: Iterator[int],
     *,
@@ -36,7 +36,7 @@ async def divide(
     """Spans that cover the whole. Each holds about the next of `sizes` in deliveries that meet `lead`."""
     sql = query("span_edge", lead=lead, direction="DESC" if backwards else "ASC")
     while edges := await store.rows(
-        lane, sql, {**(parameters or {}), **whole._asdict(), "size": next(sizes)}
+        workload, sql, {**(parameters or {}), **whole._asdict(), "size": next(sizes)}
     ):
         below, above = Span(whole.low, edges[0]["delivery_id"]), Span(edges[0]["delivery_id"], whole.high)
         done, whole = (above, below) if backwards else (below, above)

@@ -1,6 +1,6 @@
 """A person's own query.
 
-The `user` lane is read-only and has limits, and the engine enforces both. Read-only still allows a few
+The `user` workload is read-only and has limits, and the engine enforces both. Read-only still allows a few
 things that reach outside the store. Those are looked for in the engine's own rendering of the parsed query,
 where there are no comments, escapes or literals to hide behind, and it is that rendering which runs.
 """

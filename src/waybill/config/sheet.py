@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from waybill.domain.cells import QuoteError, is_footer
+from waybill.domain.csv_reader import QuoteError, is_footer
 from waybill.domain.header_row import could_be_names, find_header, records_below
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.routing import MAX_LABEL_LENGTH

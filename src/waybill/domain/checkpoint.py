@@ -10,7 +10,7 @@ class Position(Struct, frozen=True):
 
     offset: int
     index: int = 0
-    passed: int = 0  # in a lane: the stamp of the last record before it
+    passed: int = 0  # in a partition: the stamp of the last record before it
     mark: int = 0  # in a topic that others write: the checksum of the last record before it
 
 
@@ -24,7 +24,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     rewound_ms: int = 0  # how far the wall clock has ever stepped back
     usage: tuple[Usage, ...] = ()
     rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
-    filled_at: int = 0  # when the janitor last wrote its fillers
+    filled_at: int = 0  # when the trimmer last wrote its fillers
     repark_at: tuple[int, ...] = ()  # when to rewrite `parked`, so that what left it leaves the disk
     written: dict[str, int] = {}  # the stamp of the last record that the shard wrote to each topic
     admitted_ahead: tuple[int, ...] = ()  # offsets in `requests`, beyond its position

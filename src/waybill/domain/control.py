@@ -224,7 +224,7 @@ def subject_of(entry: Entry) -> str:
             assert_never(entry)
 
 
-class Board:
+class ControlState:
     """The latest entry under every key."""
 
     def __init__(self) -> None:
@@ -317,7 +317,7 @@ class Board:
         return max(hold.lifted_at if hold else 0, setback.recovered_at if setback and urgent else 0)
 
     def emails_today(self, provider: str, day: int, own: tuple[int, Usage] | None = None) -> int:
-        """A shard knows its `own` count before the board does."""
+        """A shard knows its `own` count before the control state does."""
         by_shard = {shard: status.usage for shard, status in self.shards.items()}
         if own:
             by_shard[own[0]] = (own[1],)

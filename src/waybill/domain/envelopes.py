@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Attempted, BroughtForward, FailedOver, Reason
 from waybill.domain.replies import Refusal, Traits
-from waybill.domain.work import MAX_PARCEL_BYTES, Delivery, Seal
+from waybill.domain.work import MAX_BATCH_BYTES, Delivery, FrozenRequest
 
 _KEY_MEMORY_MARGIN_MS = 600_000
 """Covers the time from this check to the provider's, and the drift between their clocks."""
@@ -32,7 +32,7 @@ def room_for(waiting: Sequence[Delivery], members: Sequence[Delivery], limit: in
     for candidate in waiting:
         limit = min(limit, _most_company(candidate))
         size += candidate.size
-        if count and (count >= limit or size > MAX_PARCEL_BYTES):
+        if count and (count >= limit or size > MAX_BATCH_BYTES):
             break
         count += 1
     return count - len(members)
@@ -42,25 +42,25 @@ def _most_company(delivery: Delivery) -> int:
     return 1 if delivery.content.files else delivery.max_batch  # a batch can drop attachments silently
 
 
-def may_resend(seal: Seal, traits: Traits | None, queue: QueueDefinition, steady_now: int) -> bool:
+def may_resend(frozen: FrozenRequest, traits: Traits | None, queue: QueueDefinition, steady_now: int) -> bool:
     """Whether an envelope in doubt can go again without a duplicate that nobody asked for."""
-    if traits is None or traits.endpoint != seal.endpoint:
+    if traits is None or traits.endpoint != frozen.endpoint:
         return False
     if not traits.key_memory_ms:
         return queue.prefer_duplicate
-    return steady_now - seal.doubt_since < traits.key_memory_ms - _KEY_MEMORY_MARGIN_MS
+    return steady_now - frozen.doubt_since < traits.key_memory_ms - _KEY_MEMORY_MARGIN_MS
 
 
-def may_reissue(member: Delivery, seal: Seal, queue: QueueDefinition) -> bool:
+def may_reissue(member: Delivery, frozen: FrozenRequest, queue: QueueDefinition) -> bool:
     """Whether it may go once more under a new key, when its own can no longer say if it went."""
-    return queue.priority == URGENT and seal.keyed and not (member.erased or member.reissued)
+    return queue.priority == URGENT and frozen.keyed and not (member.erased or member.reissued)
 
 
-def may_go_with_links(first: Delivery, seal: Seal, refusal: Refusal) -> bool:
+def may_go_with_links(first: Delivery, frozen: FrozenRequest, refusal: Refusal) -> bool:
     """Whether the email certainly did not go, and might without its attachments."""
     about_the_email = refusal.reason is Reason.REJECTED and not refusal.one_mailbox
-    certain = not (refusal.in_doubt or seal.doubt_since)
-    return certain and bool(seal.attached(first)) and (about_the_email or refusal.may_be_the_files)
+    certain = not (refusal.in_doubt or frozen.doubt_since)
+    return certain and bool(frozen.attached(first)) and (about_the_email or refusal.may_be_the_files)
 
 
 def bring_forward(member: Delivery, now: int) -> tuple[Delivery, BroughtForward]:
@@ -68,8 +68,10 @@ def bring_forward(member: Delivery, now: int) -> tuple[Delivery, BroughtForward]
     return due, BroughtForward(**due.step(now), provider=member.backed_off_by, next_attempt_at=now)
 
 
-def attempt(members: Sequence[Delivery], seal: Seal) -> tuple[tuple[Delivery, ...], list[Attempted]]:
-    at = seal.attempted_at
+def attempt(
+    members: Sequence[Delivery], frozen: FrozenRequest
+) -> tuple[tuple[Delivery, ...], list[Attempted]]:
+    at = frozen.attempted_at
     attempted = tuple(
         replace(
             member,
@@ -87,10 +89,10 @@ def attempt(members: Sequence[Delivery], seal: Seal) -> tuple[tuple[Delivery, ..
             at=at,
             queue=member.pinned.queue,
             attempt=member.attempt,
-            provider=seal.provider,
-            request_key=seal.request_key,
+            provider=frozen.provider,
+            request_key=frozen.request_key,
             batch_size=len(attempted),
-            worker=seal.worker,
+            worker=frozen.worker,
         )
         for member in attempted
     ]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from waybill.domain.cells import DELIMITERS, QuoteError, csv_records
+from waybill.domain.csv_reader import DELIMITERS, QuoteError, csv_records
 from waybill.domain.spelling import fold
 from waybill.domain.submission import MAX_NAME_LENGTH
 

@@ -1,8 +1,8 @@
 """The entries of `control` that no role would write again by itself. Holds, paces and statuses come back."""
 
 from waybill.domain.control import (
-    Board,
     CaughtUp,
+    ControlState,
     Entry,
     Format,
     LinksRevoked,
@@ -13,35 +13,35 @@ from waybill.domain.control import (
 )
 
 
-def lasting_entries(board: Board) -> list[Entry]:
+def lasting_entries(control_state: ControlState) -> list[Entry]:
     return [
-        Format(board.format),
-        Restored(board.restored_at),
-        *board.templates.values(),
-        *board.queues.values(),
-        *board.pauses.values(),
-        *(CaughtUp(queue=queue, until=until) for queue, until in board.caught_up.items()),
-        *board.signing_keys.values(),
-        *map(LinksRevoked, board.revoked_links),
+        Format(control_state.format),
+        Restored(control_state.restored_at),
+        *control_state.templates.values(),
+        *control_state.queues.values(),
+        *control_state.pauses.values(),
+        *(CaughtUp(queue=queue, until=until) for queue, until in control_state.caught_up.items()),
+        *control_state.signing_keys.values(),
+        *map(LinksRevoked, control_state.revoked_links),
     ]
 
 
-def is_newer(entry: Entry, board: Board) -> bool:
-    """Whether the board has neither this lasting entry nor a later one in its place."""
+def is_newer(entry: Entry, control_state: ControlState) -> bool:
+    """Whether the control state has neither this lasting entry nor a later one in its place."""
     match entry:
         case Pause():
-            shown = board.pauses.get(entry.queue)
+            shown = control_state.pauses.get(entry.queue)
             return shown is None or _order(entry) > _order(shown)
         case CaughtUp():
-            return entry.until > board.caught_up.get(entry.queue, 0)
+            return entry.until > control_state.caught_up.get(entry.queue, 0)
         case Restored():
-            return entry.at > board.restored_at
+            return entry.at > control_state.restored_at
         case QueueDefinition():
-            return entry.name not in board.queues
+            return entry.name not in control_state.queues
         case SigningKey():
-            return entry.name not in board.signing_keys
+            return entry.name not in control_state.signing_keys
         case _:
-            return not board.has(entry)
+            return not control_state.has(entry)
 
 
 def _order(pause: Pause) -> tuple[int, bool, int]:

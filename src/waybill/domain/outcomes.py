@@ -11,7 +11,7 @@ from waybill.domain.events import Deferred, Event, Failed, Reason, Reissued, Sen
 from waybill.domain.holds import ACCOUNT_REASONS
 from waybill.domain.replies import Processed, Refusal, Traits
 from waybill.domain.retry import BACKOFFS, Delay, DelaySource, RetryPolicy, next_delay
-from waybill.domain.work import Delivery, Parcel, Seal
+from waybill.domain.work import Delivery, DeliveryBatch, FrozenRequest
 
 INTERRUPTED = Refusal(reason=Reason.NO_REPLY, error_name="interrupted", in_doubt=True, ours=True)
 """The outcome of an attempt whose worker did not live to record one."""
@@ -39,26 +39,26 @@ class Decision(NamedTuple):
     """What happened, and the deliveries that are still to be kept."""
 
     events: Sequence[Event]
-    kept: Parcel
+    kept: DeliveryBatch
 
     @property
     def may_have_gone(self) -> bool:
         """Whether the provider may have taken those that are kept."""
         unknown = any(member.parked == Reason.OUTCOME_UNKNOWN for member in self.kept.members)
-        return bool(self.kept.seal) or unknown or any(isinstance(event, Reissued) for event in self.events)
+        return bool(self.kept.frozen) or unknown or any(isinstance(event, Reissued) for event in self.events)
 
 
 def decide(
-    members: Sequence[Delivery], seal: Seal, outcome: Processed | Refusal, given: Situation
+    members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed | Refusal, given: Situation
 ) -> Decision:
     if isinstance(outcome, Processed):
-        return _processed(members, seal, outcome, given.now)
+        return _processed(members, frozen, outcome, given.now)
     given = given._replace(policy=given.policy.within(given.queue.objective_ms))
-    if outcome.in_doubt and not seal.doubt_since:
-        seal = replace(seal, doubt_since=seal.sealed_at)
-    if seal.doubt_since or outcome.reason is Reason.OUTCOME_UNKNOWN:
-        return _in_doubt(members, seal, outcome, given)
-    return _refused(members, seal, outcome, given)
+    if outcome.in_doubt and not frozen.doubt_since:
+        frozen = replace(frozen, doubt_since=frozen.frozen_at)
+    if frozen.doubt_since or outcome.reason is Reason.OUTCOME_UNKNOWN:
+        return _in_doubt(members, frozen, outcome, given)
+    return _refused(members, frozen, outcome, given)
 
 
 def park(members: Iterable[Delivery], reason: Reason, now: int, error_name: str = "") -> Decision:
@@ -67,24 +67,26 @@ def park(members: Iterable[Delivery], reason: Reason, now: int, error_name: str 
     return together([_fail(member, reason, "", cause, now) for member in members])
 
 
-def lapse(members: Iterable[Delivery], seal: Seal, queue: QueueDefinition, now: int) -> Decision:
+def lapse(members: Iterable[Delivery], frozen: FrozenRequest, queue: QueueDefinition, now: int) -> Decision:
     """For an envelope in doubt whose key the provider may no longer know."""
     cause = Refusal(reason=Reason.OUTCOME_UNKNOWN, error_name="key_memory_lapsed")
     return together(
         [
-            _reissue(member, seal, now)
-            if may_reissue(member, seal, queue)
+            _reissue(member, frozen, now)
+            if may_reissue(member, frozen, queue)
             else _fail(member, Reason.OUTCOME_UNKNOWN, "", cause, now)
             for member in members
         ]
     )
 
 
-def together(changes: Sequence[tuple[Delivery, Event]], seal: Seal | None = None) -> Decision:
-    return Decision([event for _, event in changes], Parcel(tuple(member for member, _ in changes), seal))
+def together(changes: Sequence[tuple[Delivery, Event]], frozen: FrozenRequest | None = None) -> Decision:
+    return Decision(
+        [event for _, event in changes], DeliveryBatch(tuple(member for member, _ in changes), frozen)
+    )
 
 
-def _processed(members: Sequence[Delivery], seal: Seal, outcome: Processed, now: int) -> Decision:
+def _processed(members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed, now: int) -> Decision:
     events: list[Event] = []
     rejected = []
     for member, verdict in zip(members, outcome.verdicts, strict=True):
@@ -95,7 +97,7 @@ def _processed(members: Sequence[Delivery], seal: Seal, outcome: Processed, now:
                 at=now,
                 queue=member.pinned.queue,
                 attempt=member.attempt,
-                provider=seal.provider,
+                provider=frozen.provider,
                 provider_message_id=verdict.message_id,
                 replayed=outcome.replayed,
                 refused_recipients=verdict.refused_recipients,
@@ -103,51 +105,55 @@ def _processed(members: Sequence[Delivery], seal: Seal, outcome: Processed, now:
             events.append(sent)
         else:
             cause = Refusal(reason=Reason.REJECTED, status=outcome.status, error_name=verdict.error_name)
-            rejected.append(_fail(_next_generation(member), Reason.REJECTED, seal.provider, cause, now))
+            rejected.append(_fail(_next_generation(member), Reason.REJECTED, frozen.provider, cause, now))
     failures = together(rejected)
     return Decision([*events, *failures.events], failures.kept)
 
 
-def _in_doubt(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Decision:
+def _in_doubt(
+    members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation
+) -> Decision:
     """Doubt is sticky: no later refusal shows that an earlier try sent nothing. The members stay
     together, so they go on until the last of them is at its limit. An emergency's limit is its key's."""
-    members = [_charge(member, seal, refusal, given) for member in members]
-    delay = _delay(members, seal, refusal, given)
+    members = [_charge(member, frozen, refusal, given) for member in members]
+    delay = _delay(members, frozen, refusal, given)
     probably_went = refusal.reason is Reason.OUTCOME_UNKNOWN
-    again = [not probably_went and may_reissue(member, seal, given.queue) for member in members]
+    again = [not probably_went and may_reissue(member, frozen, given.queue) for member in members]
     key_is_spent = refusal.replayed or (refusal.reason is Reason.REJECTED and not refusal.may_be_the_account)
     may_go_on = any(again) or (
-        may_resend(seal, given.traits, given.queue, given.now + given.rewound_ms)
-        and not all(_limit_reached(member, seal, refusal, delay, given) for member in members)
+        may_resend(frozen, given.traits, given.queue, given.now + given.rewound_ms)
+        and not all(_limit_reached(member, frozen, refusal, delay, given) for member in members)
     )
     if may_go_on and not key_is_spent and not probably_went:
-        return together([_defer(member, seal, refusal, delay, given.now) for member in members], seal)
+        return together([_defer(member, frozen, refusal, delay, given.now) for member in members], frozen)
     return together(
         [
-            _reissue(member, seal, given.now)
+            _reissue(member, frozen, given.now)
             if reissued
-            else _fail(member, Reason.OUTCOME_UNKNOWN, seal.provider, refusal, given.now)
+            else _fail(member, Reason.OUTCOME_UNKNOWN, frozen.provider, refusal, given.now)
             for member, reissued in zip(members, again, strict=True)
         ]
     )
 
 
-def _refused(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Decision:
+def _refused(
+    members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation
+) -> Decision:
     """Nothing was sent, so the envelope dissolves."""
-    if may_go_with_links(members[0], seal, refusal) and not _awaits_files(members[0], refusal, given):
+    if may_go_with_links(members[0], frozen, refusal) and not _awaits_files(members[0], refusal, given):
         linked = replace(_next_generation(members[0]), link_files=True)
-        return together([_defer(linked, seal, refusal, Delay(0, DelaySource.LINKS), given.now)])
+        return together([_defer(linked, frozen, refusal, Delay(0, DelaySource.LINKS), given.now)])
     if refusal.remembered:
         members = [_next_generation(member) for member in members]
     if refusal.reason is Reason.REJECTED and not refusal.may_be_the_account:
-        return _rejected(members, seal, refusal, given.now)
-    members = [_charge(member, seal, refusal, given) for member in members]
-    delay = _delay(members, seal, refusal, given)
+        return _rejected(members, frozen, refusal, given.now)
+    members = [_charge(member, frozen, refusal, given) for member in members]
+    delay = _delay(members, frozen, refusal, given)
     return together(
         [
-            _fail(member, limit, seal.provider, refusal, given.now)
-            if (limit := _limit_reached(member, seal, refusal, delay, given))
-            else _defer(member, seal, refusal, delay, given.now)
+            _fail(member, limit, frozen.provider, refusal, given.now)
+            if (limit := _limit_reached(member, frozen, refusal, delay, given))
+            else _defer(member, frozen, refusal, delay, given.now)
             for member in members
         ]
     )
@@ -163,32 +169,32 @@ def _awaits_files(member: Delivery, refusal: Refusal, given: Situation) -> bool:
     )
 
 
-def _rejected(members: Sequence[Delivery], seal: Seal, refusal: Refusal, now: int) -> Decision:
+def _rejected(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, now: int) -> Decision:
     """A batch is halved until the email at fault stands alone."""
     if len(members) == 1:
-        return together([_fail(members[0], Reason.REJECTED, seal.provider, refusal, now)])
+        return together([_fail(members[0], Reason.REJECTED, frozen.provider, refusal, now)])
     delay = Delay(0, DelaySource.SPLIT)
-    return together([_defer(member, seal, refusal, delay, now) for member in halved(members)])
+    return together([_defer(member, frozen, refusal, delay, now) for member in halved(members)])
 
 
 def halved(members: Sequence[Delivery]) -> list[Delivery]:
     return [replace(member, max_batch=(len(members) + 1) // 2) for member in members]
 
 
-def _blameless(seal: Seal, refusal: Refusal) -> bool:
-    probe = seal.probe and not _may_be_a_copy(seal, refusal)
+def _blameless(frozen: FrozenRequest, refusal: Refusal) -> bool:
+    probe = frozen.probe and not _may_be_a_copy(frozen, refusal)
     return probe or refusal.ours or refusal.may_be_the_account or refusal.reason in ACCOUNT_REASONS
 
 
-def _may_be_a_copy(seal: Seal, refusal: Refusal) -> bool:
+def _may_be_a_copy(frozen: FrozenRequest, refusal: Refusal) -> bool:
     """With no key, each try in doubt can reach the recipient, so each must count."""
-    return not seal.keyed and refusal.in_doubt
+    return not frozen.keyed and refusal.in_doubt
 
 
-def _charge(member: Delivery, seal: Seal, refusal: Refusal, given: Situation) -> Delivery:
+def _charge(member: Delivery, frozen: FrozenRequest, refusal: Refusal, given: Situation) -> Delivery:
     """The tries that a short objective adds are free, or it would also make the queue give up sooner."""
-    saved = 0 if _may_be_a_copy(seal, refusal) else given.policy.time_saved_ms(member.charged)
-    if _blameless(seal, refusal) or (saved and given.age(member) < saved):
+    saved = 0 if _may_be_a_copy(frozen, refusal) else given.policy.time_saved_ms(member.charged)
+    if _blameless(frozen, refusal) or (saved and given.age(member) < saved):
         return member
     return replace(member, charged=member.charged + 1)
 
@@ -197,7 +203,7 @@ def _next_generation(member: Delivery) -> Delivery:
     return replace(member, generation=member.generation + 1)
 
 
-def _delay(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Situation) -> Delay:
+def _delay(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation) -> Delay:
     """One delay for all, so that they come due together and share a request again."""
     if refusal == INTERRUPTED:
         return Delay(0, DelaySource.INTERRUPTED)
@@ -205,7 +211,7 @@ def _delay(members: Sequence[Delivery], seal: Seal, refusal: Refusal, given: Sit
         return Delay(_RECHECK_MS, DelaySource.RECHECK)
     tries = min(member.attempt if refusal.ours else member.charged for member in members)
     delay = next_delay(refusal, tries, given.policy, given.now, given.jitter)
-    held = (given.held or seal.probe) and delay.source in BACKOFFS and _is_the_providers(refusal)
+    held = (given.held or frozen.probe) and delay.source in BACKOFFS and _is_the_providers(refusal)
     return Delay(_HOLD_DELAY_MS, DelaySource.HOLD) if held or refusal.reason in ACCOUNT_REASONS else delay
 
 
@@ -215,9 +221,9 @@ def _is_the_providers(refusal: Refusal) -> bool:
 
 
 def _limit_reached(
-    member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, given: Situation
+    member: Delivery, frozen: FrozenRequest, refusal: Refusal, delay: Delay, given: Situation
 ) -> Reason | None:
-    if _blameless(seal, refusal):
+    if _blameless(frozen, refusal):
         return None
     if member.charged >= given.queue.max_attempts:
         return Reason.ATTEMPTS_EXHAUSTED
@@ -226,20 +232,22 @@ def _limit_reached(
     return None
 
 
-def _reissue(member: Delivery, seal: Seal, now: int) -> tuple[Delivery, Event]:
+def _reissue(member: Delivery, frozen: FrozenRequest, now: int) -> tuple[Delivery, Event]:
     afresh = replace(_next_generation(member), charged=0, first_attempt_at=0, next_attempt_at=0)
     reissued = replace(afresh, seq=member.seq + 1, reissued=True)
-    return reissued, Reissued(**reissued.step(now), provider=seal.provider)
+    return reissued, Reissued(**reissued.step(now), provider=frozen.provider)
 
 
-def _defer(member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, now: int) -> tuple[Delivery, Event]:
+def _defer(
+    member: Delivery, frozen: FrozenRequest, refusal: Refusal, delay: Delay, now: int
+) -> tuple[Delivery, Event]:
     backs_off = delay.source in BACKOFFS and _is_the_providers(refusal)
     deferred = replace(
         member,
         seq=member.seq + 1,
         next_attempt_at=now + delay.ms,
-        backed_off_by=seal.provider if backs_off else "",
-        backed_off_at=seal.attempted_at if backs_off else 0,
+        backed_off_by=frozen.provider if backs_off else "",
+        backed_off_at=frozen.attempted_at if backs_off else 0,
     )
     return deferred, Deferred(
         **deferred.step(now),
@@ -248,13 +256,13 @@ def _defer(member: Delivery, seal: Seal, refusal: Refusal, delay: Delay, now: in
         delay_ms=delay.ms,
         delay_source=delay.source.value,
         next_attempt_at=deferred.next_attempt_at,
-        provider=seal.provider,
+        provider=frozen.provider,
         status=refusal.status,
         status_class=refusal.status_class,
         error_name=refusal.error_name,
         request_id=refusal.request_id,
         retry_after=refusal.retry_after,
-        in_doubt=bool(seal.doubt_since),
+        in_doubt=bool(frozen.doubt_since),
     )
 
 

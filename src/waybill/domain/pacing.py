@@ -1,6 +1,6 @@
 """Sharing one account's rate limit among shards, with no coordinator.
 
-Time is cut into slots at a rate just under the limit. Each shard with a backlog says so on the board,
+Time is cut into slots at a rate just under the limit. Each shard with a backlog says so on the control state,
 and every shard works out alike which of them a slot belongs to.
 """
 
@@ -15,7 +15,7 @@ from waybill.domain.retry import retry_after_ms
 from waybill.domain.work import MAX_MEMBERS
 
 LEAD_MS = 100
-"""An envelope is sealed up to this long before its slot, so that the commit does not make it late."""
+"""An envelope is frozen up to this long before its slot, so that the commit does not make it late."""
 
 URGENT_RUN = 9
 """Emergencies take this many requests in a row at most, while other work waits."""

@@ -27,7 +27,7 @@ from waybill.domain.events import (
     Step,
 )
 from waybill.domain.outcomes import Decision, park
-from waybill.domain.work import Delivery, Parcel
+from waybill.domain.work import Delivery, DeliveryBatch
 
 UNSEEN_STEPS = 1_000
 """The audit may have steps that `events` has lost, and a new one must still count as the last."""
@@ -77,7 +77,7 @@ def rebuilt(trail: Trail, content: Content | None, size: int, now: int, *, event
         return park([delivery], Reason.OUTCOME_UNKNOWN, now, "log_damaged")
     if delivery.erased and delivery.parked not in (Reason.OUTCOME_UNKNOWN, Reason.LOST):
         return park([delivery], Reason.LOST, now)
-    return Decision([], Parcel((delivery,)))
+    return Decision([], DeliveryBatch((delivery,)))
 
 
 def unknown_outcome(members: Iterable[Delivery], now: int) -> Decision:

@@ -1,6 +1,6 @@
 """Open work, as a shard keeps it in its own topics."""
 
-from typing import TypedDict
+from typing import ClassVar, TypedDict
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from waybill.domain.content import Content, File
 from waybill.domain.events import DeliveryRequested
 
 MAX_MEMBERS = 100
-MAX_PARCEL_BYTES = 1024 * 1024
+MAX_BATCH_BYTES = 1024 * 1024
 """Of its members' records on `requests`."""
 
 
@@ -56,8 +56,10 @@ class Delivery(Progress, frozen=True):
         return {"delivery_id": self.pinned.delivery_id, "seq": self.seq, "at": at, "queue": self.pinned.queue}
 
 
-class Seal(Struct, frozen=True, kw_only=True):
-    """The exact request that a parcel's members went out in."""
+class FrozenRequest(Struct, frozen=True, kw_only=True, rename={"frozen_at": "sealed_at"}):
+    """The exact request that a batch's members went out in."""
+
+    stored_as: ClassVar[str] = "Seal"
 
     provider: str
     endpoint: str
@@ -65,7 +67,7 @@ class Seal(Struct, frozen=True, kw_only=True):
     body: bytes  # an LZ4 frame
     worker: str
     attempted_at: int
-    sealed_at: int  # on the shard's steady clock, as is the next
+    frozen_at: int  # on the shard's steady clock, as is the next
     doubt_since: int = 0
     probe: bool = False  # the provider was on hold
     keyed: bool = False  # the provider is known to have idempotency keys
@@ -76,32 +78,34 @@ class Seal(Struct, frozen=True, kw_only=True):
         return self.files if self.lists_files else first.content.files
 
 
-class Parcel(Struct, frozen=True):
+class DeliveryBatch(Struct, frozen=True):
     """A list of deliveries: the record of the queue, due, delay, parked and outbox topics.
 
-    With a seal it is an envelope. Outside `outbox` that means it is in doubt, and its members stay together.
+    With a frozen request it is an envelope. Outside `outbox` that means it is in doubt, and its members stay together.
     """
 
     members: tuple[Delivery, ...]
-    seal: Seal | None = None
+    frozen: FrozenRequest | None = None
     ripe_at: int = 0  # in a delay tier, on the shard's steady clock
 
     @property
     def size(self) -> int:
-        return sum(member.size for member in self.members) + (len(self.seal.body) if self.seal else 0)
+        return sum(member.size for member in self.members) + (len(self.frozen.body) if self.frozen else 0)
 
 
 class Run(Progress, frozen=True):
-    """Neighbours in a parcel that have got equally far, each as the bytes of its `Request`."""
+    """Neighbours in a batch that have got equally far, each as the bytes of its `Request`."""
 
     requests: list[bytes]
     next_attempts: list[int] = []  # one for each, unless none has a time
 
 
-class StoredParcel(Struct, frozen=True):
-    """A parcel as it is written. Copying requests, and sharing progress, is ten times faster than
+class StoredBatch(Struct, frozen=True, rename={"frozen": "seal"}):
+    """A batch as it is written. Copying requests, and sharing progress, is ten times faster than
     encoding each member."""
 
+    stored_as: ClassVar[str] = "StoredParcel"
+
     runs: list[Run]
-    seal: Seal | None = None
+    frozen: FrozenRequest | None = None
     ripe_at: int = 0

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
 from waybill.config.settings import Settings
-from waybill.consumers.checkpoints import last_checkpoint
-from waybill.consumers.integrity import damaged_topics
+from waybill.consumers.damage.detection import damaged_topics
+from waybill.consumers.shard.checkpoints import last_checkpoint
 from waybill.control import Control
-from waybill.domain.control import FORMAT_VERSION, Board
+from waybill.domain.control import FORMAT_VERSION, ControlState
 from waybill.errors import DeniedError, SettingsError, UnavailableError, WaybillError
 from waybill.ports import Clock, Log, Place
 from waybill.schemas import topics
@@ -28,7 +28,7 @@ async def check_log(cluster: Cluster, settings: Settings, clock: Clock) -> list[
             findings.append(finding)
     except WaybillError as error:
         findings.append(Finding.failed("kafka", error))
-    return [*findings, await check_links(settings, control.board.signing_keys)]
+    return [*findings, await check_links(settings, control.state.signing_keys)]
 
 
 async def _checks(
@@ -50,14 +50,14 @@ async def _checks(
     except SettingsError as error:
         yield Finding.failed("format", error)
         return
-    yield Finding("format", Grade.OK, f"The log has format {control.board.format} of {FORMAT_VERSION}.")
-    yield (layout := await _check_topics(cluster, existing, control.board, settings))
+    yield Finding("format", Grade.OK, f"The log has format {control.state.format} of {FORMAT_VERSION}.")
+    yield (layout := await _check_topics(cluster, existing, control.state, settings))
     if layout.grade != Grade.FAIL:
         yield (workers := await _check_workers(cluster))
         if workers.grade == Grade.FAIL and (damage := await _check_unowned_shards(cluster)):
             yield damage
         yield await _check_times(cluster, clock)
-        yield judge_deletion(control.board)
+        yield judge_deletion(control.state)
 
 
 def judge_replication(existing: Mapping[str, Replication], embedded: bool) -> Finding:
@@ -75,8 +75,8 @@ def judge_replication(existing: Mapping[str, Replication], embedded: bool) -> Fi
     return Finding("replication", Grade.OK, "Every topic has three replicas or more, all in sync.")
 
 
-def judge_deletion(board: Board) -> Finding:
-    if fault := next(filter(None, (shard.trim_fault for shard in board.shards.values())), ""):
+def judge_deletion(control_state: ControlState) -> Finding:
+    if fault := next(filter(None, (shard.trim_fault for shard in control_state.shards.values())), ""):
         detail = f"Expired and erased content is not being deleted. {fault}"
         return Finding(
             "deletion", Grade.FAIL, detail, "Mend that cause. The workers try again by themselves."
@@ -99,9 +99,9 @@ def judge_audit(fault: str | None, lag_seconds: float | None) -> Finding:
 
 
 async def _check_topics(
-    log: Log, existing: Mapping[str, Replication], board: Board, settings: Settings
+    log: Log, existing: Mapping[str, Replication], control_state: ControlState, settings: Settings
 ) -> Finding:
-    needed = topics_of(board.format, board.queues)
+    needed = topics_of(control_state.format, control_state.queues)
     if missing := [topic for topic in needed if topic not in existing]:
         fix = (
             "Unless a role is starting just now, they were deleted. Restarting a role makes them anew, empty."
@@ -111,7 +111,7 @@ async def _check_topics(
         await log.prepare(needed)  # all exist, so this only checks them
     except SettingsError as error:
         return Finding.failed("topics", error)
-    if new := sorted(settings.queues.keys() - board.queues.keys()):
+    if new := sorted(settings.queues.keys() - control_state.queues.keys()):
         detail = f"No running role knows of the queue {_some(new)}."
         return Finding(
             "topics", Grade.WARN, detail, "Reload the settings: send SIGHUP to each role, or to `up`."

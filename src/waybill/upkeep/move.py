@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.consumers.checkpoints import kept_work, last_checkpoint, require_no_history
-from waybill.consumers.integrity import damaged_topics
-from waybill.consumers.lanes import resume_from
+from waybill.consumers.damage.detection import damaged_topics
+from waybill.consumers.shard.checkpoints import kept_work, last_checkpoint, require_no_history
+from waybill.consumers.shard.queues import resume_from
 from waybill.control import PLACE, Control
 from waybill.domain.checkpoint import Checkpoint, Position, Sightings
 from waybill.domain.control import Pace, ShardStatus
@@ -54,7 +54,7 @@ class Move:
             raise WaybillError("There is no log to move. Check --config, data_dir and kafka.topic_prefix.")
         await self._source.prepare([topics.CONTROL])
         await self._control.catch_up()
-        await self._source.prepare(topics.everything(self._control.board.queues))
+        await self._source.prepare(topics.everything(self._control.state.queues))
         await patiently(self._require_no_workers, _SESSION_S)
 
     async def run(self, target: Log, copy_the_rest: Callable[[], Awaitable[None]]) -> Moved:
@@ -106,9 +106,13 @@ class Move:
             start = resume_from(self._checkpoints[shard].positions.get(topic), self._bounds[place]).offset
             async for records in scan(self._reader, place, start, self._bounds[place].end):
                 waiting[f"unread in {topic}"] += len(records)
-        lanes = [lane for lane in topics.lanes(self._control.board.queues) if lane != topics.PARKED]
-        async for parcel in kept_work(self._source, shard, lanes):
-            waiting.update(f"in {member.pinned.queue}" for member in parcel.members)
+        partitions = [
+            partition
+            for partition in topics.work_topics(self._control.state.queues)
+            if partition != topics.PARKED
+        ]
+        async for batch in kept_work(self._source, shard, partitions):
+            waiting.update(f"in {member.pinned.queue}" for member in batch.members)
         return waiting
 
     async def _shards_left(self, target: Log) -> list[int]:
@@ -130,7 +134,7 @@ class Move:
         held = await self._compare(target, [*outboxes, *places, *_places([topics.COMMANDS], shards)])
         for place in places:
             await append_all(target, self._plan(place), skip=held[place].end)
-        await target.prepare(topics.everything(self._control.board.queues))
+        await target.prepare(topics.everything(self._control.state.queues))
         await append_all(target, self._entries())
         await the_rest()
         await self._compare(target, places)
@@ -161,8 +165,8 @@ class Move:
         if place.topic == topics.OUTBOX:
             yield Write(*place, codec.encode(self._inherited(place.shard)))
         elif place.topic == topics.PARKED:
-            async for parcel in kept_work(self._source, place.shard, [topics.PARKED]):
-                yield Write(*place, codec.encode(parcel))
+            async for batch in kept_work(self._source, place.shard, [topics.PARKED]):
+                yield Write(*place, codec.encode(batch))
         elif place.topic == topics.REQUESTS:
             async for write in self._at_the_same_offsets(place):
                 yield write
@@ -191,7 +195,7 @@ class Move:
                     yield Write(*PLACE, record.value, record.key)
 
     def _inherited(self, shard: int) -> Checkpoint:
-        """Every request is admitted, and each lane is read from its start."""
+        """Every request is admitted, and each partition is read from its start."""
         last = self._checkpoints[shard]
         return Checkpoint(
             at=last.at,
@@ -216,8 +220,8 @@ class Move:
         for place in _places([topics.REQUESTS], shards):
             async for records in scan(self._reader, place, *self._bounds[place]):
                 requests += len(records)
-            async for parcel in kept_work(self._source, place.shard, [topics.PARKED]):
-                parked += len(parcel.members)
+            async for batch in kept_work(self._source, place.shard, [topics.PARKED]):
+                parked += len(batch.members)
         return Moved(len(shards), requests, parked)
 
 

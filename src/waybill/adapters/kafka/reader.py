@@ -7,7 +7,7 @@ from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.errors import UnavailableError
-from waybill.ports import Batch, Place, Record
+from waybill.ports import Fetched, Place, Record
 
 _FOLLOW_MS = 5_000
 # A fetch that is parked at the broker holds up the next, so a reader that jumps about parks briefly.
@@ -21,7 +21,7 @@ class KafkaReader:
         self._fetch_bytes = 1024 * 1024 if follow else 512 * 1024
         self._session = Session(self._connect, _Cursor.close, connection, Right.READ)
 
-    async def read(self, positions: Mapping[Place, int]) -> dict[Place, Batch]:
+    async def read(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
         wanted = dict(positions)
         return await self._session.call(lambda cursor: _Cursor.read(cursor, wanted, self._wait_ms), 15)
 
@@ -49,7 +49,7 @@ class _Cursor:
         self._at: dict[Place, int] = {}
         self._epochs: dict[Place, int] = {}
 
-    def read(self, positions: dict[Place, int], wait_ms: int) -> dict[Place, Batch]:
+    def read(self, positions: dict[Place, int], wait_ms: int) -> dict[Place, Fetched]:
         self._aim(positions)
         fetched = self._consumer.poll(timeout_ms=wait_ms)
         batches = {}
@@ -65,7 +65,7 @@ class _Cursor:
                 raise UnavailableError(f"Kafka's {place.topic} topic is shorter than it was.")
             if reached is not None and (records or reached != offset):
                 self._at[place] = reached
-                batches[place] = Batch(records, reached)
+                batches[place] = Fetched(records, reached)
         return batches
 
     def close(self) -> None:

@@ -7,16 +7,16 @@ import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from waybill.admin import orders, wording
+from waybill.admin import shard_commands, wording
 from waybill.admin.access import status_of
-from waybill.admin.console.door import own_path
+from waybill.admin.console.authentication import own_path
 from waybill.admin.console.lists import asked_for, selection_of
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.console.visit import Visit
 from waybill.admin.desk import ChangedError, checked_note
-from waybill.admin.finding import Selection
 from waybill.admin.operations import actions
 from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
+from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 
@@ -32,7 +32,7 @@ class _Proposal:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-async def propose(visit: Visit) -> Response:
+async def propose(visit: PageRequest) -> Response:
     visit.operator()
     back = own_path(visit.given("back"))
     if visit.given("action") not in actions.OPERATIONS:
@@ -49,7 +49,7 @@ async def propose(visit: Visit) -> Response:
         return visit.go_to(back, Notice("bad", str(error)))
 
 
-async def revise(visit: Visit) -> Response:
+async def revise(visit: PageRequest) -> Response:
     """Previews it again, with a choice of recipients or with more included."""
     visit.operator()
     proposal = visit.session.kept(visit.given("handle"), _Proposal)
@@ -62,7 +62,7 @@ async def revise(visit: Visit) -> Response:
     return await _preview(visit, replace(request, include=include, recipients=recipients), proposal.back)
 
 
-async def show(visit: Visit, fault: str = "", status: int = 200) -> Response:
+async def show(visit: PageRequest, fault: str = "", status: int = 200) -> Response:
     visit.operator()
     proposal = visit.session.kept(visit.given("handle"), _Proposal)
     request, ticket = proposal.plan.request, proposal.ticket
@@ -88,7 +88,7 @@ async def show(visit: Visit, fault: str = "", status: int = 200) -> Response:
     )
 
 
-async def confirm(visit: Visit) -> Response:
+async def confirm(visit: PageRequest) -> Response:
     actor, proposal = visit.operator(), visit.session.kept(visit.given("handle"), _Proposal)
     try:
         async with proposal.lock:
@@ -103,13 +103,13 @@ async def confirm(visit: Visit) -> Response:
     return visit.go_to(f"/actions/{visit.given('handle')}")
 
 
-async def _preview(visit: Visit, request: Request, back: str, notice: Notice | None = None) -> Response:
+async def _preview(visit: PageRequest, request: Request, back: str, notice: Notice | None = None) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
     plan = await actions.preview(visit.desk, request)
     return visit.go_to(f"/actions/{visit.session.keep(_Proposal(plan, plan.ticket, back))}", notice)
 
 
-async def _await_workers(visit: Visit, ticket: Ticket) -> None:
+async def _await_workers(visit: PageRequest, ticket: Ticket) -> None:
     desk = visit.desk
     deadline = desk.clock.elapsed() + _PATIENCE_MS
     while (progress := await _progress(visit, ticket)) and not progress.done:
@@ -118,17 +118,17 @@ async def _await_workers(visit: Visit, ticket: Ticket) -> None:
         await asyncio.sleep(0.1)
 
 
-async def _progress(visit: Visit, ticket: Ticket) -> orders.Progress | None:
+async def _progress(visit: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
     """An audit that is down must not make a stored command look as if it had failed."""
     if not ticket.command_id:
         return None
     try:
-        return await orders.progress(visit.desk, ticket.command_id, ticket.parts)
+        return await shard_commands.progress(visit.desk, ticket.command_id, ticket.parts)
     except UnavailableError:
-        return orders.Progress(done=False, applied=0, refused={}, examples={})
+        return shard_commands.Progress(done=False, applied=0, refused={}, examples={})
 
 
-def _chosen(visit: Visit) -> Selection:
+def _chosen(visit: PageRequest) -> Selection:
     if visit.given("scope") == "all":
         return selection_of(visit, asked_for(visit))
     if not (ids := tuple(map(str, visit.form.getlist("id")))):

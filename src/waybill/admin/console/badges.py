@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from waybill.admin.conditions import breaches
+from waybill.admin.alert_rules import breaches
 from waybill.admin.status import QueueStatus, Status
 from waybill.domain.control import URGENT
 

@@ -7,14 +7,14 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from waybill.admin.access import actor_of
 from waybill.admin.console.drawing import timeline_drawing
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import delivery_link, link
-from waybill.admin.console.visit import Visit
+from waybill.admin.content_access import Reading, read_again, read_content, read_file, why_gone
 from waybill.admin.contents import is_retained
 from waybill.admin.operations.actions import OPERATIONS
 from waybill.admin.operations.forward import copies_of
 from waybill.admin.operations.operation import current_templates
 from waybill.admin.operations.request import Verb, is_parked
-from waybill.admin.reading import Reading, read_again, read_content, read_file, why_gone
 from waybill.audit import NotFoundError
 from waybill.audit.timeline import describe, entries, summary
 from waybill.domain.attaching import download_headers
@@ -37,7 +37,7 @@ class _OnRecord(NamedTuple):
     delivery_id: str
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     desk = visit.desk
     story = await desk.audit.why(visit.given("id"))
     row = await desk.audit.delivery(story["id"])
@@ -61,20 +61,20 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def read(visit: Visit) -> Response:
+async def read(visit: PageRequest) -> Response:
     """It answers a POST, so that no link or prefetch puts a reading on someone's record."""
     reading = await read_content(visit.desk, visit.given("id"), actor_of(visit.request, acting=False))
     handle = visit.session.keep(_OnRecord(reading.id))
     return visit.go_to(f"{link(delivery_link(reading.id), email=handle)}#email")
 
 
-async def email(visit: Visit) -> Response:
+async def email(visit: PageRequest) -> Response:
     """For the frame of a page whose reading was recorded."""
     allowed = visit.session.kept(visit.given("handle"), _OnRecord)
     return HTMLResponse((await read_again(visit.desk, allowed.delivery_id)).html, headers=_EMAIL_HEADERS)
 
 
-async def download(visit: Visit) -> Response:
+async def download(visit: PageRequest) -> Response:
     number = int(typed[:4]) if (typed := visit.given("file")).isdecimal() else -1
     file, parts = await read_file(
         visit.desk, visit.given("id"), number, actor_of(visit.request, acting=False)
@@ -84,13 +84,13 @@ async def download(visit: Visit) -> Response:
     )
 
 
-async def revision(visit: Visit) -> Response:
+async def revision(visit: PageRequest) -> Response:
     found = await visit.desk.audit.revision(visit.given("revision"))
     settings = msgspec.json.format(found["settings"], indent=2) if found["settings"] else ""
     return visit.page("revision.html", revision=found, settings=settings)
 
 
-async def _reading(visit: Visit, row: Row) -> Reading | None:
+async def _reading(visit: PageRequest, row: Row) -> Reading | None:
     """To anyone else, or later, the same address is the delivery's ordinary page."""
     try:
         allowed = visit.session.kept(visit.given("email"), _OnRecord)
@@ -99,7 +99,7 @@ async def _reading(visit: Visit, row: Row) -> Reading | None:
         return None
 
 
-def _verbs(visit: Visit, row: Row, outdated: bool) -> list[Verb]:
+def _verbs(visit: PageRequest, row: Row, outdated: bool) -> list[Verb]:
     """Those that could do something. One that is waiting is replayed only to change its template."""
     if row["state"] == State.SENT and not is_retained(visit.desk, row):
         return []

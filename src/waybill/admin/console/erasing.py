@@ -7,8 +7,8 @@ from msgspec import to_builtins
 from starlette.responses import Response
 
 from waybill.admin.access import status_of
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.console.visit import Visit
 from waybill.admin.desk import ChangedError
 from waybill.admin.operations.erase import Receipt, erase
 from waybill.admin.wording import may_still_go
@@ -23,12 +23,12 @@ class _Erasure:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-async def ask_whom(visit: Visit) -> Response:
+async def ask_whom(visit: PageRequest) -> Response:
     visit.operator()
     return visit.page("erase.html")
 
 
-async def propose(visit: Visit) -> Response:
+async def propose(visit: PageRequest) -> Response:
     visit.operator()
     email, reason = visit.given("email"), visit.given("reason")
     try:
@@ -37,7 +37,7 @@ async def propose(visit: Visit) -> Response:
         return visit.page("erase.html", status_of(error), email=email, reason=reason, fault=str(error))
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     visit.operator()
     kept = visit.session.kept(visit.given("handle"), _Erasure)
     return visit.page(
@@ -50,7 +50,7 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def confirm(visit: Visit) -> Response:
+async def confirm(visit: PageRequest) -> Response:
     actor, kept = visit.operator(), visit.session.kept(visit.given("handle"), _Erasure)
     async with kept.lock:
         if kept.receipt.dry_run:
@@ -64,7 +64,7 @@ async def confirm(visit: Visit) -> Response:
     return visit.go_to(f"/erase/{visit.given('handle')}")
 
 
-async def _preview(visit: Visit, email: str, reason: str, notice: Notice | None = None) -> Response:
+async def _preview(visit: PageRequest, email: str, reason: str, notice: Notice | None = None) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
     receipt = await erase(visit.desk, email, visit.operator(), reason, dry_run=True)
     return visit.go_to(f"/erase/{visit.session.keep(_Erasure(email, reason, receipt))}", notice)

@@ -8,13 +8,13 @@ import msgspec
 from starlette.responses import Response
 
 from waybill.admin.access import status_of
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import delivery_link, link
 from waybill.admin.console.sessions import Notice
-from waybill.admin.console.visit import Visit
 from waybill.admin.contents import Sender
 from waybill.admin.downloads import download, download_report
-from waybill.admin.finding import Selection, checked_filters
 from waybill.admin.operations.forward import copies_of
+from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import AmbiguousError, Filters
 from waybill.audit.export import MEDIA_TYPES
 from waybill.audit.filters import FEEDBACK, MISS_CAUSES, OUTCOMES, STATE_REASONS
@@ -47,13 +47,13 @@ TRAYS = {
 }
 
 
-def asked_for(visit: Visit) -> dict[str, str]:
+def asked_for(visit: PageRequest) -> dict[str, str]:
     """The filters in a request. `person` is the handle of an address, which never goes in a URL."""
     fields = [name for name in (*visit.request.query_params, *visit.form) if name.startswith(_FIELD)]
     return {name: value for name in (*_FILTERS, *fields, "person") if (value := visit.given(name).strip())}
 
 
-def selection_of(visit: Visit, asked: dict[str, str]) -> Selection:
+def selection_of(visit: PageRequest, asked: dict[str, str]) -> Selection:
     """Days are the office's, so that every list, export and report agrees, wherever it is read."""
     fields = {name.removeprefix(_FIELD): value for name, value in asked.items() if name.startswith(_FIELD)}
     filters = msgspec.convert(
@@ -65,7 +65,7 @@ def selection_of(visit: Visit, asked: dict[str, str]) -> Selection:
     return Selection(filters, visit.session.kept(asked["person"], Sender).typed if "person" in asked else "")
 
 
-async def search(visit: Visit) -> Response:
+async def search(visit: PageRequest) -> Response:
     """Nothing that was typed goes into a URL, since it may be an address with a slip in it."""
     typed = visit.given("q").strip()
     if "@" in typed:
@@ -79,7 +79,7 @@ async def search(visit: Visit) -> Response:
         return visit.go_to(link("/deliveries", reference=error.reference), several)
 
 
-async def show(name: str, visit: Visit) -> Response:
+async def show(name: str, visit: PageRequest) -> Response:
     tray, asked, after = TRAYS[name], asked_for(visit), visit.given("after")
     selection = selection_of(visit, asked | tray.fixed)
     context: dict[str, object] = {
@@ -106,11 +106,11 @@ async def show(name: str, visit: Visit) -> Response:
     return visit.page("list.html", 200, rows=rows, more=more, total=total, **context)
 
 
-async def export(visit: Visit) -> Response:
+async def export(visit: PageRequest) -> Response:
     return await download(visit.desk, selection_of(visit, asked_for(visit)), visit.given("format") or "csv")
 
 
-async def report(visit: Visit) -> Response:
+async def report(visit: PageRequest) -> Response:
     asked, period = asked_for(visit), visit.given("period") or "month"
     selection = selection_of(visit, asked)
     if visit.given("format") == "csv":
@@ -131,10 +131,10 @@ async def report(visit: Visit) -> Response:
     return visit.page("report.html", 200, lines=lines, offers=offers, **context)
 
 
-def _choices(visit: Visit) -> dict[str, list[str]]:
+def _choices(visit: PageRequest) -> dict[str, list[str]]:
     settings = visit.desk.settings
     return {
-        "queue": sorted({*settings.queues, *visit.desk.control.board.queues}),
+        "queue": sorted({*settings.queues, *visit.desk.control.state.queues}),
         "targets": sorted(settings.queues),
         "state": [*State],
         "reason": [*STATE_REASONS],
@@ -146,7 +146,7 @@ def _choices(visit: Visit) -> dict[str, list[str]]:
     }
 
 
-async def _count(visit: Visit, filters: Filters) -> int | None:
+async def _count(visit: PageRequest, filters: Filters) -> int | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_COUNTING_S):
             return await visit.desk.audit.count(filters)

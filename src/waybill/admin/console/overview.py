@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from waybill.admin.console.badges import headline_badge, queue_badge
 from waybill.admin.console.drawing import attempts_chart
-from waybill.admin.console.visit import Visit
+from waybill.admin.console.page_request import PageRequest
 from waybill.errors import WaybillError
 
 
@@ -23,7 +23,7 @@ _PERIODS = {
 }
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     period = visit.given("period") if visit.given("period") in _PERIODS else "5m"
     status = await visit.watch.status()
     chart, fault = None, status.audit_fault

@@ -2,15 +2,15 @@
 
 from starlette.responses import Response
 
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.console.visit import Visit
 from waybill.admin.desk import ChangedError
 from waybill.admin.operations import pause as operation
 from waybill.admin.wording import already_paused, resumed
 from waybill.errors import SettingsError
 
 
-async def pause(visit: Visit) -> Response:
+async def pause(visit: PageRequest) -> Response:
     try:
         done = await operation.pause(
             visit.desk, visit.given("queue"), visit.operator(), visit.given("reason"), visit.given("lasting")
@@ -26,7 +26,7 @@ async def pause(visit: Visit) -> Response:
     return visit.go_to("/", Notice("good", f"{done.queue} is paused, and nothing from it is in flight."))
 
 
-async def resume(visit: Visit) -> Response:
+async def resume(visit: PageRequest) -> Response:
     actor, rate = visit.operator(), _rate(visit.given("rate"))
     seen = visit.given("paused_since") if "paused_since" in visit.form else None
     try:

@@ -6,15 +6,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from waybill.admin.console import acting, delivery, erasing, lists, overview, pausing
-from waybill.admin.console.door import Door, Page
+from waybill.admin.console.authentication import Authentication, Page
+from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import asset
-from waybill.admin.console.visit import Visit
 from waybill.audit import NotFoundError
 
 
-def console_routes(door: Door) -> list[Route]:
+def console_routes(authentication: Authentication) -> list[Route]:
     pages: list[tuple[str, str, Page]] = [
-        ("POST", "/sign-out", door.sign_out),
+        ("POST", "/sign-out", authentication.sign_out),
         ("GET", "/", overview.show),
         ("POST", "/pause", pausing.pause),
         ("POST", "/resume", pausing.resume),
@@ -38,10 +38,10 @@ def console_routes(door: Door) -> list[Route]:
     ]
     return [
         Route("/assets/{name}", asset),
-        Route("/sign-in", door.sign_in, methods=["GET", "POST"]),
-        *(Route(path, door.before(page), methods=[method]) for method, path, page in pages),
+        Route("/sign-in", authentication.sign_in, methods=["GET", "POST"]),
+        *(Route(path, authentication.before(page), methods=[method]) for method, path, page in pages),
     ]
 
 
-async def no_such_page(_: Visit) -> Response:
+async def no_such_page(_: PageRequest) -> Response:
     raise NotFoundError("There is no page at this address.")

@@ -2,7 +2,7 @@
 
 from waybill.admin.alerts import ADVISORY_ALERTS
 from waybill.admin.desk import Desk
-from waybill.admin.faults import HEARTBEAT
+from waybill.admin.job_failures import HEARTBEAT
 from waybill.admin.notify.calls import call
 from waybill.admin.status import Status
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from waybill.adapters.providers import open_provider
 from waybill.admin.desk import Desk
-from waybill.admin.faults import WEBHOOK
+from waybill.admin.job_failures import WEBHOOK
 from waybill.admin.notify.digest import Digest, Ledger
 from waybill.admin.status import Status
 from waybill.audit.incidents import DAY_MS
@@ -112,7 +112,7 @@ class AlertMailer:
 
     def _obstacle(self, name: str, status: Status) -> str:
         """A hold is believed only while workers go on probing it."""
-        settings, hold = self._desk.settings.providers[name], self._desk.control.board.hold(name)
+        settings, hold = self._desk.settings.providers[name], self._desk.control.state.hold(name)
         if hold and not status.kafka_fault and self._desk.clock.now() < hold.probe_at + _UNPROBED_MS:
             return in_words(hold.reason)
         if settings.daily_reserve and self._state.used[name] >= settings.daily_quota - settings.daily_reserve:
@@ -144,15 +144,15 @@ class AlertMailer:
         return in_words(outcome.reason)
 
     def _count_usage(self, now: int) -> None:
-        state, board = self._state, self._desk.control.board
+        state, control_state = self._state, self._desk.control.state
         if state.day != now // DAY_MS:
             state.day, state.mailed, state.used = now // DAY_MS, {}, {}
         for name in self._desk.settings.providers:
-            state.used[name] = max(state.used.get(name, 0), board.emails_today(name, state.day))
+            state.used[name] = max(state.used.get(name, 0), control_state.emails_today(name, state.day))
 
     async def _share_usage(self) -> None:
         """Workers leave that much less to ordinary mail, so that the reserve stays whole."""
         control, state = self._desk.control, self._state
         counts = [AlertMail(name, state.day, emails) for name, emails in state.mailed.items()]
-        if news := [count for count in counts if control.board.alert_mail.get(count.provider) != count]:
+        if news := [count for count in counts if control.state.alert_mail.get(count.provider) != count]:
             await control.publish(news)

@@ -10,7 +10,6 @@ from msgspec import json, msgpack
 
 from waybill.admin.contents import Requests
 from waybill.admin.desk import ChangedError, Desk, checked_note
-from waybill.admin.finding import checked_filters
 from waybill.admin.operations.discard import Discard
 from waybill.admin.operations.forward import Forwarder
 from waybill.admin.operations.operation import Operation, current_templates
@@ -18,7 +17,8 @@ from waybill.admin.operations.reassign import Reassign
 from waybill.admin.operations.replay import Replay
 from waybill.admin.operations.request import Change, Request, Skip, Ticket, Verb
 from waybill.admin.operations.settle import MarkSent, SendAgain
-from waybill.admin.orders import Destination, Order
+from waybill.admin.selection import checked_filters
+from waybill.admin.shard_commands import Destination, Order
 from waybill.audit import Filters
 from waybill.audit.wording import iso
 from waybill.domain.commands import Action
@@ -83,8 +83,8 @@ class Plan:
 
     def paused(self, desk: Desk) -> dict[str, int]:
         """Each queue that is paused now, and how many of the targets go there."""
-        board, now = desk.control.board, desk.clock.now()
-        queues = {to.queue for to in self._destinations if to and board.pause(to.queue, now)}
+        control_state, now = desk.control.state, desk.clock.now()
+        queues = {to.queue for to in self._destinations if to and control_state.pause(to.queue, now)}
         counts: dict[str, int] = {}
         for page in self.pages() if queues else ():
             for _, _, change in page:
@@ -96,7 +96,7 @@ class Plan:
 async def preview(desk: Desk, request: Request) -> Plan:
     if request.selection.is_everything:
         raise SettingsError("Name the deliveries: give their ids, or at least one filter such as a queue.")
-    await desk.board()
+    await desk.control_state()
     plan = Plan(desk, request)
     async with aclosing(Requests(desk.log)) as requests:
         operation = OPERATIONS[request.action](desk, request, requests, plan.ticket)
@@ -115,7 +115,7 @@ async def preview(desk: Desk, request: Request) -> Plan:
 async def carry_out(desk: Desk, plan: Plan, actor: str, reason: str, *, previewed: bool = True) -> Ticket:
     """Returns once the command is in Kafka. It waits there, if need be, for a worker."""
     order = Order(desk, Action(plan.request.action), actor, checked_note(reason), plan.templates)
-    await desk.board()
+    await desk.control_state()
     if plan.settings != _settings_in_force(desk):
         raise ChangedError("The settings have changed since the preview, so nothing was done. Look again.")
     ticket = deepcopy(plan.ticket)

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from waybill.admin.contents import Kept, Sender, written_by
 from waybill.admin.desk import ChangedError, Desk, checked_note
-from waybill.admin.files import named_by_others
+from waybill.admin.file_deletion import named_by_others
 from waybill.admin.operations.forward import no_forwards
-from waybill.admin.orders import Order, progress
+from waybill.admin.shard_commands import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
-from waybill.consumers.checkpoints import kept_work
+from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.commands import Action
 from waybill.domain.content import Content
 from waybill.domain.control import LinksRevoked
@@ -79,7 +79,7 @@ async def erase(
     sender, note = Sender(email), checked_note(reason)
     if sender.address in note.lower() or sender.typed in note.lower():
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
-    await desk.board()
+    await desk.control_state()
     began = desk.clock.now()
     shards, files_of, stored_by = await _find(desk, sender)
     if not shards:
@@ -153,14 +153,14 @@ def _awaits_withdrawal(row: Row) -> bool:
 
 async def _unstoppable(desk: Desk, shards: dict[str, int]) -> list[Unstoppable]:
     """Read from the workers' own records, since the audit may not show the latest attempt yet."""
-    lanes = [*topics.TIERS_MS, *map(topics.doubt, desk.control.board.queues)]
+    partitions = [*topics.TIERS_MS, *map(topics.doubt, desk.control.state.queues)]
     found: dict[str, Unstoppable] = {}
     for shard in set(shards.values()):
-        async for parcel in kept_work(desk.log, shard, lanes):
-            theirs = [member.pinned for member in parcel.members if member.pinned.delivery_id in shards]
-            others = [m for m in parcel.members if m.pinned.delivery_id not in shards and not m.erased]
-            in_flight = not parcel.members[0].next_attempt_at
-            if parcel.seal and (in_flight or others):
+        async for batch in kept_work(desk.log, shard, partitions):
+            theirs = [member.pinned for member in batch.members if member.pinned.delivery_id in shards]
+            others = [m for m in batch.members if m.pinned.delivery_id not in shards and not m.erased]
+            in_flight = not batch.members[0].next_attempt_at
+            if batch.frozen and (in_flight or others):
                 cause: Literal["in_flight", "shared"] = "in_flight" if in_flight else "shared"
                 found |= {p.delivery_id: Unstoppable(p.delivery_id, p.recipients, cause) for p in theirs}
     return [found[key] for key in sorted(found)]
@@ -168,7 +168,7 @@ async def _unstoppable(desk: Desk, shards: dict[str, int]) -> list[Unstoppable]:
 
 async def _revoke_links(desk: Desk, ids: list[str]) -> None:
     """A file that another form also names stays in the store, where a link in old mail would find it."""
-    if fresh := [LinksRevoked(key) for key in ids if key not in desk.control.board.revoked_links]:
+    if fresh := [LinksRevoked(key) for key in ids if key not in desk.control.state.revoked_links]:
         await desk.control.publish(fresh)
 
 
@@ -226,11 +226,11 @@ async def _gone_by(desk: Desk, ids: list[str], stored_by: int) -> int:
 
 
 def _delays(desk: Desk, rows: list[Row], going: list[Unstoppable]) -> list[str]:
-    board, now = desk.control.board, desk.clock.now()
+    control_state, now = desk.control.state, desk.clock.now()
     delays = [
         f"The {queue} queue is paused now. Its files stay on disk until its backlog has gone."
         for queue in sorted({row["queue"] for row in rows})
-        if board.pause(queue, now)
+        if control_state.pause(queue, now)
     ]
     if going:
         delays.append(

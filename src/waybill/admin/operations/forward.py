@@ -10,7 +10,7 @@ from waybill.admin.contents import Requests, stored_content
 from waybill.admin.desk import ChangedError, Desk
 from waybill.admin.operations.recipients import are_alike
 from waybill.admin.operations.request import Change, Skip
-from waybill.admin.orders import Destination
+from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
 from waybill.audit.filters import UNDELIVERED
 from waybill.domain.commands import Command

@@ -38,10 +38,10 @@ async def pause(
 ) -> PauseReceipt:
     """A pause that stands is kept, unless it is asked to replace it."""
     async with desk.turn:
-        board, now = await desk.board(), desk.clock.now()
+        control_state, now = await desk.control_state(), desk.clock.now()
         queue, note = desk.queue_named(queue), checked_note(reason)
         until = now + _duration(lasting) if lasting.strip() else 0
-        standing = None if replacing else board.pause(queue, now)
+        standing = None if replacing else control_state.pause(queue, now)
         if standing and standing.until and not 0 < until <= standing.until:
             raise ChangedError(
                 f"{queue} is already paused by {standing.actor} until {iso(standing.until)}: {standing.note}. "
@@ -70,10 +70,10 @@ async def resume(
     if not (math.isfinite(rate) and rate >= 0):
         raise SettingsError("The rate must be a number of emails a second, above 0.")
     async with desk.turn:
-        board, now = await desk.board(), desk.clock.now()
+        control_state, now = await desk.control_state(), desk.clock.now()
         queue = desk.queue_named(queue)
-        active = board.pause(queue, now)
-        standing = active or board.drain(queue)
+        active = control_state.pause(queue, now)
+        standing = active or control_state.drain(queue)
         if standing and seen not in (None, iso(active.since) if active else ""):
             change = f"paused again by {active.actor}: {active.note}" if active else "resumed at a set rate"
             raise ChangedError(f"Since you looked, {queue} was {change}. Nothing was done.")
@@ -87,7 +87,7 @@ async def resume(
 
 async def _publish(desk: Desk, entry: Pause) -> Pause:
     """A queue's pauses are ordered by `since`, so it rises even if the clock has stepped back."""
-    if earlier := desk.control.board.pauses.get(entry.queue):
+    if earlier := desk.control.state.pauses.get(entry.queue):
         entry = replace(entry, since=max(entry.since, earlier.since + 1))
     paused = Paused(at=entry.since, queue=entry.queue, actor=entry.actor, note=entry.note, until=entry.until)
     await desk.control.publish([entry], [paused])
@@ -108,7 +108,7 @@ async def _await_stop(desk: Desk, entry: Pause) -> bool:
 async def _has_stopped(desk: Desk, entry: Pause) -> bool:
     """With no worker there is nothing in flight, and the next one reads the pause before it sends."""
     try:
-        statuses = (await desk.board()).shards.values()
+        statuses = (await desk.control_state()).shards.values()
     except UnavailableError:  # the receipt then says that the stop is not confirmed
         return False
     heard = sum(status.stopped.get(entry.queue) == entry.since for status in statuses)

@@ -14,7 +14,7 @@ from waybill.admin.operations.request import (
     is_unwanted_spam,
     why_not_sendable,
 )
-from waybill.admin.orders import Destination
+from waybill.admin.shard_commands import Destination
 from waybill.config.taxonomy import route_to
 from waybill.domain.events import State
 from waybill.domain.routing import REVIEW

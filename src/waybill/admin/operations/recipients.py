@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from waybill.admin.contents import Kept, Requests, in_lanes
+from waybill.admin.contents import Kept, Requests, in_partitions
 from waybill.admin.desk import Desk
 from waybill.config.taxonomy import routing_of, sheets_of
 from waybill.domain.routing import route, sheet_recipients
@@ -33,7 +33,7 @@ class Addresser:
         self._now = desk.clock.now()
         self._routing = cache(partial(routing_of, settings))
         self._sheets = cache(partial(sheets_of, settings))
-        self._in_lanes: dict[int, dict[str, tuple[str, ...]]] = {}
+        self._in_partitions: dict[int, dict[str, tuple[str, ...]]] = {}
         self._ruled = {
             rule.queue
             for rule in settings.rules
@@ -52,15 +52,15 @@ class Addresser:
         return (await self._of_open(row["shard"])).get(row["id"], ())
 
     async def _of_open(self, shard: int) -> dict[str, tuple[str, ...]]:
-        """For those that `requests` has let go. Lanes have no index, so they are read once for all."""
-        if shard not in self._in_lanes:
-            lanes = topics.lanes(self._desk.control.board.queues)
-            self._in_lanes[shard] = {
+        """For those that `requests` has let go. Partitions have no index, so they are read once for all."""
+        if shard not in self._in_partitions:
+            partitions = topics.work_topics(self._desk.control.state.queues)
+            self._in_partitions[shard] = {
                 kept.event.delivery_id: recipients
-                async for kept in in_lanes(self._desk.log, shard, lanes)
+                async for kept in in_partitions(self._desk.log, shard, partitions)
                 if (recipients := self._by_rules(kept))
             }
-        return self._in_lanes[shard]
+        return self._in_partitions[shard]
 
     def _by_rules(self, kept: Kept) -> tuple[str, ...]:
         """One that stays is judged as of its acceptance, so that the hour alone changes nothing."""

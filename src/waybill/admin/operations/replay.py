@@ -12,7 +12,7 @@ from waybill.admin.operations.request import (
     is_unwanted_spam,
     why_not_sendable,
 )
-from waybill.admin.orders import Destination
+from waybill.admin.shard_commands import Destination
 from waybill.schemas.clickhouse import Row
 
 
@@ -25,7 +25,7 @@ class Replay(Operation):
         """It never guesses between the recipients that a delivery has and those that it would get today."""
         if is_unwanted_spam(row, self.request):
             return Skip.QUARANTINED
-        if row["queue"] not in self.desk.control.board.queues:
+        if row["queue"] not in self.desk.control.state.queues:
             return Skip.UNKNOWN_QUEUE
         choice = self.request.recipients
         if (idle := self._why_idle(row)) and choice != "current":

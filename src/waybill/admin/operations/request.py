@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from waybill.admin.finding import Selection
-from waybill.admin.orders import Destination
+from waybill.admin.selection import Selection
+from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
 from waybill.domain.events import Reason, State
 from waybill.schemas.clickhouse import Row

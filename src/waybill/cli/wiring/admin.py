@@ -12,15 +12,15 @@ from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
 from waybill.admin.app import admin_app
-from waybill.admin.chores import Chores
 from waybill.admin.desk import Desk
+from waybill.admin.maintenance import Maintenance
+from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens, main_token
-from waybill.admin.watch import Watch
 from waybill.audit import Audit
 from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_pinner
-from waybill.consumers.projector import Projector
+from waybill.consumers.projector.loop import Projector
 from waybill.control import Control
 from waybill.producers.acceptance import Acceptance
 from waybill.producers.pinning import Pinner
@@ -49,11 +49,11 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
         acceptance = Acceptance(pinner, log, clock, control=control)
         desk = Desk(log, control, store, Audit(store, log, clock), files, clock, acceptance)
-        watch = Watch(desk)
+        watch = StatusPoller(desk)
         async with serving(admin_app(desk, watch, tokens), settings.admin.listen, "admin.listen") as port:
             tasks: list[asyncio.Task[None]] = [
                 asyncio.create_task(watch.run()),
-                asyncio.create_task(Chores(desk, watch).run()),
+                asyncio.create_task(Maintenance(desk, watch).run()),
             ]
             if not settings.clickhouse.url:
                 projector = watch.projector = Projector(log, store, clock)

@@ -11,7 +11,7 @@ from waybill.adapters.kafka import KafkaLog
 from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.config.load import load_settings
-from waybill.consumers.projector import Projector
+from waybill.consumers.projector.loop import Projector
 from waybill.control import Control
 from waybill.errors import SettingsError, UnavailableError
 

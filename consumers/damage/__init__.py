@@ -1,0 +1,1 @@
+"""Noticing that Kafka has lost records, and rebuilding a shard from what is left."""

@@ -1,0 +1,1 @@
+"""Copies events from Kafka into the ClickHouse audit."""

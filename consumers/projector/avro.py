@@ -1,0 +1,102 @@
+"""Hands events to ClickHouse as the Avro that they already are, so that Python never decodes them."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+
+from waybill.domain.content import Request
+from waybill.ports import Record
+from waybill.schemas import codec
+from waybill.schemas.cached_encoder import long
+
+_SYNC = bytes(16)
+_TYPES = {"string": "String", "long": "Int64", "double": "Float64", "boolean": "Bool", "bytes": "String"}
+
+
+class Listed(NamedTuple):
+    """An Avro array of events, and where it was read."""
+
+    shard: int
+    offset: int
+    array: bytes
+
+
+def container(schema: Any, arrays: Iterable[Listed]) -> bytes:
+    """Each record gets a block of its own, so that damage to one cannot be read as part of the next."""
+    fields = {"shard": "long", "position": "long", "events": {"type": "array", "items": schema}}
+    row = {"type": "record", "name": "Row", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+    out = BytesIO()
+    out.write(b"Obj\x01")
+    schemaless_writer(out, {"type": "map", "values": "string"}, {"avro.schema": json.dumps(row)})
+    out.write(_SYNC)
+    for shard, offset, array in arrays:
+        place = long(shard) + long(offset)
+        out.writelines((b"\x02", long(len(place) + len(array)), place, array, _SYNC))
+    return out.getvalue()
+
+
+def _column_type(avro: Any) -> str:
+    match avro:
+        case {"type": "array", "items": items}:
+            return f"Array({_column_type(items)})"
+        case {"type": "map", "values": values}:
+            return f"Map(String, {_column_type(values)})"
+        case ["null", other]:
+            return f"Nullable({_column_type(other)})"
+        case {"type": "record", "fields": fields}:
+            return _tuple_type(fields)
+        case _:
+            return _TYPES[avro]
+
+
+def _tuple_type(fields: Iterable[Any]) -> str:
+    return "Tuple(" + ", ".join(f"`{field['name']}` {_column_type(field['type'])}" for field in fields) + ")"
+
+
+def fields_as_columns(schema: Any, columns: Collection[str]) -> dict[str, str]:
+    """An expression for each column that an event fills. Its other fields go to `details`."""
+    values = {field["name"]: f"e.`{field['name']}`" for field in schema["fields"]}
+    spare = [field for field in schema["fields"] if field["name"] not in columns]
+    if spare:
+        members = ", ".join(values.pop(field["name"]) for field in spare)
+        values["details"] = f"toJSONString(CAST(tuple({members}), '{_tuple_type(spare)}'))"
+    return values
+
+
+def statement(schema: Any, values: Mapping[str, str]) -> tuple[str, str]:
+    """The target and the source of an insert of a `container`."""
+    structure = f"shard Int64, position Int64, events Array({_column_type(schema)})"
+    return (
+        "event_rows (" + ", ".join(f"`{name}`" for name in values) + ")",
+        f"SELECT {', '.join(values.values())} FROM input('{structure}') ARRAY JOIN events AS e FORMAT Avro",
+    )
+
+
+def leading_schema(layout: codec.Layout) -> Any:
+    """That of the event with which a record on `requests` begins."""
+    return layout.schema["fields"][0]["type"]
+
+
+@cache
+def _leading_reader(header: bytes) -> Any:
+    layout = codec.layout_of(header)
+    if layout.cls is not Request:
+        raise codec.UndecodableError(f"a {layout.cls.__name__} does not belong in this topic")
+    return parse_schema(leading_schema(layout))
+
+
+def without_content(requests: Iterable[Record]) -> list[Record]:
+    """Each cut off after its event, unread. A worker reports those that cannot be decoded."""
+    cut = []
+    for offset, key, value in requests:
+        source = BytesIO(value)
+        try:
+            schemaless_reader(source, _leading_reader(source.read(codec.HEADER_BYTES)), None)
+        except Exception:  # damaged Avro raises nearly anything
+            continue
+        cut.append(Record(offset, key, value[: source.tell()]))
+    return cut

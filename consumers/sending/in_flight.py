@@ -1,0 +1,160 @@
+"""A shard's requests to providers, from their freezing until their outcome is committed."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import lz4.frame
+
+from waybill.consumers.sending.connection_limit import Connections
+from waybill.consumers.station import Station
+from waybill.domain.content import File
+from waybill.domain.events import Reason
+from waybill.domain.outcomes import INTERRUPTED
+from waybill.domain.pacing import LEAD_MS
+from waybill.domain.replies import Refusal, Reply, Traits
+from waybill.domain.work import Delivery, DeliveryBatch, FrozenRequest
+from waybill.errors import UnavailableError
+from waybill.ports import Provider
+
+_STALE_MS = 60_000
+_MAX_BYTES = 32 * 1024 * 1024
+"""For a worker, whose shards have equal shares."""
+_UNPROVEN_IN_FLIGHT = 4
+"""Single emails would otherwise all go at once, and leave none to fill a batch."""
+_NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
+_STORE_DOWN = Refusal(
+    reason=Reason.UNREACHABLE, error_name="file_store_down", may_be_the_files=True, ours=True
+)
+_FILE_MISSING = Refusal(reason=Reason.REJECTED, error_name="file_missing", ours=True)
+
+
+@dataclass(eq=False)
+class InFlightRequest:
+    members: tuple[Delivery, ...]
+    frozen: FrozenRequest
+    provider: Provider | None = None
+    weight: int = 0
+    frozen_at: int = 0  # elapsed time
+    offset: int | None = None  # in `outbox`, once committed
+    task: asyncio.Task[None] | None = None
+    reply: Reply | None = None
+    decided: bool = False  # its outcome is in the draft
+
+
+class InFlight:
+    """Outlives a failed transaction, so that a reply which came during an outage of Kafka is not lost."""
+
+    def __init__(self, station: Station, answered: Callable[[], None]) -> None:
+        self._station = station
+        self._answered = answered
+        self._all: list[InFlightRequest] = []
+
+    @property
+    def open(self) -> list[InFlightRequest]:
+        return [call for call in self._all if not call.decided]
+
+    def has_room(self, provider: str, traits: Traits, *, urgent: bool) -> bool:
+        """An emergency has a place beyond the shard's limits, but not beyond the account's."""
+        flying, limit = self.open, traits.max_in_flight
+        if traits.max_batch > 1 and not self._station.is_proven(provider):
+            limit = min(limit, _UNPROVEN_IN_FLIGHT)
+        if sum(call.frozen.provider == provider for call in flying) >= limit + urgent:
+            return False
+        share = _MAX_BYTES // self._station.shard_count
+        if sum(call.weight for call in flying) >= share + _MAX_BYTES * urgent:
+            return False
+        return not traits.connections or self._connections(provider).ask(self._answered, urgent=urgent)
+
+    def end_step(self) -> None:
+        for account in self._station.accounts.values():
+            account.connections.end_step(self._answered)
+
+    def add(self, members: tuple[Delivery, ...], frozen: FrozenRequest, provider: Provider) -> None:
+        files = sum(file.size for file in frozen.attached(members[0]))
+        weight = 6 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
+        call = InFlightRequest(members, frozen, provider, weight, self._station.clock.elapsed())
+        self._all.append(call)
+        self._connections(frozen.provider).use(self._answered, call)
+
+    def take_answered(self) -> list[tuple[InFlightRequest, Reply]]:
+        answered = []
+        for call in self.open:
+            if call.task and call.task.done():
+                call.task.result()
+            if call.reply:
+                call.decided = True
+                answered.append((call, call.reply))
+        return answered
+
+    def recover(self, envelopes: Mapping[int, DeliveryBatch]) -> None:
+        """Keeps just what the checkpoint lists. An envelope that is not our own was interrupted."""
+        ours = {call.frozen: call for call in self._all}
+        self._all = []
+        for offset, envelope in envelopes.items():
+            assert envelope.frozen
+            call = ours.get(envelope.frozen) or InFlightRequest(
+                envelope.members, envelope.frozen, reply=Reply(INTERRUPTED)
+            )
+            call.offset, call.decided = offset, False
+            self._all.append(call)
+        for call in ours.values():
+            if call.task is None and call not in self._all:
+                self._release(call)
+
+    def launch(self) -> None:
+        """Only ever after a commit, which has also recorded every outcome that was decided."""
+        self._all = self.open
+        for call in self._all:
+            if call.task is None and call.reply is None:
+                call.task = asyncio.create_task(self._fly(call))
+                call.task.add_done_callback(partial(self._answer, call))
+
+    def cancel(self) -> None:
+        """The shard's next owner will want its connections."""
+        for call in self._all:
+            if call.task:
+                call.task.cancel()
+            self._release(call)
+        for provider in self._station.setup.providers.values():
+            provider.close_idle()
+
+    def _connections(self, provider: str) -> Connections:
+        return self._station.accounts[provider].connections
+
+    def _answer(self, call: InFlightRequest, _: object) -> None:
+        self._release(call)
+        self._answered()
+
+    def _release(self, call: InFlightRequest) -> None:
+        if call.provider and call.provider not in self._station.setup.providers.values():
+            call.provider.close_idle()  # a reload has replaced it
+        self._connections(call.frozen.provider).release(call)
+
+    async def _fly(self, call: InFlightRequest) -> None:
+        call.reply = await self._send(call)
+
+    async def _send(self, call: InFlightRequest) -> Reply:
+        clock, frozen = self._station.clock, call.frozen
+        assert call.provider
+        try:
+            files = [(file, await self._read(file)) for file in frozen.attached(call.members[0])]
+        except FileNotFoundError:
+            return Reply(_FILE_MISSING)
+        except UnavailableError:
+            return Reply(_STORE_DOWN)
+        body = lz4.frame.decompress(frozen.body)
+        while 0 < (early := frozen.attempted_at - clock.now()) <= LEAD_MS:
+            await asyncio.sleep(early / 1_000)
+        # A worker that slept here may have lost the shard, and the provider its memory of this key.
+        if max(clock.elapsed() - call.frozen_at, clock.now() - frozen.attempted_at) > _STALE_MS:
+            return Reply(_NOT_STARTED)
+        return await call.provider.send(frozen.request_key, body, len(call.members), files)
+
+    async def _read(self, file: File) -> bytes:
+        """Limits were checked against the size that the producer stated."""
+        data = await self._station.files.read(file.sha256)
+        if len(data) != file.size:
+            raise FileNotFoundError("the stored file is not the one that was described")
+        return data

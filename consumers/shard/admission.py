@@ -1,0 +1,184 @@
+"""From `requests` to a queue: links repeats, and parks what cannot go."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from waybill.consumers.damage.numbering import checksum
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.consumers.shard.repeats import Arrival, Repeats
+from waybill.consumers.shard.transaction import PendingTransaction
+from waybill.consumers.station import Station
+from waybill.domain.checkpoint import Checkpoint, Position
+from waybill.domain.content import MAX_REQUEST_BYTES, Request
+from waybill.domain.control import URGENT
+from waybill.domain.events import (
+    OVER_RATE_LIMIT,
+    Deferred,
+    DeliveryRequested,
+    Duplicate,
+    Quarantined,
+    Reason,
+    State,
+)
+from waybill.domain.outcomes import park
+from waybill.domain.retry import DelaySource
+from waybill.domain.salvage import UNSEEN_STEPS
+from waybill.domain.submission import check_files
+from waybill.domain.suspects import SuspectAllowance
+from waybill.domain.work import Delivery, DeliveryBatch
+from waybill.errors import TooLargeError
+from waybill.ports import Fetched, Record
+from waybill.schemas import codec, topics
+
+_LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, such as microseconds
+
+
+class Admission:
+    def __init__(
+        self,
+        station: Station,
+        transaction: PendingTransaction,
+        partitions: PartitionQueues,
+        repeats: Repeats,
+        saved: Checkpoint,
+        start: Position,
+    ) -> None:
+        self.position = start
+        self.ahead = set(saved.admitted_ahead)
+        """The offsets beyond `position` that were admitted out of turn."""
+        self.reached_at = 0
+        """When the last form that was admitted in its turn was accepted."""
+        self.suspects = SuspectAllowance(saved.suspects, station.log.shards)
+        self._station = station
+        self._transaction = transaction
+        self._partitions = partitions
+        self._repeats = repeats
+
+    async def admit(self, batch: Fetched) -> None:
+        if batch.next_offset == self.position.offset:
+            return
+        if arrivals := await self._admit_all(batch.records):
+            self.reached_at = min(arrivals[-1].request.event.at, self._transaction.time.now())
+        mark = next((checksum(r) for r in reversed(batch.records) if r.value), self.position.mark)
+        self.position, self._transaction.moved = Position(batch.next_offset, mark=mark), True
+        self.ahead = {offset for offset in self.ahead if offset >= batch.next_offset}
+
+    async def admit_ahead(self, record: Record) -> None:
+        await self._admit_all([record])
+        self.ahead.add(record.offset)
+        self._transaction.moved = True
+
+    async def _admit_all(self, records: Sequence[Record]) -> list[Arrival]:
+        read = [(r, read_request(r)) for r in records if r.value and r.offset not in self.ahead]
+        await self._learn([request for _, request in read])
+        arrivals = []
+        for record, request in read:
+            if request:
+                arrivals.append(Arrival.of(record, request))
+            else:
+                self._transaction.set_aside(topics.REQUESTS, record)
+        self._repeats.expect(arrivals)
+        admitted = [delivery for arrival in arrivals if (delivery := self._admit(arrival))]
+        self._partitions.place(self._partitions.sieve(DeliveryBatch(tuple(admitted))))
+        return arrivals
+
+    async def _learn(self, requests: list[Request | None]) -> None:
+        """A revision is acknowledged before any request names it, so it is in `control` by now or never.
+        So is a newer format, which stops this worker before it can set a newer request aside."""
+        control_state = self._station.control_state
+        if any(
+            r is None
+            or r.event.queue not in control_state.queues
+            or r.event.template_revision not in control_state.templates
+            for r in requests
+        ):
+            await self._station.control.catch_up()
+        await self._partitions.open(control_state.queues)
+
+    def _admit(self, arrival: Arrival) -> Delivery | None:
+        record, request, _ = arrival
+        event = request.event
+        first, reused = self._repeats.judge(arrival)
+        if first:
+            if first != event.delivery_id:  # else the producer wrote one submission twice
+                self._transaction.events.append(
+                    Duplicate(delivery_id=first, ref=event.delivery_id, at=event.at)
+                )
+            return None
+        delivery = Delivery(event, request.content, len(record.value), record.value)
+        self._transaction.events.append(replace(event, offset=record.offset))
+        if request.lost:
+            return self._park(replace(delivery, seq=UNSEEN_STEPS, erased=True), Reason.LOST)
+        if reused and not self._is_emergency(event):
+            return self._park(delivery, Reason.KEY_REUSED)
+        return self._screen(delivery)
+
+    def _is_emergency(self, event: DeliveryRequested) -> bool:
+        queue = self._station.control_state.queues.get(event.queue)
+        return bool(event.hazard) or (queue is not None and queue.priority == URGENT)
+
+    def _screen(self, delivery: Delivery) -> Delivery:
+        pinned = delivery.pinned
+        if topics.queue(pinned.queue) not in self._partitions.by_topic:
+            return self._park(delivery, Reason.UNKNOWN_QUEUE)
+        if pinned.template_revision not in self._station.control_state.templates:
+            return self._park(delivery, Reason.UNKNOWN_TEMPLATE)
+        if pinned.quarantined:
+            return self._quarantine(delivery)
+        if pinned.suspect and not self.suspects.take(pinned, self._transaction.time.now()):
+            if pinned.suspect == OVER_RATE_LIMIT:  # it has the key of the same form sent within the limit
+                self._repeats.withdraw([(pinned.delivery_id, pinned.at)])
+            return self._quarantine(delivery)
+        return self._schedule(delivery) if pinned.send_at > pinned.at else delivery
+
+    def _quarantine(self, delivery: Delivery) -> Delivery:
+        pinned = delivery.pinned
+        delivery = replace(delivery, seq=1, parked=State.QUARANTINED.value)
+        self._transaction.events.append(Quarantined(**delivery.step(pinned.at), reason=pinned.suspect))
+        return delivery
+
+    def _schedule(self, delivery: Delivery) -> Delivery:
+        pinned = delivery.pinned
+        delivery = replace(delivery, seq=1, next_attempt_at=pinned.send_at)
+        scheduled = Deferred(
+            **delivery.step(pinned.at),
+            attempt=0,
+            reason=Reason.SCHEDULED.value,
+            delay_ms=pinned.send_at - pinned.at,
+            delay_source=DelaySource.SCHEDULED.value,
+            next_attempt_at=pinned.send_at,
+        )
+        self._transaction.events.append(scheduled)
+        return delivery
+
+    def _park(self, delivery: Delivery, reason: Reason) -> Delivery:
+        decision = park([delivery], reason, self._transaction.time.now())
+        self._transaction.events += decision.events
+        return decision.kept.members[0]
+
+
+def read_request(record: Record) -> Request | None:
+    """Nothing for a record that must be set aside."""
+    try:
+        request = codec.decode(record.value, Request)
+    except codec.UndecodableError:
+        return None
+    return request if _is_within_limits(request, len(record.value)) else None
+
+
+def _is_within_limits(request: Request, size: int) -> bool:
+    """Any program may write to `requests`, with none of intake's checks."""
+    event = request.event
+    if files := request.content.files:
+        try:
+            check_files(len(files), sum(abs(file.size) for file in files))
+        except TooLargeError:
+            return False
+    return (
+        size <= MAX_REQUEST_BYTES
+        and 0 < len(event.delivery_id) <= 64
+        and 0 < len(event.delivery_key) <= 200
+        and 0 < event.at < _LATEST_TIME
+        and 0 <= event.send_at < _LATEST_TIME
+    )

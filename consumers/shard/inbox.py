@@ -1,0 +1,105 @@
+"""The topics of a shard that others write: `requests`, `urgent` and `commands`."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+
+from waybill.consumers.damage.numbering import DamageError, checksum
+from waybill.domain.checkpoint import Position
+from waybill.journal import scan
+from waybill.ports import Fetched, Log, Place, Reader, Record
+from waybill.schemas import topics
+
+_BYTES_AHEAD = 2 * 1024 * 1024
+_BACKLOG_BYTES = 512 * 1024
+"""A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
+_COMMANDS_AHEAD = 8
+_SIGNALS_AHEAD = 1_000
+
+
+class Inbox:
+    """Reads a little ahead of the shard, and waits when the shard is behind."""
+
+    def __init__(self, log: Log, shard: int, starts: Mapping[str, Position]) -> None:
+        self.commands: deque[Record] = deque()
+        self.commands_read_to = starts[topics.COMMANDS].offset
+        self.signals: deque[Record] = deque()
+        self._log = log
+        self._shard = shard
+        self._requests: deque[Record] = deque()
+        self._bytes = self._fetched = 0
+        self._read_to = starts[topics.REQUESTS].offset
+        self._signals_read_to = starts[topics.URGENT].offset
+        self._command_marks = deque([(-1, starts[topics.COMMANDS].mark)])
+        self._room = asyncio.Event()
+
+    @property
+    def signals_position(self) -> Position:
+        return Position(self.signals[0].offset if self.signals else self._signals_read_to)
+
+    def commands_position(self, offset: int) -> Position:
+        """For offsets that only rise."""
+        while len(self._command_marks) > 1 and self._command_marks[1][0] < offset:
+            self._command_marks.popleft()
+        return Position(offset, mark=self._command_marks[0][1])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._requests
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self._fetched < _BACKLOG_BYTES
+
+    def take_requests(self, most: int) -> Fetched:
+        records = [self._requests.popleft() for _ in range(min(most, len(self._requests)))]
+        self._bytes -= sum(len(record.value) for record in records)
+        self._room.set()
+        return Fetched(records, self._requests[0].offset if self._requests else self._read_to)
+
+    async def read_commands(self, reader: Reader, end: int) -> None:
+        async for records in scan(reader, Place(topics.COMMANDS, self._shard), self.commands_read_to, end):
+            self._add_commands(records)
+        self.commands_read_to = max(self.commands_read_to, end)
+
+    async def follow(self, arrived: Callable[[], None]) -> None:
+        async with aclosing(self._log.reader(follow=True)) as reader:
+            while True:
+                while self._requests and (self.is_caught_up or self._bytes >= _BYTES_AHEAD):
+                    self._room.clear()
+                    await self._room.wait()
+                positions = self._wanted()
+                batches = await reader.read(positions)
+                for place, batch in batches.items():
+                    first = batch.records[0].offset if batch.records else batch.next_offset
+                    if first < positions[place]:
+                        raise DamageError(place.topic)
+                    self._add(place.topic, batch)
+                if batches:
+                    arrived()
+
+    def _wanted(self) -> dict[Place, int]:
+        positions = {Place(topics.REQUESTS, self._shard): self._read_to}
+        if len(self.commands) < _COMMANDS_AHEAD:
+            positions[Place(topics.COMMANDS, self._shard)] = self.commands_read_to
+        if len(self.signals) < _SIGNALS_AHEAD:
+            positions[Place(topics.URGENT, self._shard)] = self._signals_read_to
+        return positions
+
+    def _add(self, topic: str, batch: Fetched) -> None:
+        if topic == topics.REQUESTS:
+            self._requests += batch.records
+            self._fetched = sum(len(record.value) for record in batch.records)
+            self._bytes += self._fetched
+            self._read_to = batch.next_offset
+        elif topic == topics.COMMANDS:
+            self._add_commands(batch.records)
+            self.commands_read_to = batch.next_offset
+        else:
+            self.signals += batch.records
+            self._signals_read_to = batch.next_offset
+
+    def _add_commands(self, records: list[Record]) -> None:
+        self.commands += records
+        self._command_marks += [(record.offset, checksum(record)) for record in records if record.value]

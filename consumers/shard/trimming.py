@@ -1,0 +1,102 @@
+"""Deletes what a shard has finished with. No topic expires by itself: that would lose a paused backlog."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from waybill.consumers.shard.checkpoints import Saved
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.consumers.shard.repeats import KEYED_WINDOW_MS, Repeats
+from waybill.consumers.shard.transaction import PendingTransaction
+from waybill.consumers.station import Station
+from waybill.domain.events import ContentExpired
+from waybill.errors import UnavailableError
+from waybill.ports import Place
+from waybill.schemas import topics
+
+_TRIM_EVERY_MS = 60_000
+_RETRY_MS = 10_000
+_REPEATS_KEPT_MS = KEYED_WINDOW_MS + 3_600_000
+_FAILURES_SHOWN = 2
+"""One failure may be a broker's restart, which is reported already."""
+
+logger = structlog.get_logger()
+
+
+class Trimmer:
+    def __init__(
+        self,
+        station: Station,
+        transaction: PendingTransaction,
+        partitions: PartitionQueues,
+        repeats: Repeats,
+        filled_at: int,
+    ) -> None:
+        self.filled_at = filled_at
+        self.fault = ""
+        """Why nothing is being deleted."""
+        self._station = station
+        self._transaction = transaction
+        self._partitions = partitions
+        self._repeats = repeats
+        self._expired_to = 0
+
+    @property
+    def _interval_ms(self) -> int:
+        return self._station.setup.settings.kafka.segment_age // 2
+
+    async def run(self) -> None:
+        """Bytes leave the disk only with their file, and Kafka closes a file only on a write."""
+        now = self._transaction.time.now()
+        if self._expired_to:
+            self._transaction.events.append(
+                ContentExpired(at=now, shard=self._transaction.shard, offset=self._expired_to)
+            )
+            self._expired_to = 0
+        if abs(now - self.filled_at) >= self._interval_ms:
+            for topic in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE, *self._partitions.by_topic):
+                self._transaction.fill(topic)
+            self.filled_at = now
+        await self._partitions.by_topic[topics.PARKED].head()  # passes over the fillers before it
+
+    async def trim(self, committed: Callable[[], Saved | None]) -> None:
+        """Runs beside the shard's steps, and goes only by what has been committed."""
+        failures = 0
+        while True:
+            await asyncio.sleep(min(_RETRY_MS if failures else _TRIM_EVERY_MS, self._interval_ms) / 1_000)
+            try:
+                if saved := committed():
+                    await self._trim(saved)
+                    failures, self.fault = 0, ""
+            except UnavailableError as error:
+                if (failures := failures + 1) >= _FAILURES_SHOWN:
+                    self._report(f"Finished, expired and erased content is not being deleted. {error}")
+
+    def _report(self, fault: str) -> None:
+        if fault != self.fault:
+            logger.error("trim_failed", shard=self._transaction.shard, cause=fault)
+        self.fault = fault
+
+    async def _trim(self, saved: Saved) -> None:
+        log, shard, now = self._station.log, self._transaction.shard, self._transaction.time.now()
+        retained_from = now - self._station.setup.settings.content_retention
+        requests, repeats, unreadable = (
+            Place(t, shard) for t in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE)
+        )
+        before = {
+            Place(topic, shard): position.offset for topic, position in saved.checkpoint.positions.items()
+        }
+        admitted_to = before[requests]
+        before[Place(topics.OUTBOX, shard)] = min([saved.offset, *saved.envelope_offsets])
+        before[requests] = min(admitted_to, await log.offset_at(requests, retained_from))
+        before[unreadable] = await log.offset_at(unreadable, retained_from)
+        # A repeat that has waited long to be admitted must still find its first.
+        if admitted_to >= await log.offset_at(requests, now - _REPEATS_KEPT_MS + KEYED_WINDOW_MS):
+            before[repeats] = await log.offset_at(repeats, now - _REPEATS_KEPT_MS)
+        bounds = await log.bounds(before)
+        before = {place: offset for place, offset in before.items() if offset > bounds[place].start}
+        await log.trim(before)
+        if repeats in before:
+            self._repeats.forget(now - _REPEATS_KEPT_MS)
+        self._expired_to = before.get(requests, self._expired_to)

@@ -1,0 +1,77 @@
+"""Lets an emergency overtake a backlog that is not yet admitted.
+
+Its producer adds a signal to the `urgent` topic. A signal that is lost, or that leads nowhere, costs only
+time: the emergency is then admitted in its turn.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+from waybill.consumers.shard.admission import Admission, read_request
+from waybill.domain.content import Urgent
+from waybill.journal import scan
+from waybill.ports import Log, Place, Reader, Record
+from waybill.schemas import codec, topics
+
+_NEAR = 1_000
+"""An emergency with fewer records before it waits a step or two at most."""
+_SEARCHED = 20_000
+_MOST_AHEAD = 500
+_CLOCKS_DIFFER_MS = 100
+
+
+class _Head(NamedTuple):
+    signal: Record
+    search_from: int
+
+
+class Overtaking:
+    def __init__(
+        self, log: Log, reader: Reader, shard: int, signals: deque[Record], admission: Admission
+    ) -> None:
+        self._log = log
+        self._reader = reader
+        self._place = Place(topics.REQUESTS, shard)
+        self._signals = signals
+        self._admission = admission
+        self._head: _Head | None = None
+
+    async def run(self, *, behind: bool) -> bool:
+        """Admits one emergency at most, and says whether another may be waiting."""
+        signal = self._next_signal()
+        if signal is None or not behind or len(self._admission.ahead) >= _MOST_AHEAD:
+            return False
+        start = await self._search_from(signal)
+        if start < self._admission.position.offset + _NEAR:
+            return False
+        if record := await self._find(signal.delivery_id, start):
+            await self._admission.admit_ahead(record)
+        self._signals.popleft()
+        return bool(self._signals)
+
+    def _next_signal(self) -> Urgent | None:
+        """Drops those whose turn has come."""
+        while self._signals:
+            try:
+                signal = codec.decode(self._signals[0].value, Urgent)
+            except codec.UndecodableError:
+                signal = None
+            if signal and signal.at > self._admission.reached_at:
+                return signal
+            self._signals.popleft()
+        return None
+
+    async def _search_from(self, signal: Urgent) -> int:
+        if self._head is None or self._head.signal is not self._signals[0]:
+            start = await self._log.offset_at(self._place, signal.at - _CLOCKS_DIFFER_MS)
+            self._head = _Head(self._signals[0], start)
+        return self._head.search_from
+
+    async def _find(self, delivery_id: str, start: int) -> Record | None:
+        end, clue = (await self._log.bounds([self._place]))[self._place].end, delivery_id.encode()
+        async for records in scan(self._reader, self._place, start, min(end, start + _SEARCHED)):
+            for record in records:
+                request = read_request(record) if clue in record.value else None
+                if request and request.event.delivery_id == delivery_id:
+                    return record
+        return None

@@ -1,0 +1,72 @@
+"""Encodes events that are nearly alike to the bytes that fastavro gives, several times faster.
+
+Avro writes a record as its fields, one after another. The events of a batch differ in little but their
+ids, so fastavro encodes each stretch of the other fields once, and the ids are set in between.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from io import BytesIO
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any
+
+from fastavro import parse_schema, schemaless_writer
+from msgspec import msgpack
+
+_OWN_FIELDS = frozenset(("delivery_id", "delivery_key", "reference", "provider_message_id", "at", "offset"))
+_REMEMBERED = 256
+
+_Part = tuple[Callable[[Any], Any], Callable[[Any], bytes]]
+"""What to take from an event, and how to encode that."""
+
+
+@lru_cache(_REMEMBERED)
+def long(number: int) -> bytes:
+    rest, out = (number << 1) ^ (number >> 63), bytearray()
+    while rest > 127:
+        out.append(rest & 127 | 128)
+        rest >>= 7
+    out.append(rest)
+    return bytes(out)
+
+
+def _string(text: str) -> bytes:
+    data = text.encode()
+    return long(len(data)) + data
+
+
+class CachedEncoder:
+    def __init__(self, schema: Any) -> None:
+        self._parts: list[_Part] = []
+        for own, neighbours in groupby(schema["fields"], lambda field: field["name"] in _OWN_FIELDS):
+            fields = list(neighbours)
+            self._parts += map(_own, fields) if own else [_stretch(fields)]
+
+    def one(self, event: object) -> bytes:
+        return b"".join([encode(take(event)) for take, encode in self._parts])
+
+    def array(self, events: Sequence[object]) -> bytes:
+        """Of one event or more."""
+        columns = [map(encode, map(take, events)) for take, encode in self._parts]
+        return b"".join([long(len(events)), *chain.from_iterable(zip(*columns, strict=True)), long(0)])
+
+
+def _own(field: Any) -> _Part:
+    return attrgetter(field["name"]), long if field["type"] == "long" else _string
+
+
+def _stretch(fields: list[Any]) -> _Part:
+    names = [field["name"] for field in fields]
+    schema = parse_schema({"type": "record", "name": "Stretch", "fields": fields})
+    take, pack = attrgetter(*names), msgpack.Encoder().encode
+
+    @lru_cache(_REMEMBERED)
+    def encode(packed: bytes) -> bytes:  # packed, since a map cannot be a cache's key
+        values = msgpack.decode(packed)
+        schemaless_writer(
+            out := BytesIO(), schema, dict(zip(names, values if names[1:] else [values], strict=True))
+        )
+        return out.getvalue()
+
+    return lambda event: pack(take(event)), encode

@@ -1,0 +1,119 @@
+"""Showing someone a delivery's content. Each reading is on record before anything is shown."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from waybill.admin.contents import Requests, stored_content
+from waybill.admin.desk import Desk
+from waybill.audit import NotFoundError
+from waybill.domain.attaching import FileTerms
+from waybill.domain.content import Field, File
+from waybill.domain.corrections import vouched_for
+from waybill.domain.events import ContentRead, DeliveryRequested, Reason
+from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.journal import record_events
+from waybill.rendering import Renderer, RenderError
+from waybill.schemas.clickhouse import Row
+
+_PART_BYTES = 512 * 1024
+
+
+class Reading(Struct, kw_only=True):
+    """The form, and the email that its present template revision makes of it."""
+
+    id: str
+    fields: tuple[Field, ...]
+    files: tuple[File, ...]
+    to: tuple[str, ...]
+    reply_to: str = ""
+    subject: str = ""
+    text: str = ""
+    html: str = ""
+    fault: str = ""  # why it could not be rendered
+
+
+async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
+    reading, shard = await _look_up(desk, reference)
+    await _record(desk, reading.id, shard, actor)
+    return reading
+
+
+async def read_again(desk: Desk, reference: str) -> Reading:
+    """For a page whose reading is on record. It is looked up afresh, since it may have been erased."""
+    return (await _look_up(desk, reference))[0]
+
+
+async def read_file(desk: Desk, reference: str, number: int, actor: str) -> tuple[File, AsyncIterator[bytes]]:
+    """Files are numbered from 0, as `Reading` lists them."""
+    reading, shard = await _look_up(desk, reference)
+    if not 0 <= number < len(reading.files):
+        raise NotFoundError(f"{reading.id} has no such file.")
+    file = reading.files[number]
+    try:
+        await desk.files.read_part(file.sha256, 0, 1)
+    except FileNotFoundError:
+        raise NotFoundError(f"That file of {reading.id} is no longer kept.") from None
+    await _record(desk, reading.id, shard, actor)
+    return file, _parts(desk, file)
+
+
+async def _parts(desk: Desk, file: File) -> AsyncIterator[bytes]:
+    for start in range(0, file.size, _PART_BYTES):
+        yield await desk.files.read_part(file.sha256, start, min(_PART_BYTES, file.size - start))
+
+
+async def _record(desk: Desk, delivery_id: str, shard: int, actor: str) -> None:
+    now = desk.clock.now()
+    read = ContentRead(
+        delivery_id=delivery_id, ref=new_id(now, os.urandom(RANDOM_BYTES)), at=now, actor=actor
+    )
+    await record_events(desk.log, [read], shard)
+
+
+async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
+    control_state = await desk.control_state()
+    row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
+    async with aclosing(Requests(desk.log)) as requests:
+        kept = await stored_content(desk, requests, row)
+    if kept is None:
+        raise NotFoundError(f"The content of {row['id']} {why_gone(row)}.")
+    pinned = _as_now_pinned(kept.event, row)
+    reading = Reading(
+        id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
+    )
+    if (template := control_state.templates.get(row["template_revision"])) is None:
+        return replace(reading, fault="Its template revision does not exist."), kept.shard
+    try:
+        email = Renderer(template).render(pinned, kept.content, _file_terms(desk, row))
+    except RenderError as error:
+        return replace(reading, fault=str(error)), kept.shard
+    shown = replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
+    return shown, kept.shard
+
+
+def why_gone(row: Row) -> str:
+    if row["erased"]:
+        return "was erased"
+    if row["reason"] == Reason.LOST:
+        return "was lost from a damaged log"
+    return "has passed content_retention, and is no longer kept"
+
+
+def _as_now_pinned(event: DeliveryRequested, row: Row) -> DeliveryRequested:
+    pinned = replace(event, queue=row["queue"], owner=row["owner"], recipients=tuple(row["recipients"]))
+    return vouched_for(pinned) if row["was_quarantined"] and row["action_count"] else pinned
+
+
+def _file_terms(desk: Desk, row: Row) -> FileTerms:
+    settings, queue = desk.settings, desk.control.state.queues.get(row["queue"])
+    named = row["provider"] or (queue.provider if queue else "")
+    provider = settings.providers.get(named) or settings.providers[settings.default_provider]
+    return FileTerms(
+        max_email_bytes=provider.max_email_size,
+        public_url=settings.public_url,
+        keys=desk.control.state.signing_keys,
+    )

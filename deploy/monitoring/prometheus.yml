@@ -9,7 +9,7 @@ scrape_configs:
     scrape_interval: 30s
     scrape_timeout: 30s
     authorization:
-      credentials_file: waybill-token  # waybill token create prometheus --role viewer > waybill-token
+      credentials_file: waybill-token  # waybill token create prometheus --role auditor > waybill-token
     static_configs:
       - targets: ["127.0.0.1:8081"]
 

@@ -35,3 +35,7 @@ class UnknownFormError(SubmissionError):
 
 class TooLargeError(SubmissionError):
     """A submission is past a limit of size, count or nesting."""
+
+
+class ChangedError(WaybillError):
+    """Things are no longer as the author of an action saw them, so nothing was done."""

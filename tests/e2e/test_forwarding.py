@@ -9,6 +9,7 @@ from waybill import UnavailableError
 from waybill.admin.operations import forward
 from waybill.admin.operations.actions import carry_out, preview
 from waybill.admin.operations.request import Request
+from waybill.admin.recent_forwards import RecentForwards
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.domain.events import Feedback
@@ -47,7 +48,7 @@ async def test_a_form_reaches_each_queue_once_unless_its_copy_bounces(pipeline, 
     assert await hand_on(desk, original, "leasing") in (1, {"forwarded": 1})
     (copy,) = await found(desk, 1, state="sent", queue="emergency")
     (leasings,) = await found(desk, 1, state="sent", queue="leasing")
-    desk.recent_forwards.clear()
+    desk.forwards = RecentForwards()
     assert await hand_on(desk, copy, "leasing") == {"forwarded": 1}
 
     bounce = Feedback(

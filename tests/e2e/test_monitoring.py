@@ -83,7 +83,7 @@ class Monitored:
         exporter = program("prometheus-blackbox-exporter", "blackbox_exporter")
         prometheus, waybill = program("prometheus"), (sys.executable, "-m", "waybill")
         self._start(*waybill, "up")
-        create = [*waybill, "token", "create", "prometheus", "--role", "viewer"]
+        create = [*waybill, "token", "create", "prometheus", "--role", "auditor"]
         self.token = subprocess.check_output(create, cwd=self._folder, text=True)
         self._configure()
         self._start(exporter, "--config.file=blackbox.yml", f"--web.listen-address={self.exporter}")

@@ -357,3 +357,13 @@ def test_every_route_but_the_health_checks_needs_a_token_and_a_viewer_cannot_act
     assert viewer not in (site.folder / ".waybill/tokens.json").read_text()
     site.run("token", "revoke", "front-desk")
     assert site.api("/api/status", token=viewer).status_code == 401
+
+
+def test_an_auditor_sees_the_audit_and_can_neither_read_nor_search_content(site):
+    auditor, reference = site.run("token", "create", "outside", "--role", "auditor").strip(), site.post("Hi")
+    wait_until(lambda: site.api(f"/api/deliveries/{reference}", token=auditor).status_code == 200)
+    assert "waybill_queue_open" in site.api("/metrics", token=auditor).text
+    assert site.api(f"/api/deliveries/{reference}/content", token=auditor).status_code == 403
+    for path in ("/api/find", "/api/export", "/api/report"):
+        assert site.api(path, {"which": {"ids": [reference]}}, token=auditor).status_code == 200
+        assert site.api(path, {"which": {"email": "ann@example.org"}}, token=auditor).status_code == 403

@@ -23,7 +23,7 @@ logger = structlog.get_logger()
 
 
 class ForbiddenError(WaybillError):
-    """A viewer tried to act."""
+    """The token's role does not allow it."""
 
 
 def status_of(error: WaybillError) -> int:
@@ -47,10 +47,18 @@ def problem(status: int, detail: str) -> Response:
 
 
 def actor_of(request: Request, *, acting: bool) -> str:
-    """The token's name and, if a command passed it on, the user who ran the command."""
+    """Who is acting or, if not `acting`, reading or searching content. It raises if their role may not.
+
+    That is the token's name and, if a command passed it on, the user who ran the command.
+    """
     principal: Principal = request.state.principal
-    if acting and principal.role != "operator":
+    if acting and not principal.may_act:
         raise ForbiddenError(f"The token {principal.name} may look but not act. Use an operator's token.")
+    if not principal.may_read_content:
+        raise ForbiddenError(
+            f"The token {principal.name} may see the audit, but not read or search what visitors wrote. "
+            "Use a viewer's token."
+        )
     user = "".join(filter(str.isprintable, unquote(request.headers.get("x-waybill-user", ""))))[:64]
     return f"{principal.name} ({user})" if user else principal.name
 
@@ -99,4 +107,9 @@ def _operator(request: Request) -> str:
     return actor_of(request, acting=True)
 
 
+def _viewer(request: Request) -> str:
+    return actor_of(request, acting=False)
+
+
 Operator = Annotated[str, Depends(_operator)]
+Viewer = Annotated[str, Depends(_viewer)]

@@ -1,135 +1,33 @@
 """The JSON API. Each route is a thin face on one function."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import Response
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
 
 from waybill.admin import shard_commands
-from waybill.admin.access import Operator, actor_of
+from waybill.admin.access import Operator, Viewer, actor_of
+from waybill.admin.api_bodies import (
+    Act,
+    Erase,
+    Export,
+    Offers,
+    PauseOrder,
+    Report,
+    ResumeOrder,
+    Search,
+    Sql,
+    Which,
+)
 from waybill.admin.content_access import read_content
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.downloads import download, download_report
 from waybill.admin.operations import actions, erase, pause
-from waybill.admin.operations.request import Request as ActionRequest
-from waybill.admin.operations.request import Unusual, Verb, Whose
 from waybill.admin.responses import as_json, json_lines
 from waybill.admin.rule_preview import add_rerouting
 from waybill.admin.selection import Selection, checked_filters
 from waybill.admin.status_poller import StatusPoller
-from waybill.audit import Filters
-
-
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Which(_Body):
-    """A delivery must meet all that are given. They travel in the body, since one may be an address."""
-
-    ids: list[str] | None = Field(default=None, description="An empty list matches nothing.")
-    queue: str = ""
-    state: str = ""
-    reason: str = Field(default="", description="The reason for its present state.")
-    rule: str = ""
-    form: str = ""
-    feedback: str = ""
-    template_revision: str = ""
-    possible_hazard: bool = False
-    reference: str = Field(default="", description="The visitor's short reference.")
-    outcome: str = Field(
-        default="", description="In the report: met, missed, undecided, withheld, counted or forward."
-    )
-    counted_in: str = Field(default="", description="The queue that the report counts it under.")
-    missed_for: str = Field(default="", description="The cause that the report gives for its miss.")
-    audit_fields: dict[str, str] = {}
-    since: str = Field(
-        default="", description="Of acceptance: a month, a date, an ISO 8601 time, or 24h for that long ago."
-    )
-    until: str = Field(default="", description="The same. A day, month or year is included to its end.")
-    zone: str = "UTC"
-    email: str = Field(default="", description="The visitor's address, while their content is kept.")
-
-    def selection(self) -> Selection:
-        return Selection(msgspec.convert(self.model_dump(exclude={"email"}), Filters), self.email)
-
-
-class Search(_Body):
-    which: Which = Which()
-    limit: int | None = Field(default=None, ge=1)
-    newest_first: bool = False
-
-
-class Export(_Body):
-    which: Which = Which()
-    format: Literal["csv", "jsonl", "parquet"] = "csv"
-
-
-class Report(_Body):
-    which: Which = Which()
-    period: str = "month"
-    totals: bool = Field(
-        default=False, description="Adds lines with an empty queue or period. CSV always has them."
-    )
-    format: Literal["json", "csv"] = "json"
-
-
-class Offers(_Body):
-    which: Which
-
-
-class Act(_Body):
-    action: Verb
-    which: Which
-    reason: str = ""
-    to: str = Field(default="", description="The queue, for `reassign`.")
-    current_template: bool = False
-    recipients: Whose | None = Field(
-        default=None,
-        description="For `replay` and `send_again`. Needed if the settings' recipients have changed.",
-    )
-    include: list[Unusual] = Field(default=[], description="What filters would otherwise pass over.")
-    dry_run: bool = False
-    counted_at: str = Field(
-        default="",
-        description="From the answer to this same request as a dry run, within an hour, to do exactly what it said.",
-    )
-
-    def request(self) -> ActionRequest:
-        options = self.model_dump(include={"action", "to", "current_template", "recipients"})
-        return ActionRequest(selection=self.which.selection(), include=frozenset(self.include), **options)
-
-
-class PauseOrder(_Body):
-    reason: str
-    lasting: str = Field(default="", description="Such as 2h. Without it, until it is resumed.")
-    replace: bool = Field(
-        default=False, description="Replace a pause that stands. Without it, that one stays."
-    )
-
-
-class ResumeOrder(_Body):
-    rate: float = Field(default=0, description="Emails a second until it has caught up.")
-    paused_since: str | None = Field(
-        default=None, description="From `status`, to end that pause and no later one."
-    )
-
-
-class Erase(_Body):
-    email: str
-    reason: str
-    dry_run: bool = False
-    deliveries: list[str] | None = Field(
-        default=None,
-        description="From a dry run's answer. If the person has more by now, nothing is erased: 409.",
-    )
-
-
-class Sql(_Body):
-    query: str
 
 
 def api(desk: Desk, watch: StatusPoller) -> APIRouter:
@@ -138,6 +36,13 @@ def api(desk: Desk, watch: StatusPoller) -> APIRouter:
     _add_acting(router, desk)
     add_rerouting(router, desk)
     return router
+
+
+def _selection(which: Which, request: Request) -> Selection:
+    """A filter on content tells what that content holds, so it takes the right to read it."""
+    if which.email:
+        actor_of(request, acting=False)
+    return which.selection()
 
 
 def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
@@ -152,9 +57,9 @@ def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
         return as_json(await desk.audit.why(reference))
 
     @router.get("/deliveries/{reference}/content")
-    async def content(reference: str, request: Request) -> Response:
+    async def content(reference: str, actor: Viewer) -> Response:
         """The form and its email, while they are kept. The reading is recorded."""
-        return as_json(await read_content(desk, reference, actor_of(request, acting=False)))
+        return as_json(await read_content(desk, reference, actor))
 
     @router.get("/revisions/{revision}")
     async def revision(revision: str) -> Response:
@@ -162,22 +67,22 @@ def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
         return as_json(await desk.audit.revision(revision))
 
     @router.post("/find")
-    async def find(body: Search) -> Response:
+    async def find(body: Search, request: Request) -> Response:
         """Rows of `deliveries`, as JSON Lines."""
-        filters = await checked_filters(desk, body.which.selection(), looking=True)
+        filters = await checked_filters(desk, _selection(body.which, request), looking=True)
         return await json_lines(desk.audit.find(filters, limit=body.limit, newest_first=body.newest_first))
 
     @router.post("/export")
-    async def export(body: Export) -> Response:
+    async def export(body: Export, request: Request) -> Response:
         """The same rows as a file. `X-Waybill-Rows` is `some` or `none`."""
-        return await download(desk, body.which.selection(), body.format)
+        return await download(desk, _selection(body.which, request), body.format)
 
     @router.post("/report")
-    async def report(body: Report) -> Response:
+    async def report(body: Report, request: Request) -> Response:
         """For each queue and period, the share of forms that were in time, and the causes of the misses."""
         if body.format == "csv":
-            return await download_report(desk, body.which.selection(), body.period)
-        filters = await checked_filters(desk, body.which.selection(), looking=True)
+            return await download_report(desk, _selection(body.which, request), body.period)
+        filters = await checked_filters(desk, _selection(body.which, request), looking=True)
         return as_json(await desk.audit.report(filters, body.period, totals=body.totals))
 
     @router.post("/offers")

@@ -2,7 +2,7 @@
 
 from contextlib import aclosing, suppress
 
-from waybill.admin.desk import Desk
+from waybill.admin.site import Site
 from waybill.consumers.shard.checkpoints import last_checkpoint, unread_part
 from waybill.consumers.shard.queues import resume_from
 from waybill.domain.checkpoint import Position
@@ -13,20 +13,20 @@ from waybill.ports import Place, Record
 from waybill.schemas import codec, topics
 
 
-async def oldest_waiting(desk: Desk) -> dict[str, int]:
+async def oldest_waiting(site: Site) -> dict[str, int]:
     """When the oldest known delivery of each queue became ready. It reads only the head of each topic,
     so an older one may be further in."""
     oldest: dict[str, int] = {}
     now, partitions = (
-        desk.clock.now(),
-        [topics.REQUESTS, *topics.work_topics(desk.control.state.queues)],
+        site.clock.now(),
+        [topics.REQUESTS, *topics.work_topics(site.control.state.queues)],
     )
     partitions.remove(topics.PARKED)
-    async with aclosing(desk.log.reader()) as reader:
-        for shard in range(desk.log.shards):
-            saved = await last_checkpoint(desk.log, reader, shard)
+    async with aclosing(site.log.reader()) as reader:
+        for shard in range(site.log.shards):
+            saved = await last_checkpoint(site.log, reader, shard)
             for place, bounds in (
-                await desk.log.bounds([Place(topic, shard) for topic in partitions])
+                await site.log.bounds([Place(topic, shard) for topic in partitions])
             ).items():
                 position = resume_from(saved.checkpoint.positions.get(place.topic) if saved else None, bounds)
                 async for records in scan(reader, place, position.offset, bounds.end):

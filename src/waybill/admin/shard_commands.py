@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
+from waybill.admin.site import Site
 from waybill.domain.commands import MAX_TARGETS, Action, Command
 from waybill.domain.ids import RANDOM_BYTES, new_id, time_of
 from waybill.ports import Write
@@ -36,9 +37,9 @@ class Order:
     """One command, written a part at a time as its targets are found, so that its size costs no memory."""
 
     def __init__(
-        self, desk: Desk, action: Action, actor: str, note: str, templates: dict[str, str] | None = None
+        self, site: Site, action: Action, actor: str, note: str, templates: dict[str, str] | None = None
     ) -> None:
-        now = desk.clock.now()
+        now = site.clock.now()
         self.command = Command(
             command_id=new_id(now, os.urandom(RANDOM_BYTES)),
             at=now,
@@ -49,7 +50,7 @@ class Order:
             templates=templates or {},
         )
         self.parts = 0
-        self._desk = desk
+        self._site = site
         self._targets: dict[tuple[int, Destination], dict[str, int | None]] = defaultdict(dict)
         self._counts: Counter[int] = Counter()
 
@@ -68,8 +69,8 @@ class Order:
             for part, ((shard, to), targets) in enumerate(self._targets.items(), start=self.parts)
         ]
         if writes:
-            await self._desk.acceptance.open()  # the revisions that it names are on `control` first
-            await self._desk.log.append(writes)
+            await self._site.acceptance.open()  # the revisions that it names are on `control` first
+            await self._site.log.append(writes)
         self.parts += len(writes)
         self._targets.clear()
         self._counts.clear()

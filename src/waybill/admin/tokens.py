@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from waybill.config.settings import Settings
 
-Role = Literal["viewer", "operator"]
+Role = Literal["auditor", "viewer", "operator"]
 
 MAIN_FILE = "admin-token"
 MAIN_NAME = "admin"
@@ -27,6 +27,14 @@ class Principal(NamedTuple):
     name: str
     role: Role
     digest: str
+
+    @property
+    def may_read_content(self) -> bool:
+        return self.role in ("viewer", "operator")
+
+    @property
+    def may_act(self) -> bool:
+        return self.role == "operator"
 
 
 def main_token(settings: "Settings", *, make: bool = False) -> str:

@@ -19,6 +19,7 @@ Name = Annotated[str, typer.Argument(help="The audit shows it as the actor.")]
 
 
 class Role(StrEnum):
+    AUDITOR = "auditor"
     VIEWER = "viewer"
     OPERATOR = "operator"
 
@@ -26,12 +27,15 @@ class Role(StrEnum):
 @tokens.command()
 def create(
     name: Name,
-    role: Annotated[Role, typer.Option(help="A viewer may look, and an operator may act.")] = Role.VIEWER,
+    role: Annotated[
+        Role,
+        typer.Option(help="An auditor sees the audit, a viewer also content, and an operator may also act."),
+    ] = Role.VIEWER,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
     """Make a token, and print it this once."""
-    token = _tokens(config).create(name, "operator" if role is Role.OPERATOR else "viewer")
+    token = _tokens(config).create(name, role.value)
     print_json({"name": name, "role": role, "token": token}) if as_json else print(token)
 
 

@@ -10,9 +10,9 @@ import structlog
 from msgspec import Struct
 
 from waybill.adapters.providers import open_provider
-from waybill.admin.desk import Desk
 from waybill.admin.job_failures import WEBHOOK
 from waybill.admin.notify.digest import Digest, Ledger
+from waybill.admin.site import Site
 from waybill.admin.status import Status
 from waybill.audit.incidents import DAY_MS
 from waybill.audit.wording import in_words
@@ -50,9 +50,9 @@ class _Sending:
 
 
 class AlertMailer:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._kept = Kept(desk.data_dir / "alert-mail.json", _State)
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._kept = Kept(site.data_dir / "alert-mail.json", _State)
         self._state = self._kept.load() or _State()
         self._sending: _Sending | None = None
         self._refusals = ""  # of the last try, if no provider took it
@@ -61,16 +61,16 @@ class AlertMailer:
 
     async def tell(self, status: Status) -> None:
         """Raises `UnavailableError` for as long as a digest waits that no provider would take."""
-        desk, ledger, now = self._desk, self._state.ledger, self._desk.clock.now()
+        site, ledger, now = self._site, self._state.ledger, self._site.clock.now()
         to = self._recipients(status)
         ledger.observe(status.alerts, now)
         self._count_usage(now)
-        due = bool(to) and ledger.is_due(now, desk.settings.alerts.daily_limit)
+        due = bool(to) and ledger.is_due(now, site.settings.alerts.daily_limit)
         if not to:
             ledger.entries, self._sending = [], None
         if not (due or self._sending):
             self._refusals = ""
-        elif desk.clock.elapsed() >= self._retry_at:
+        elif site.clock.elapsed() >= self._retry_at:
             await self._try(self._begin(to, now) if due or not self._sending else self._sending, status)
         self._kept.save(self._state)
         if not status.kafka_fault:
@@ -79,7 +79,7 @@ class AlertMailer:
             raise UnavailableError(f"No provider takes the email of alerts. {self._refusals}")
 
     def _recipients(self, status: Status) -> tuple[str, ...]:
-        settings = self._desk.settings
+        settings = self._site.settings
         webhook_fails = any((each.alert, each.subject) == ("admin_fault", WEBHOOK) for each in status.alerts)
         to = settings.alerts.recipients(settings.queues[REVIEW].to, webhook_fails)
         return (settings.redirect_all_to,) if to and settings.redirect_all_to else tuple(to)
@@ -88,12 +88,12 @@ class AlertMailer:
         """It is counted before it goes, so that a process that keeps dying cannot keep mailing."""
         self._state.ledger.sent_at.append(now)
         self._kept.save(self._state)
-        console = f"http://{local_address(self._desk.settings.admin.listen)}/"
+        console = f"http://{local_address(self._site.settings.admin.listen)}/"
         return _Sending(self._state.ledger.digest(now, console), to)
 
     async def _try(self, sending: _Sending, status: Status) -> None:
-        desk, ledger, refusals = self._desk, self._state.ledger, []
-        for name in sorted(desk.settings.providers, key=lambda name: name != desk.settings.default_provider):
+        site, ledger, refusals = self._site, self._state.ledger, []
+        for name in sorted(site.settings.providers, key=lambda name: name != site.settings.default_provider):
             try:
                 cause = self._obstacle(name, status) or await self._offer(name, sending)
             except WaybillError as error:  # one that cannot even be opened leaves the others
@@ -101,19 +101,19 @@ class AlertMailer:
             if not cause:
                 logger.info("alert_mail_sent", provider=name, alerts=len(sending.digest.firing))
                 ledger.told(sending.digest)
-                ledger.sent_at[-1:] = [desk.clock.now()]
+                ledger.sent_at[-1:] = [site.clock.now()]
                 self._sending, self._refusals = None, ""
                 return
             refusals.append(f"{name}: {cause}.")
         self._sending, self._refusals = sending if sending.in_doubt else None, " ".join(refusals)
-        self._retry_at = desk.clock.elapsed() + _RETRY_INTERVALS * desk.settings.alerts.interval
+        self._retry_at = site.clock.elapsed() + _RETRY_INTERVALS * site.settings.alerts.interval
         if not sending.in_doubt:
             ledger.sent_at.pop()
 
     def _obstacle(self, name: str, status: Status) -> str:
         """A hold is believed only while workers go on probing it."""
-        settings, hold = self._desk.settings.providers[name], self._desk.control.state.hold(name)
-        if hold and not status.kafka_fault and self._desk.clock.now() < hold.probe_at + _UNPROBED_MS:
+        settings, hold = self._site.settings.providers[name], self._site.control.state.hold(name)
+        if hold and not status.kafka_fault and self._site.clock.now() < hold.probe_at + _UNPROBED_MS:
             return in_words(hold.reason)
         if settings.daily_reserve and self._state.used[name] >= settings.daily_quota - settings.daily_reserve:
             return "what is left of its daily quota is kept for emergencies"
@@ -124,7 +124,7 @@ class AlertMailer:
         email = Email(
             delivery_id="", to=sending.to, subject=sending.digest.subject, text=sending.digest.text, html=""
         )
-        async with aclosing(open_provider(self._desk.settings.providers[name])) as provider:
+        async with aclosing(open_provider(self._site.settings.providers[name])) as provider:
             if name in sending.in_doubt and not provider.traits.key_memory_ms:
                 return in_words(Reason.NO_REPLY)
             try:
@@ -144,15 +144,15 @@ class AlertMailer:
         return in_words(outcome.reason)
 
     def _count_usage(self, now: int) -> None:
-        state, control_state = self._state, self._desk.control.state
+        state, control_state = self._state, self._site.control.state
         if state.day != now // DAY_MS:
             state.day, state.mailed, state.used = now // DAY_MS, {}, {}
-        for name in self._desk.settings.providers:
+        for name in self._site.settings.providers:
             state.used[name] = max(state.used.get(name, 0), control_state.emails_today(name, state.day))
 
     async def _share_usage(self) -> None:
         """Workers leave that much less to ordinary mail, so that the reserve stays whole."""
-        control, state = self._desk.control, self._state
+        control, state = self._site.control, self._state
         counts = [AlertMail(name, state.day, emails) for name, emails in state.mailed.items()]
         if news := [count for count in counts if control.state.alert_mail.get(count.provider) != count]:
             await control.publish(news)

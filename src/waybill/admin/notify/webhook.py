@@ -3,8 +3,8 @@
 from html import escape
 
 from waybill.admin.alerts import Key, by_key
-from waybill.admin.desk import Desk
 from waybill.admin.notify.calls import call
+from waybill.admin.site import Site
 from waybill.admin.status import Alert, Status
 from waybill.disk import Kept
 
@@ -12,9 +12,9 @@ _AGAIN_MS = 900_000
 
 
 class Webhook:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._kept = Kept(desk.data_dir / "alerts.json", list[Alert])
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._kept = Kept(site.data_dir / "alerts.json", list[Alert])
         self._told = by_key(self._kept.load() or [])
         self._told_at: dict[Key, int] = {}
         self._kept.save(self.told)
@@ -31,7 +31,7 @@ class Webhook:
             for key, alert in firing.items():
                 if self._is_news(key, alert):
                     await self._post("firing", f"Waybill alert, {alert.title}: {alert.message}", alert)
-                    self._told[key], self._told_at[key] = alert, self._desk.clock.elapsed()
+                    self._told[key], self._told_at[key] = alert, self._site.clock.elapsed()
                 elif alert.mark < self._told[key].mark:
                     self._told[key] = alert
             for key in self._told.keys() - firing.keys():
@@ -43,11 +43,11 @@ class Webhook:
             self._kept.save(self.told)
 
     def _is_news(self, key: Key, alert: Alert) -> bool:
-        rested = key not in self._told_at or self._desk.clock.elapsed() - self._told_at[key] >= _AGAIN_MS
+        rested = key not in self._told_at or self._site.clock.elapsed() - self._told_at[key] >= _AGAIN_MS
         return key not in self._told or (alert.mark > self._told[key].mark and rested)
 
     async def _post(self, state: str, text: str, alert: Alert) -> None:
-        if url := self._desk.settings.alerts.webhook_url.get_secret_value():
+        if url := self._site.settings.alerts.webhook_url.get_secret_value():
             fields = {name: getattr(alert, name) for name in ("alert", "subject", "message", "since")}
             await call(
                 "alerts.webhook_url", url, {"text": escape(text, quote=False), "state": state, **fields}

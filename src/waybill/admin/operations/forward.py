@@ -1,13 +1,12 @@
 """Forwarding a sent form, as a new delivery of the same content: once to each queue, unless that copy is lost."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from waybill.admin.contents import Requests, stored_content
-from waybill.admin.desk import ChangedError, Desk
+from waybill.admin.desk import Desk
 from waybill.admin.operations.recipients import are_alike
 from waybill.admin.operations.request import Change, Skip
 from waybill.admin.shard_commands import Destination
@@ -17,8 +16,6 @@ from waybill.domain.commands import Command
 from waybill.domain.events import Forwarded, State
 from waybill.journal import record_events
 from waybill.schemas.clickhouse import Row, query
-
-_AUDIT_MAY_LAG_S = 600
 
 
 class Copy(NamedTuple):
@@ -42,26 +39,14 @@ async def copies_of(desk: Desk, ids: list[str]) -> dict[str, list[Row]]:
     return dict(copies)
 
 
-@asynccontextmanager
-async def no_forwards(desk: Desk, ids: Collection[str], since: int) -> AsyncIterator[None]:
-    """For an erasure that began to look at `since`, and so may not know of a copy made after that."""
-    async with desk.turn:
-        links = [link for links in desk.recent_forwards.values() for link in links]
-        if any(link.delivery_id in ids and link.at >= since for link in links):
-            raise ChangedError(
-                "One of these forms was forwarded just now, so nothing was erased. Look again."
-            )
-        desk.being_erased.append(ids)
-    try:
-        yield
-    finally:
-        desk.being_erased.remove(ids)
+def no_forwards(desk: Desk, ids: Collection[str], since: int) -> AbstractAsyncContextManager[None]:
+    return desk.forwards.barred(ids, since)
 
 
 class Forwarder:
     """For one preview, or one carrying out.
 
-    The audit stops a second forward, and the desk one that the audit does not show yet. Should the admin
+    The audit stops a second forward, and `RecentForwards` one that the audit does not show yet. Should the admin
     restart in between, both copies have one repeat key, and the worker sends only the first.
     """
 
@@ -77,7 +62,7 @@ class Forwarder:
             self._copies = await self._read_copies()
         form = self._form(row["id"])
         audited = self._copies.get(form, [])
-        recent = {link.ref: link.queue for link in self._desk.recent_forwards.get(form, ())}
+        recent = {link.ref: link.queue for link in self._desk.forwards.of(form)}
         copies = [copy._replace(is_linked=copy.is_linked or copy.id in recent) for copy in audited]
         known = {copy.id for copy in audited}
         return copies + [Copy(key, queue, queue) for key, queue in recent.items() if key not in known]
@@ -88,13 +73,13 @@ class Forwarder:
         is_there = row["queue"] == destination.queue and are_alike(row["recipients"], destination.recipients)
         if is_there and not has_bounced(row):
             return Skip.SAME_QUEUE
-        if row["erased"] or any(row["id"] in ids for ids in self._desk.being_erased):
+        if row["erased"] or self._desk.forwards.is_being_erased(row["id"]):
             return Skip.ERASED
         return None if await stored_content(self._desk, self._requests, row) else Skip.EXPIRED
 
     async def forward(self, row: Row, change: Change, command: Command) -> Skip | None:
         assert change.destination
-        async with self._desk.turn:
+        async with self._desk.forwards.lock:
             if skip := await self.refusal(row, change.destination):
                 return skip
             if len(await self.copies(row)) != change.seen:
@@ -131,8 +116,7 @@ class Forwarder:
             note=command.note,
         )
         await record_events(desk.log, [link], row["shard"])
-        desk.recent_forwards.setdefault(form, []).append(link)
-        asyncio.get_running_loop().call_later(_AUDIT_MAY_LAG_S, _forget_oldest, desk.recent_forwards, form)
+        desk.forwards.add(form, link)
 
     async def _read_copies(self) -> dict[str, list[Copy]]:
         """All at once, since copies have no index."""
@@ -152,9 +136,3 @@ class Forwarder:
             passed.add(delivery_id)
             delivery_id = self._parents[delivery_id]
         return delivery_id
-
-
-def _forget_oldest(recent: dict[str, list[Forwarded]], form: str) -> None:
-    del recent[form][0]
-    if not recent[form]:
-        del recent[form]

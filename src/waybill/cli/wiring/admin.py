@@ -48,7 +48,15 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
     ):
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
         acceptance = Acceptance(pinner, log, clock, control=control)
-        desk = Desk(log, control, store, Audit(store, log, clock), files, clock, acceptance)
+        desk = Desk(
+            log=log,
+            control=control,
+            clock=clock,
+            acceptance=acceptance,
+            store=store,
+            audit=Audit(store, log, clock),
+            files=files,
+        )
         watch = StatusPoller(desk)
         async with serving(admin_app(desk, watch, tokens), settings.admin.listen, "admin.listen") as port:
             tasks: list[asyncio.Task[None]] = [

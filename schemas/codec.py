@@ -1,6 +1,7 @@
 """Records as bytes, in Avro's single-object encoding: each names the schema that wrote it.
 
-A record on `events` is an Avro array of events of one type. Every other record is one value.
+A record on `events` is an Avro array of events of one type. One on `requests` is a `Request` or a
+`RequestList`, and `split_requests` hides which. Every other record is one value.
 """
 
 import json
@@ -18,17 +19,27 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from waybill.domain.checkpoint import Checkpoint, Sightings
 from waybill.domain.commands import Command
-from waybill.domain.content import Request, Urgent
+from waybill.domain.content import Request, RequestList, Urgent
 from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
 from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
+from waybill.ports import Record
 from waybill.schemas.cached_encoder import CachedEncoder
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
 EVENT_TYPES: tuple[type, ...] = get_args(Event)
 ENTRY_TYPES: tuple[type, ...] = get_args(Entry)
-RECORD_TYPES: tuple[type, ...] = (Request, Urgent, StoredBatch, Checkpoint, Sightings, Command, *ENTRY_TYPES)
+RECORD_TYPES: tuple[type, ...] = (
+    Request,
+    RequestList,
+    Urgent,
+    StoredBatch,
+    Checkpoint,
+    Sightings,
+    Command,
+    *ENTRY_TYPES,
+)
 
 _MAGIC = b"\xc3\x01"
 _EVENTS_PER_RECORD = 500
@@ -197,3 +208,26 @@ def decode_entry(data: bytes) -> Entry:
 def decode_events(data: bytes) -> list[Event]:
     events: list[Event] = _read(data, EVENT_TYPES)
     return events
+
+
+def split_requests(records: Iterable[Record]) -> list[Record]:
+    """A record for each request in these records of `requests`, with its own key and bytes, undecoded.
+
+    The members of a list share its offset. Anything else, readable or not, is passed on as it is.
+    """
+    header = current(RequestList).header
+    return [
+        member
+        for record in records
+        for member in (_members(record) if record.value.startswith(header) else (record,))
+    ]
+
+
+def _members(record: Record) -> Iterable[Record]:
+    try:
+        listed = decode(record.value, RequestList)
+    except UndecodableError:
+        return (record,)
+    if len(listed.keys) != len(listed.requests):
+        return (record,)
+    return map(Record, repeat(record.offset), listed.keys, listed.requests)

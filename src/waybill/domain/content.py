@@ -1,4 +1,4 @@
-"""What a visitor sent, and the record that carries it into Kafka."""
+"""What a visitor or a program sent, and the records that carry it into Kafka."""
 
 from msgspec import Struct
 
@@ -22,6 +22,28 @@ class File(Struct, frozen=True, gc=False):
     sha256: str
 
 
+class Message(Struct, frozen=True, kw_only=True, gc=False):
+    """An email that a program wrote, which goes as it is. Its subject and files are those of its `Content`.
+
+    Each address is a checked header value: `ann@example.com` or `"Ann" <ann@example.com>`.
+    """
+
+    sender: str
+    to: tuple[str, ...]
+    cc: tuple[str, ...] = ()
+    bcc: tuple[str, ...] = ()
+    reply_to: tuple[str, ...] = ()
+    text: str = ""
+    html: str = ""
+    headers: tuple[Field, ...] = ()
+    tags: tuple[Field, ...] = ()
+    content_ids: tuple[str, ...] = ()  # for each file, the id by which the HTML shows it inline, or ""
+
+    @property
+    def recipients(self) -> tuple[str, ...]:
+        return self.to + self.cc + self.bcc
+
+
 class Content(Struct, frozen=True, kw_only=True, gc=False):
     """Never logged, and never written to `events`."""
 
@@ -30,9 +52,8 @@ class Content(Struct, frozen=True, kw_only=True, gc=False):
     reply_to: str = ""  # the visitor's address, if they gave a usable one
     reply_name: str = ""
     subject: str = ""  # the subject that the form asked for
-    not_received: tuple[
-        str, ...
-    ] = ()  # files that the visitor chose and intake could not take, each with why
+    not_received: tuple[str, ...] = ()  # files that were chosen and could not be taken, each with why
+    message: Message | None = None  # from the send API, in place of fields
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -50,6 +71,13 @@ class Request(Struct, frozen=True, gc=False):
     lost: bool = False  # it stands in for an acknowledged form that a damaged log no longer holds
 
 
+class RequestList(Struct, frozen=True):
+    """Several requests of one shard in one record: each encoded as it would be alone, with its Kafka key."""
+
+    keys: list[bytes]
+    requests: list[bytes]
+
+
 class Urgent(Struct, frozen=True):
     """Says that `requests` holds an emergency, so that a worker with a backlog can fetch it first."""
 
@@ -58,7 +86,7 @@ class Urgent(Struct, frozen=True):
 
 
 class Email(Struct, frozen=True, kw_only=True, gc=False):
-    """A rendered delivery. The provider adds the sender."""
+    """A rendered delivery. The provider adds the sender, unless it has a `message`."""
 
     delivery_id: str
     to: tuple[str, ...]
@@ -67,3 +95,4 @@ class Email(Struct, frozen=True, kw_only=True, gc=False):
     html: str
     reply_to: str = ""  # a header value: ASCII address, display name quoted
     files: tuple[File, ...] = ()
+    message: Message | None = None  # from the send API: its sender, cc, bcc, reply_to, headers and tags apply

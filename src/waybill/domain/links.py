@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from waybill.domain.content import File
 from waybill.domain.control import SigningKey
+from waybill.domain.events import DeliveryRequested
 
 FILES_PATH = "/files/"
+ACK_PATH = "/ack/"
 
 _MAC_BYTES = 16
 
@@ -21,11 +23,21 @@ class FileLink(NamedTuple):
     file: File
 
 
+class AckLink(NamedTuple):
+    """All that is needed to acknowledge a form from the email of one of its deliveries."""
+
+    delivery_id: str
+    case_id: str  # the form's first delivery, which may be this one
+    queue: str
+    reference: str
+    accepted_at: int
+    shard: int
+
+
 def file_url(public_url: str, keys: Mapping[str, SigningKey], link: FileLink) -> str:
-    """It ends in a zero byte, and so in a letter: a mail reader would leave a last `-` out of the link."""
     file = link.file
     parts = (link.delivery_id, link.accepted_at, file.size, file.sha256, file.filename)
-    return public_url + FILES_PATH + sign(keys, "file", "".join(f"{part}\0" for part in parts).encode())
+    return public_url + FILES_PATH + sign(keys, "file", _joined(parts))
 
 
 def read_file_token(keys: Mapping[str, SigningKey], token: str) -> FileLink | None:
@@ -33,6 +45,25 @@ def read_file_token(keys: Mapping[str, SigningKey], token: str) -> FileLink | No
         return None
     delivery_id, accepted_at, size, sha256, filename = payload.decode()[:-1].split("\0", 4)
     return FileLink(delivery_id, int(accepted_at), File(filename, "", int(size), sha256))
+
+
+def ack_url(public_url: str, keys: Mapping[str, SigningKey], pinned: DeliveryRequested, shard: int) -> str:
+    """The same on every try. It names the shard, so that the page works while the audit is down."""
+    parts = (pinned.delivery_id, pinned.case_id, pinned.queue, pinned.reference, pinned.at, shard)
+    return public_url + ACK_PATH + sign(keys, "ack", _joined(parts))
+
+
+def read_ack_token(keys: Mapping[str, SigningKey], token: str) -> AckLink | None:
+    parts = (verified(keys, "ack", token) or b"").decode()[:-1].split("\0")
+    if len(parts) != len(AckLink._fields):  # another producer's id can hold anything
+        return None
+    delivery_id, case_id, queue, reference, accepted_at, shard = parts
+    return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(accepted_at), int(shard))
+
+
+def _joined(parts: tuple[object, ...]) -> bytes:
+    """It ends in a zero byte, and so its token in a letter: a mail reader leaves a last `-` out of a link."""
+    return "".join([f"{part}\0" for part in parts]).encode()
 
 
 def probe_link(public_url: str, keys: Mapping[str, SigningKey]) -> str:

@@ -1,7 +1,5 @@
 """What an operator's command does to one delivery."""
 
-from typing import assert_never
-
 from msgspec.structs import replace
 
 from waybill.domain.commands import Action, Command, Objection
@@ -72,10 +70,8 @@ def _change(delivery: Delivery, action: Action, command: Command, now: int) -> R
             return Objection.NOT_APPLICABLE
         case Action.DISCARD | Action.ERASE | Action.EXPIRE:
             return None, discarded(delivery, command, now)
-        case Action.MARK_SENT | Action.SEND_AGAIN:
-            return Objection.NOT_APPLICABLE
         case _:
-            assert_never(action)
+            return Objection.NOT_APPLICABLE
 
 
 def _choose(delivery: Delivery, action: Action, command: Command, now: int) -> Ruling | Objection:

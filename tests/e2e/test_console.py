@@ -13,7 +13,7 @@ from playwright.async_api import expect
 
 from tests.support.console import Console, assert_accessible, open_console, press, proof_of
 from waybill.admin.console.authentication import Authentication
-from waybill.admin.console.lists import PAGE_SIZE
+from waybill.admin.console.pages.delivery_list import PAGE_SIZE
 from waybill.admin.console.routes import console_routes
 from waybill.cli.wiring.admin import open_admin
 from waybill.config.audit import ClickHouseSettings

@@ -1,6 +1,7 @@
 from itertools import accumulate, pairwise
 
-from waybill.admin.console.drawing import attempts_chart, timeline_drawing
+from waybill.admin.console.chart_layout import attempts_chart
+from waybill.admin.console.timeline_layout import timeline_drawing
 from waybill.audit.figures import AttemptsAt
 from waybill.audit.wording import iso
 

@@ -1,4 +1,4 @@
-"""Signing in and out, and the checks that stand before every page."""
+"""Signing in and out, and the session and CSRF checks that every page passes first."""
 
 import hmac
 import re
@@ -10,8 +10,8 @@ from starlette.responses import RedirectResponse, Response
 
 from waybill.admin.access import TOKENS_UNREADABLE, ForbiddenError, status_of
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.console.pages import HEADERS, render
 from waybill.admin.console.sessions import Session, Sessions, new_cookie
+from waybill.admin.console.templating import HEADERS, render_page
 from waybill.admin.desk import Desk
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens
@@ -25,39 +25,41 @@ _STALE_FORM = "That form was out of date or came from another site, so nothing w
 
 
 class Authentication:
-    def __init__(self, desk: Desk, watch: StatusPoller, tokens: Tokens) -> None:
+    def __init__(self, desk: Desk, poller: StatusPoller, tokens: Tokens) -> None:
         self._desk = desk
-        self._watch = watch
+        self._poller = poller
         self._sessions = Sessions(tokens)
 
     def before(self, page: Page) -> Endpoint:
         async def endpoint(request: Request) -> Response:
-            return _with_headers(await self._admit(request, page))
+            return _with_headers(await self._serve(request, page))
 
         return endpoint
 
     async def sign_in(self, request: Request) -> Response:
         return _with_headers(await self._sign_in(request))
 
-    async def sign_out(self, visit: PageRequest) -> Response:
-        self._sessions.sign_out(_cookie(visit.request))
-        return _with_cookie(visit.request, RedirectResponse("/sign-in", 303), new_cookie())
+    async def sign_out(self, request: PageRequest) -> Response:
+        self._sessions.sign_out(_cookie(request.http))
+        return _with_cookie(request.http, RedirectResponse("/sign-in", 303), new_cookie())
 
-    async def _admit(self, request: Request, page: Page) -> Response:
+    async def _serve(self, request: Request, page: Page) -> Response:
         try:
             session, secret = self._session(request)
         except WaybillError:
             return _sign_in_page(request, 503, fault=TOKENS_UNREADABLE)
         if session is None:
-            return self._ask_who(request)
+            return self._require_sign_in(request)
         request.state.principal = session.principal
-        visit = PageRequest(request, self._desk, self._watch, session, await _form(request), _csrf(secret))
+        signed_in = PageRequest(
+            request, self._desk, self._poller, session, await _form(request), _csrf(secret)
+        )
         try:
-            if request.method == "POST" and not _is_own_form(request, visit.form, secret):
+            if request.method == "POST" and not _is_own_form(request, signed_in.form, secret):
                 raise ForbiddenError(f"{_STALE_FORM} Go back, reload the page and try again.")
-            return await page(visit)
+            return await page(signed_in)
         except WaybillError as error:
-            return visit.page("problem.html", status_of(error), code=status_of(error), detail=str(error))
+            return signed_in.render("error.html", status_of(error), code=status_of(error), detail=str(error))
 
     def _session(self, request: Request) -> tuple[Session | None, str]:
         """With the secret that its forms prove they know. A proxy may add a bearer token to every
@@ -67,7 +69,7 @@ class Authentication:
             return self._sessions.of_bearer(bearer), bearer.digest
         return self._sessions.of_cookie(_cookie(request)), _cookie(request)
 
-    def _ask_who(self, request: Request) -> Response:
+    def _require_sign_in(self, request: Request) -> Response:
         if request.method == "POST":
             return _sign_in_page(request, 401, fault="Your sign-in has ended, so nothing was done.")
         target = request.scope["raw_path"].partition(b"?")[0] + b"?" + request.scope["query_string"]
@@ -97,7 +99,7 @@ def own_path(path: str) -> str:
 def _sign_in_page(request: Request, status: int, target: str = "/", fault: str = "") -> Response:
     cookie = _cookie(request)
     fresh = "" if cookie else new_cookie()
-    page = render("sign_in.html", status, csrf=_csrf(cookie or fresh), next=target, fault=fault)
+    page = render_page("sign_in.html", status, csrf=_csrf(cookie or fresh), next=target, fault=fault)
     if status == 401:
         page.headers["www-authenticate"] = "Bearer"
     return _with_cookie(request, page, fresh) if fresh else page

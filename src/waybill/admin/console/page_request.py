@@ -1,4 +1,4 @@
-"""One request from someone who is signed in."""
+"""A signed-in user's request: its parameters, its session, and the ways to answer it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from waybill.admin.access import actor_of
-from waybill.admin.console.pages import render
 from waybill.admin.console.sessions import Notice, Session
+from waybill.admin.console.templating import render_page
 from waybill.admin.desk import Desk
 from waybill.admin.status_poller import StatusPoller
 from waybill.audit import Filters
@@ -22,9 +22,9 @@ _ZONE_COOKIE = "waybill_zone"  # set by console.js
 
 @dataclass
 class PageRequest:
-    request: Request
+    http: Request
     desk: Desk
-    watch: StatusPoller
+    poller: StatusPoller
     session: Session
     form: FormData
     csrf: str
@@ -33,7 +33,7 @@ class PageRequest:
     def zone(self) -> ZoneInfo:
         """The browser's own, or without JavaScript the office's."""
         try:
-            return zone_of(Filters(zone=self.request.cookies[_ZONE_COOKIE]))
+            return zone_of(Filters(zone=self.http.cookies[_ZONE_COOKIE]))
         except (KeyError, SettingsError):
             return ZoneInfo(self.desk.settings.office.timezone)
 
@@ -41,32 +41,32 @@ class PageRequest:
     def may_act(self) -> bool:
         return self.session.principal.role == "operator"
 
-    def operator(self) -> str:
+    def require_operator(self) -> str:
         """The actor. Raises `ForbiddenError` for a viewer."""
-        return actor_of(self.request, acting=True)
+        return actor_of(self.http, acting=True)
 
-    def given(self, name: str) -> str:
+    def param(self, name: str) -> str:
         """From the path, or else the form of a POST or the query of a GET."""
-        values = self.form if self.request.method == "POST" else self.request.query_params
-        return str(self.request.path_params.get(name) or values.get(name, ""))
+        values = self.form if self.http.method == "POST" else self.http.query_params
+        return str(self.http.path_params.get(name) or values.get(name, ""))
 
-    def page(self, template: str, http_status: int = 200, **context: Any) -> Response:
+    def render(self, template: str, http_status: int = 200, **context: Any) -> Response:
         notice = None
-        if "x-waybill-refresh" not in self.request.headers:  # a page that updates itself shows no new notice
+        if "x-waybill-refresh" not in self.http.headers:  # a page that updates itself shows no new notice
             notice, self.session.notice = self.session.notice, None
-        frame = {
+        layout = {
             "who": self.session.principal.name,
             "role": self.session.principal.role,
             "may_act": self.may_act,
-            "by_cookie": self.request.state.by_cookie,
+            "by_cookie": self.http.state.by_cookie,
             "csrf": self.csrf,
             "zone": self.zone.key,
-            "reloadable": self.request.method == "GET",
+            "reloadable": self.http.method == "GET",
             "notice": notice and notice._asdict(),
-            "standing": self.watch.latest,
+            "site_status": self.poller.latest,
         }
-        return render(template, http_status, **frame, **context)
+        return render_page(template, http_status, **layout, **context)
 
-    def go_to(self, path: str, notice: Notice | None = None) -> Response:
+    def redirect(self, path: str, notice: Notice | None = None) -> Response:
         self.session.notice = notice
         return RedirectResponse(path, 303)

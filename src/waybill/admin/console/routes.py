@@ -1,14 +1,23 @@
-"""Every address that the console answers."""
+"""The console's URLs, and the page that answers each."""
 
 from functools import partial
 
 from starlette.responses import Response
 from starlette.routing import Route
 
-from waybill.admin.console import acting, delivery, erasing, lists, overview, pausing
 from waybill.admin.console.authentication import Authentication, Page
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.console.pages import asset
+from waybill.admin.console.pages import (
+    action,
+    delivery,
+    delivery_list,
+    erase,
+    overview,
+    pause,
+    report,
+    search,
+)
+from waybill.admin.console.templating import asset
 from waybill.audit import NotFoundError
 
 
@@ -16,25 +25,25 @@ def console_routes(authentication: Authentication) -> list[Route]:
     pages: list[tuple[str, str, Page]] = [
         ("POST", "/sign-out", authentication.sign_out),
         ("GET", "/", overview.show),
-        ("POST", "/pause", pausing.pause),
-        ("POST", "/resume", pausing.resume),
-        ("POST", "/search", lists.search),
-        *(("GET", f"/{tray}", partial(lists.show, tray)) for tray in lists.TRAYS),
-        ("GET", "/export", lists.export),
-        ("GET", "/report", lists.report),
+        ("POST", "/pause", pause.pause),
+        ("POST", "/resume", pause.resume),
+        ("POST", "/search", search.submit),
+        *(("GET", f"/{name}", partial(delivery_list.show, name)) for name in delivery_list.LISTS),
+        ("GET", "/export", delivery_list.export),
+        ("GET", "/report", report.show),
         ("GET", "/deliveries/{id:path}", delivery.show),
         ("POST", "/content", delivery.read),
         ("POST", "/files", delivery.download),
         ("GET", "/email/{handle}", delivery.email),
         ("GET", "/revisions/{revision:path}", delivery.revision),
-        ("POST", "/actions", acting.propose),
-        ("GET", "/actions/{handle}", acting.show),
-        ("POST", "/actions/{handle}", acting.confirm),
-        ("POST", "/actions/{handle}/again", acting.revise),
-        ("GET", "/erase", erasing.ask_whom),
-        ("POST", "/erase", erasing.propose),
-        ("GET", "/erase/{handle}", erasing.show),
-        ("POST", "/erase/{handle}", erasing.confirm),
+        ("POST", "/actions", action.preview),
+        ("GET", "/actions/{handle}", action.show),
+        ("POST", "/actions/{handle}", action.confirm),
+        ("POST", "/actions/{handle}/again", action.preview_again),
+        ("GET", "/erase", erase.form),
+        ("POST", "/erase", erase.preview),
+        ("GET", "/erase/{handle}", erase.show),
+        ("POST", "/erase/{handle}", erase.confirm),
     ]
     return [
         Route("/assets/{name}", asset),

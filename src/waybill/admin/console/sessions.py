@@ -1,4 +1,4 @@
-"""Who is signed in. A cookie holds only a random name, and everything it stands for stays in memory."""
+"""Sign-in sessions. A cookie holds only a random name, and everything it stands for stays in memory."""
 
 import asyncio
 import secrets
@@ -10,7 +10,7 @@ from waybill.audit import NotFoundError
 
 LIFETIME_S = 12 * 3_600
 _SESSIONS_PER_TOKEN = 200
-_KEPT_PER_SESSION = 100
+_STORED_PER_SESSION = 100
 
 T = TypeVar("T")
 
@@ -25,24 +25,24 @@ class Session:
     principal: Principal
     notice: Notice | None = None
     """For the next page to show, once."""
-    _kept: dict[str, object] = field(default_factory=dict)
+    _stored: dict[str, object] = field(default_factory=dict)
 
-    def keep(self, value: object, seconds: float = 3_600) -> str:
+    def store(self, value: object, seconds: float = 3_600) -> str:
         """Gives a handle to put in a URL, in place of what must not be there."""
-        if len(self._kept) >= _KEPT_PER_SESSION:
-            self.forget(next(iter(self._kept)))
+        if len(self._stored) >= _STORED_PER_SESSION:
+            self.forget(next(iter(self._stored)))
         handle = secrets.token_urlsafe(12)
-        self._kept[handle] = value
+        self._stored[handle] = value
         asyncio.get_running_loop().call_later(seconds, self.forget, handle)
         return handle
 
-    def kept(self, handle: str, kind: type[T]) -> T:
-        if not isinstance(value := self._kept.get(handle), kind):
+    def load(self, handle: str, kind: type[T]) -> T:
+        if not isinstance(value := self._stored.get(handle), kind):
             raise NotFoundError("This page has expired, or belongs to another sign-in. Start again.")
         return value
 
     def forget(self, handle: str) -> None:
-        self._kept.pop(handle, None)
+        self._stored.pop(handle, None)
 
 
 class Sessions:

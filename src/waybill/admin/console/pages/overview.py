@@ -1,11 +1,11 @@
-"""How things stand."""
+"""The overview page: alerts, queues, providers and workers."""
 
 from typing import NamedTuple
 
 from starlette.responses import Response
 
 from waybill.admin.console.badges import headline_badge, queue_badge
-from waybill.admin.console.drawing import attempts_chart
+from waybill.admin.console.chart_layout import attempts_chart
 from waybill.admin.console.page_request import PageRequest
 from waybill.errors import WaybillError
 
@@ -23,17 +23,17 @@ _PERIODS = {
 }
 
 
-async def show(visit: PageRequest) -> Response:
-    period = visit.given("period") if visit.given("period") in _PERIODS else "5m"
-    status = await visit.watch.status()
+async def show(request: PageRequest) -> Response:
+    period = request.param("period") if request.param("period") in _PERIODS else "5m"
+    status = await request.poller.status()
     chart, fault = None, status.audit_fault
     if not fault:
         try:
             length_ms, bar_ms, tick_ms = _PERIODS[period]
-            chart = attempts_chart(await visit.desk.audit.attempts_over_time(length_ms, bar_ms), tick_ms)
+            chart = attempts_chart(await request.desk.audit.attempts_over_time(length_ms, bar_ms), tick_ms)
         except WaybillError as error:
             fault = str(error)
-    return visit.page(
+    return request.render(
         "overview.html",
         status=status,
         badges={queue.queue: queue_badge(status, queue) for queue in status.queues},

@@ -6,9 +6,9 @@ import msgspec
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from waybill.admin.access import actor_of
-from waybill.admin.console.drawing import timeline_drawing
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.console.pages import delivery_link, link
+from waybill.admin.console.templating import delivery_link, link
+from waybill.admin.console.timeline_layout import timeline_drawing
 from waybill.admin.content_access import Reading, read_again, read_content, read_file, why_gone
 from waybill.admin.contents import is_retained
 from waybill.admin.operations.actions import OPERATIONS
@@ -37,71 +37,71 @@ class _OnRecord(NamedTuple):
     delivery_id: str
 
 
-async def show(visit: PageRequest) -> Response:
-    desk = visit.desk
-    story = await desk.audit.why(visit.given("id"))
+async def show(request: PageRequest) -> Response:
+    desk = request.desk
+    story = await desk.audit.why(request.param("id"))
     row = await desk.audit.delivery(story["id"])
     types = {describe(event): event["type"] for event in story["events"]}
     outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
-    reading = await _reading(visit, row)
-    return visit.page(
+    reading = await _reading(request, row)
+    return request.render(
         "delivery.html",
         story=story,
-        summary=summary(story, visit.zone),
+        summary=summary(story, request.zone),
         drawing=timeline_drawing(story),
         entries=[{"at": at, "text": text, "type": types.get(text, "Wait")} for at, text in entries(story)],
-        verbs=_verbs(visit, row, outdated),
+        verbs=_verbs(request, row, outdated),
         targets=sorted(desk.settings.queues),
         outdated=outdated,
         gone="" if is_retained(desk, row) else why_gone(row),
         copies=(await copies_of(desk, [row["id"]])).get(row["id"], []),
         reading=reading,
         programs=[is_executable(file) for file in reading.files] if reading else [],
-        frame=visit.given("email") if reading and reading.html else "",
+        frame=request.param("email") if reading and reading.html else "",
     )
 
 
-async def read(visit: PageRequest) -> Response:
+async def read(request: PageRequest) -> Response:
     """It answers a POST, so that no link or prefetch puts a reading on someone's record."""
-    reading = await read_content(visit.desk, visit.given("id"), actor_of(visit.request, acting=False))
-    handle = visit.session.keep(_OnRecord(reading.id))
-    return visit.go_to(f"{link(delivery_link(reading.id), email=handle)}#email")
+    reading = await read_content(request.desk, request.param("id"), actor_of(request.http, acting=False))
+    handle = request.session.store(_OnRecord(reading.id))
+    return request.redirect(f"{link(delivery_link(reading.id), email=handle)}#email")
 
 
-async def email(visit: PageRequest) -> Response:
+async def email(request: PageRequest) -> Response:
     """For the frame of a page whose reading was recorded."""
-    allowed = visit.session.kept(visit.given("handle"), _OnRecord)
-    return HTMLResponse((await read_again(visit.desk, allowed.delivery_id)).html, headers=_EMAIL_HEADERS)
+    allowed = request.session.load(request.param("handle"), _OnRecord)
+    return HTMLResponse((await read_again(request.desk, allowed.delivery_id)).html, headers=_EMAIL_HEADERS)
 
 
-async def download(visit: PageRequest) -> Response:
-    number = int(typed[:4]) if (typed := visit.given("file")).isdecimal() else -1
+async def download(request: PageRequest) -> Response:
+    number = int(typed[:4]) if (typed := request.param("file")).isdecimal() else -1
     file, parts = await read_file(
-        visit.desk, visit.given("id"), number, actor_of(visit.request, acting=False)
+        request.desk, request.param("id"), number, actor_of(request.http, acting=False)
     )
     return StreamingResponse(
         parts, headers={**dict(download_headers(file)), "content-length": str(file.size)}
     )
 
 
-async def revision(visit: PageRequest) -> Response:
-    found = await visit.desk.audit.revision(visit.given("revision"))
+async def revision(request: PageRequest) -> Response:
+    found = await request.desk.audit.revision(request.param("revision"))
     settings = msgspec.json.format(found["settings"], indent=2) if found["settings"] else ""
-    return visit.page("revision.html", revision=found, settings=settings)
+    return request.render("revision.html", revision=found, settings=settings)
 
 
-async def _reading(visit: PageRequest, row: Row) -> Reading | None:
+async def _reading(request: PageRequest, row: Row) -> Reading | None:
     """To anyone else, or later, the same address is the delivery's ordinary page."""
     try:
-        allowed = visit.session.kept(visit.given("email"), _OnRecord)
-        return await read_again(visit.desk, row["id"]) if allowed.delivery_id == row["id"] else None
+        allowed = request.session.load(request.param("email"), _OnRecord)
+        return await read_again(request.desk, row["id"]) if allowed.delivery_id == row["id"] else None
     except NotFoundError:
         return None
 
 
-def _verbs(visit: PageRequest, row: Row, outdated: bool) -> list[Verb]:
+def _verbs(request: PageRequest, row: Row, outdated: bool) -> list[Verb]:
     """Those that could do something. One that is waiting is replayed only to change its template."""
-    if row["state"] == State.SENT and not is_retained(visit.desk, row):
+    if row["state"] == State.SENT and not is_retained(request.desk, row):
         return []
     allowed = [verb for verb, operation in OPERATIONS.items() if not operation.refusal(row)]
     return [verb for verb in allowed if verb != "replay" or is_parked(row) or outdated]

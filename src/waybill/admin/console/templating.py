@@ -1,4 +1,4 @@
-"""Templates and assets, and the headers that every answer carries."""
+"""Renders the HTML templates and serves the static files. It has the filters that templates use."""
 
 import math
 from datetime import datetime
@@ -33,7 +33,7 @@ _ASSETS = {name: (_FOLDER / "assets" / name).read_bytes() for name in _MEDIA_TYP
 _ASSETS_VERSION = sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
 
 
-def render(template: str, http_status: int, **context: Any) -> Response:
+def render_page(template: str, http_status: int, **context: Any) -> Response:
     page = _PAGES.render_template(template, **msgspec.to_builtins(context))
     return HTMLResponse(page, http_status)
 

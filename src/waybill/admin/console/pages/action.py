@@ -1,0 +1,138 @@
+"""The page that previews an action on deliveries, confirms it, and shows its result."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+from starlette.responses import Response
+
+from waybill.admin import shard_commands, wording
+from waybill.admin.access import status_of
+from waybill.admin.console.authentication import own_path
+from waybill.admin.console.filter_form import filters_in, selection_of
+from waybill.admin.console.page_request import PageRequest
+from waybill.admin.console.sessions import Notice
+from waybill.admin.desk import ChangedError, checked_note
+from waybill.admin.operations import actions
+from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
+from waybill.admin.selection import Selection
+from waybill.audit import Filters
+from waybill.errors import SettingsError, UnavailableError, WaybillError
+
+_PATIENCE_MS = 3_000
+
+
+@dataclass
+class _Pending:
+    plan: actions.Plan
+    ticket: Ticket  # the plan's, until it is confirmed
+    back: str
+    reason: str = ""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+async def preview(request: PageRequest) -> Response:
+    request.require_operator()
+    back = own_path(request.param("back"))
+    if request.param("action") not in actions.OPERATIONS:
+        raise SettingsError("Choose an action.")
+    try:
+        wanted = Request(
+            action=msgspec.convert(request.param("action"), Verb),
+            selection=_chosen(request),
+            to=request.param("to"),
+            current_template=bool(request.param("current_template")),
+        )
+        return await _preview(request, wanted, back)
+    except SettingsError as error:
+        return request.redirect(back, Notice("bad", str(error)))
+
+
+async def preview_again(request: PageRequest) -> Response:
+    """Previews it again, with a choice of recipients or with more included."""
+    request.require_operator()
+    pending = request.session.load(request.param("handle"), _Pending)
+    wanted = pending.plan.request
+    try:
+        include = wanted.include | msgspec.convert(request.form.getlist("include"), frozenset[Unusual])
+        recipients = msgspec.convert(request.param("recipients") or wanted.recipients, Whose | None)
+    except msgspec.ValidationError:
+        raise SettingsError("That is not one of the choices.") from None
+    return await _preview(request, replace(wanted, include=include, recipients=recipients), pending.back)
+
+
+async def show(request: PageRequest, fault: str = "", status: int = 200) -> Response:
+    request.require_operator()
+    pending = request.session.load(request.param("handle"), _Pending)
+    wanted, ticket = pending.plan.request, pending.ticket
+    progress = await _progress(request, ticket)
+    if not ticket.dry_run:
+        await request.poller.status()  # for the counts beside the lists, and whether a worker is there
+    describe = wording.cautions if ticket.dry_run else wording.detours
+    return request.render(
+        "action.html",
+        status,
+        handle=request.param("handle"),
+        ticket=ticket,
+        done=wording.DONE[ticket.action],
+        left_alone=wording.LEFT_ALONE,
+        cautions=describe(msgspec.to_builtins(ticket)),
+        progress=progress,
+        to=wanted.to,
+        current_template=wanted.current_template,
+        whose=wanted.recipients,
+        back=pending.back,
+        reason=request.param("reason") or pending.reason,
+        fault=fault,
+    )
+
+
+async def confirm(request: PageRequest) -> Response:
+    actor, pending = request.require_operator(), request.session.load(request.param("handle"), _Pending)
+    try:
+        async with pending.lock:
+            if pending.ticket.dry_run:
+                pending.reason = checked_note(request.param("reason"))
+                pending.ticket = await actions.carry_out(request.desk, pending.plan, actor, pending.reason)
+                await _await_workers(request, pending.ticket)
+    except ChangedError as error:
+        return await _preview(request, pending.plan.request, pending.back, Notice("bad", str(error)))
+    except WaybillError as error:
+        return await show(request, str(error), status_of(error))
+    return request.redirect(f"/actions/{request.param('handle')}")
+
+
+async def _preview(
+    request: PageRequest, wanted: Request, back: str, notice: Notice | None = None
+) -> Response:
+    """Each has an address of its own, so that an old page can confirm only what it showed."""
+    plan = await actions.preview(request.desk, wanted)
+    return request.redirect(f"/actions/{request.session.store(_Pending(plan, plan.ticket, back))}", notice)
+
+
+async def _await_workers(request: PageRequest, ticket: Ticket) -> None:
+    desk = request.desk
+    deadline = desk.clock.elapsed() + _PATIENCE_MS
+    while (progress := await _progress(request, ticket)) and not progress.done:
+        if desk.clock.elapsed() > deadline or not await desk.workers():
+            break
+        await asyncio.sleep(0.1)
+
+
+async def _progress(request: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
+    """An audit that is down must not make a stored command look as if it had failed."""
+    if not ticket.command_id:
+        return None
+    try:
+        return await shard_commands.progress(request.desk, ticket.command_id, ticket.parts)
+    except UnavailableError:
+        return shard_commands.Progress(done=False, applied=0, refused={}, examples={})
+
+
+def _chosen(request: PageRequest) -> Selection:
+    if request.param("scope") == "all":
+        return selection_of(request, filters_in(request))
+    if not (ids := tuple(map(str, request.form.getlist("id")))):
+        raise SettingsError("Tick at least one row, or choose all that match.")
+    return Selection(Filters(ids=ids))

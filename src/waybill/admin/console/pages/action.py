@@ -13,12 +13,12 @@ from waybill.admin.console.authentication import own_path
 from waybill.admin.console.filter_form import filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.desk import ChangedError, checked_note
+from waybill.admin.desk import checked_note
 from waybill.admin.operations import actions
 from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
-from waybill.errors import SettingsError, UnavailableError, WaybillError
+from waybill.errors import ChangedError, SettingsError, UnavailableError, WaybillError
 
 _PATIENCE_MS = 3_000
 

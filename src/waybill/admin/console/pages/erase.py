@@ -9,10 +9,9 @@ from starlette.responses import Response
 from waybill.admin.access import status_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.desk import ChangedError
 from waybill.admin.operations.erase import Receipt, erase
 from waybill.admin.wording import may_still_go
-from waybill.errors import WaybillError
+from waybill.errors import ChangedError, WaybillError
 
 
 @dataclass

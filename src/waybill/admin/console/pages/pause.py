@@ -4,10 +4,9 @@ from starlette.responses import Response
 
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.desk import ChangedError
 from waybill.admin.operations import pause as operation
 from waybill.admin.wording import already_paused, resumed
-from waybill.errors import SettingsError
+from waybill.errors import ChangedError, SettingsError
 
 
 async def pause(request: PageRequest) -> Response:

@@ -57,6 +57,9 @@ class QueueStatus(Struct, kw_only=True):
     quarantine_expires_in_seconds: float | None = None
     """Null until it is time to warn of that."""
     bounces: int | None = None
+    unacknowledged: int | None = None
+    overdue: int | None = None
+    oldest_unacknowledged_at: str | None = None
     attempts: dict[str, int] | None = None
     arrivals_per_second: float | None = None
     sent_per_second: float | None = None

@@ -35,12 +35,6 @@ Include = Annotated[
 ]
 
 _STALLED_S = 60
-_AS_WANTED = {
-    "replay": {"sent", "waiting", "current_template", "not_applicable"},
-    "reassign": {"same_queue", "forwarded", "not_applicable"},
-    "discard": {"discarded"},
-}
-"""Codes for doing nothing that are no failure, so that a command can safely be run twice."""
 _ADVICE = {
     "needs_choice": "replay --mark-sent or --send-again",
     "recipients_changed": "give --recipients current, or --recipients pinned",
@@ -138,7 +132,7 @@ def _act(config: Path, which: Which, order: dict[str, Any], dry_run: bool, yes: 
     print_json(ticket | result) if as_json else say(_plan(ticket) if dry_run else _outcome(ticket, result))
     changed = ticket["targets"] if dry_run or not result["done"] else result["applied"]
     left_for = {*ticket["skipped"], *result["refused"]}
-    as_wanted = ticket["matched"] and left_for <= _AS_WANTED.get(order["action"], set())
+    as_wanted = ticket["matched"] and left_for <= set(ticket["as_wanted"])
     raise typer.Exit(0 if changed or ticket["forwarded"] or as_wanted else 1)
 
 
@@ -192,9 +186,7 @@ def _outcome(ticket: dict[str, Any], result: dict[str, Any]) -> str:
 
 
 def _totals(ticket: dict[str, Any], count: int, label: Callable[[str], str]) -> list[str]:
-    from waybill.admin.wording import DONE
-
-    own = [f"{label(DONE[ticket['action']])}: {count:,}."]
+    own = [f"{label(ticket['done_as'])}: {count:,}."]
     forwarded = [f"{label('Forwarded')}: {ticket['forwarded']:,}."] if ticket["forwarded"] else []
     return own + forwarded if ticket["targets"] or not forwarded else forwarded
 

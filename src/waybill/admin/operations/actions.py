@@ -55,6 +55,8 @@ class Plan:
         self.templates: dict[str, str] = {}
         self.ticket = Ticket(
             action=request.action,
+            done_as=OPERATIONS[request.action].done,
+            as_wanted=OPERATIONS[request.action].as_wanted,
             counted_at=iso(desk.clock.now()),
             redirected_to=desk.settings.redirect_all_to or "",
         )
@@ -91,6 +93,11 @@ class Plan:
                 if change.destination and change.destination.queue in queues:
                     _add_to(counts, change.destination.queue)
         return counts
+
+
+def offered(desk: Desk, row: Row) -> list[Verb]:
+    """The actions that would do something to this row of `deliveries`."""
+    return [verb for verb, operation in OPERATIONS.items() if operation.is_offered(desk, row)]
 
 
 async def preview(desk: Desk, request: Request) -> Plan:

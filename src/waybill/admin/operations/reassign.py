@@ -1,28 +1,29 @@
 """Handing a delivery to a queue. One that is open moves there; one that was sent is forwarded."""
 
-from waybill.admin.contents import Requests
+from waybill.admin.contents import Requests, is_retained
 from waybill.admin.desk import Desk
 from waybill.admin.operations.forward import Forwarder, has_bounced
 from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.recipients import Addresser
-from waybill.admin.operations.request import (
-    Change,
-    Request,
-    Skip,
-    Ticket,
-    is_parked,
-    is_unwanted_spam,
-    why_not_sendable,
-)
+from waybill.admin.operations.request import Change, Request, Skip, Ticket, is_unwanted_spam
 from waybill.admin.shard_commands import Destination
 from waybill.config.taxonomy import route_to
+from waybill.domain.commands import Action, Objection
 from waybill.domain.events import State
+from waybill.domain.lifecycle import PARKED
 from waybill.domain.routing import REVIEW
 from waybill.errors import SettingsError, WaybillError
 from waybill.schemas.clickhouse import Row
 
 
 class Reassign(Operation):
+    action = Action.REASSIGN
+    label = "Reassign"
+    question = "Reassign {deliveries} to {to}?"
+    effect = "Each takes the new queue’s template, and the recipients below."
+    done = "Reassigned"
+    as_wanted = (Skip.SAME_QUEUE, Skip.FORWARDED, Objection.NOT_APPLICABLE)
+
     def __init__(self, desk: Desk, request: Request, requests: Requests, ticket: Ticket) -> None:
         super().__init__(desk, request, requests, ticket)
         if not request.to.strip():
@@ -35,11 +36,15 @@ class Reassign(Operation):
         self._forwarder = Forwarder(desk, requests)
         self.templates = {self._queue: current_templates(desk)[self._queue]}
 
-    @staticmethod
-    def refusal(row: Row) -> Skip | None:
+    @classmethod
+    def refusal(cls, row: Row) -> Skip | None:
         if row["state"] == State.SENT:
             return Skip.ERASED if row["erased"] else None
-        return why_not_sendable(row)
+        return super().refusal(row)
+
+    @classmethod
+    def is_offered(cls, desk: Desk, row: Row) -> bool:
+        return super().is_offered(desk, row) and is_retained(desk, row)
 
     async def decide(self, row: Row) -> Change | Skip:
         if row["state"] == State.SENT:
@@ -48,7 +53,7 @@ class Reassign(Operation):
             return Skip.QUARANTINED
         destination = await self._destination(row)
         is_there = destination == (row["queue"], row["owner"], tuple(row["recipients"]))
-        return Skip.SAME_QUEUE if is_there and not is_parked(row) else Change(row["seq"], destination)
+        return Skip.SAME_QUEUE if is_there and row["state"] not in PARKED else Change(row["seq"], destination)
 
     async def _forward(self, row: Row) -> Change | Skip:
         """A filter takes only mail that still needs an owner, so that it cannot send a whole history again."""

@@ -1,25 +1,36 @@
 """Reviving a parked delivery in its own queue, or correcting a waiting one's template or recipients."""
 
 from functools import cached_property
+from typing import ClassVar
 
-from waybill.admin.operations.operation import Operation
+from waybill.admin.desk import Desk
+from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.recipients import Addresser, are_alike
-from waybill.admin.operations.request import (
-    Change,
-    Readdressed,
-    Skip,
-    is_parked,
-    is_unwanted_spam,
-    why_not_sendable,
-)
+from waybill.admin.operations.request import Change, Readdressed, Skip, is_unwanted_spam
 from waybill.admin.shard_commands import Destination
+from waybill.domain.commands import Action, Objection
+from waybill.domain.lifecycle import PARKED
 from waybill.schemas.clickhouse import Row
 
 
 class Replay(Operation):
-    @staticmethod
-    def refusal(row: Row) -> Skip | None:
-        return why_not_sendable(row)
+    action = Action.REPLAY
+    label = "Replay"
+    question = "Replay {deliveries}?"
+    effect = "Each goes back to its queue, to be sent to the recipients below."
+    done = "Replayed"
+    as_wanted: ClassVar[tuple[str, ...]] = (
+        Skip.SENT,
+        Skip.WAITING,
+        Skip.CURRENT_TEMPLATE,
+        Objection.NOT_APPLICABLE,
+    )
+
+    @classmethod
+    def is_offered(cls, desk: Desk, row: Row) -> bool:
+        """One that is waiting is replayed only to change its template."""
+        outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
+        return super().is_offered(desk, row) and (row["state"] in PARKED or outdated)
 
     async def decide(self, row: Row) -> Change | Skip:
         """It never guesses between the recipients that a delivery has and those that it would get today."""
@@ -42,7 +53,7 @@ class Replay(Operation):
 
     def _why_idle(self, row: Row) -> Skip | None:
         """Why there is nothing to do, if its recipients stay."""
-        if is_parked(row):
+        if row["state"] in PARKED:
             return None
         if row["queue"] not in self.templates:
             return Skip.WAITING

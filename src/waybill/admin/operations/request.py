@@ -8,7 +8,7 @@ from msgspec import Struct
 from waybill.admin.selection import Selection
 from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
-from waybill.domain.events import Reason, State
+from waybill.domain.events import State
 from waybill.schemas.clickhouse import Row
 
 Verb = Literal["replay", "reassign", "discard", "mark_sent", "send_again"]
@@ -73,9 +73,13 @@ class Readdressed(Struct, kw_only=True):
 
 
 class Ticket(Struct, kw_only=True):
-    """A preview, or what became of it. `command_id` and `parts` are what `orders.progress` needs."""
+    """A preview, or what became of it. `command_id` and `parts` are what `shard_commands.progress` needs."""
 
     action: str
+    done_as: str = ""
+    """The action in words, such as "Marked as sent"."""
+    as_wanted: tuple[str, ...] = ()
+    """The reasons for leaving a delivery alone which mean that it is already as asked."""
     dry_run: bool = True
     counted_at: str
     matched: int = 0
@@ -99,25 +103,6 @@ class Ticket(Struct, kw_only=True):
 
 def is_parked(row: Row) -> bool:
     return row["state"] in (State.FAILED, State.QUARANTINED)
-
-
-def is_unknown(row: Row) -> bool:
-    return bool(row["state"] == State.FAILED and row["reason"] == Reason.OUTCOME_UNKNOWN)
-
-
-def why_finished(row: Row) -> Skip | None:
-    return {State.SENT: Skip.SENT, State.DISCARDED: Skip.DISCARDED}.get(row["state"])
-
-
-def why_not_sendable(row: Row) -> Skip | None:
-    """Why it cannot simply be made to go, here or in another queue."""
-    if finished := why_finished(row):
-        return finished
-    if row["erased"]:
-        return Skip.ERASED
-    if row["state"] == State.FAILED and row["reason"] == Reason.LOST:
-        return Skip.LOST
-    return Skip.NEEDS_CHOICE if is_unknown(row) else None
 
 
 def is_unwanted_spam(row: Row, request: Request) -> bool:

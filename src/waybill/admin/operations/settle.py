@@ -2,17 +2,22 @@
 
 from waybill.admin.operations.operation import Operation
 from waybill.admin.operations.replay import Replay
-from waybill.admin.operations.request import Skip, is_unknown, why_finished
-from waybill.schemas.clickhouse import Row
+from waybill.domain.commands import Action
 
 
 class MarkSent(Operation):
-    @staticmethod
-    def refusal(row: Row) -> Skip | None:
-        return why_finished(row) or (None if is_unknown(row) else Skip.OUTCOME_KNOWN)
+    action = Action.MARK_SENT
+    label = "Mark as sent"
+    question = "Mark {deliveries} as sent?"
+    effect = "Nothing is sent. Choose this if you have seen that the email arrived."
+    done = "Marked as sent"
 
 
 class SendAgain(Replay):
-    @staticmethod
-    def refusal(row: Row) -> Skip | None:
-        return MarkSent.refusal(row) or (Skip.ERASED if row["erased"] else None)
+    action = Action.SEND_AGAIN
+    label = "Send again"
+    question = "Send {deliveries} again?"
+    effect = "If the provider did take the first, the email arrives twice."
+    done = "Released to be sent again"
+    risky = True
+    as_wanted = ()

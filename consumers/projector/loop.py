@@ -12,7 +12,7 @@ from typing import NoReturn
 import msgspec
 import structlog
 
-from waybill.consumers.projector.losses import Losses
+from waybill.consumers.projector.log_damage import LogDamage
 from waybill.consumers.projector.positions import Pass
 from waybill.consumers.projector.rows import RowWriter
 from waybill.cursor import Cursor
@@ -89,12 +89,12 @@ class Projector:
         writer = await RowWriter.open(self._store, self._clock)
         work = Pass(reader, self._store, writer, serial)
         await work.resume(saved, await self._log.bounds(places))
-        losses, earlier = Losses(self._log, self._store, self._clock), writer.batch
+        damage, earlier = LogDamage(self._log, self._store, self._clock), writer.batch
         while not await self._turn(work):
             pass
-        await losses.put_back_control()
-        cut = {shard: at for shard, at in work.rewinds().items() if await losses.report_events(shard, at)}
-        parking = asyncio.create_task(losses.park_lost_forms(earlier, cut, self._until_projected))
+        await damage.put_back_control()
+        cut = {shard: at for shard, at in work.rewinds().items() if await damage.report_events(shard, at)}
+        parking = asyncio.create_task(damage.park_lost_forms(earlier, cut, self._until_projected))
         try:
             while not parking.done():
                 await self._turn(work, bell)
@@ -140,7 +140,7 @@ async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[Progres
     """
     await store.restore_schema()
     _, saved = await saved_cursors(store, "write")
-    writer, losses = await RowWriter.open(store, clock), Losses(log, store, clock)
+    writer, damage = await RowWriter.open(store, clock), LogDamage(log, store, clock)
     stale, followed = writer.batch, log_places(log.shards)
     bounds = await log.bounds(followed + request_places(log.shards))
     total = sum(bounds[place].end for place in followed)
@@ -152,8 +152,8 @@ async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[Progres
         while not await work.project_waiting(bounds):
             yield Progress(total, total)
         doubted = await work.shards_changed_since(saved, bounds)
-    if not any([await losses.report_events(shard, stale) for shard in doubted]):
-        await _drop_rows(store, stale, await losses.restored_at())
+    if not any([await damage.report_events(shard, stale) for shard in doubted]):
+        await _drop_rows(store, stale, await damage.restored_at())
     await store.execute(query("next_generation"))
     yield Progress(total, total)
 

@@ -23,7 +23,7 @@ from tests.support.starter import own_topics
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.kafka import KafkaLog
-from waybill.audit import Audit, Filters, NotFoundError, search, tally
+from waybill.audit import Audit, Filters, NotFoundError, open_counts, search
 from waybill.audit.timeline import timeline
 from waybill.config.audit import ClickHouseSettings
 from waybill.domain import events as e
@@ -275,7 +275,7 @@ async def test_the_report_gives_the_share_in_time_and_the_causes_of_misses(world
 
 
 async def test_status_figures(world, monkeypatch):
-    monkeypatch.setattr(tally, "SPAN_SIZE", 2)
+    monkeypatch.setattr(open_counts, "SPAN_SIZE", 2)
     await world.store.execute(
         "INSERT INTO marks SELECT name, serial + 1, '' FROM marks WHERE name = 'generation'"
     )

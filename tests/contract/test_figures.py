@@ -9,7 +9,7 @@ from tests.support.clickhouse_trail import T0, Trail, projecting
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.audit import Audit, Filters
 from waybill.audit.incidents import Damage, Incidents
-from waybill.audit.recent import BOUNCES_MS
+from waybill.audit.recent_activity import BOUNCES_MS
 from waybill.audit.wording import iso
 from waybill.config.audit import ClickHouseSettings
 from waybill.domain import events as e

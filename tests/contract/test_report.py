@@ -18,7 +18,7 @@ from tests.support.clickhouse_trail import DEFINITIONS, HOUR, T0, Trail, project
 from tests.support.starter import own_topics
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.kafka import KafkaLog
-from waybill.audit import Audit, Filters, judging, report, search
+from waybill.audit import Audit, Filters, in_time_queries, report, search
 from waybill.audit.wording import milliseconds
 from waybill.config.audit import ClickHouseSettings
 from waybill.control import Control
@@ -259,6 +259,6 @@ async def test_in_any_history_a_miss_stays_and_each_figure_is_the_length_of_its_
 
     # SQL's short cut must say what the rules would have said.
     unsifted = lambda name, **slots: query(name, **slots).replace("o.objective_ms = 0", "true")  # noqa: E731
-    monkeypatch.setattr(judging, "query", unsifted)
+    monkeypatch.setattr(in_time_queries, "query", unsifted)
     assert unsifted("sifted", conditions="") != query("sifted", conditions="")
     assert await audit.report(replace(asked, since="5h"), "month", totals=True) == lines

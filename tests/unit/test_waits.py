@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.clickhouse_trail import T0, Trail
-from waybill.audit.conditions import Conditions
+from waybill.audit.wait_causes import Conditions
 from waybill.audit.waits import waits
 from waybill.domain import events as e
 

@@ -1,5 +1,5 @@
 -- name: sifted
--- Most deliveries are plainly in time or withheld. The rest get no outcome here, and go to `verdicts.py`.
+-- Most deliveries are plainly in time or withheld. The rest get no outcome here, and go to `in_time_rules.py`.
 WITH toUnixTimestamp64Milli(greatest(d.accepted_at, ifNull(d.send_at, d.accepted_at))) + o.objective_ms AS deadline
 SELECT
     d.*,

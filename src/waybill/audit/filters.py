@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from waybill.audit.in_time_rules import Outcome
 from waybill.audit.known_values import Field
-from waybill.audit.verdicts import Outcome
 from waybill.audit.wording import iso, milliseconds
 from waybill.config.values import parse_duration
 from waybill.domain.events import Reason, State

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from waybill.audit.conditions import Conditions
+from waybill.audit.wait_causes import Conditions
 from waybill.domain.control import QueueDefinition
 from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice, State
 from waybill.errors import UnavailableError

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from waybill.audit.spans import chunks
+from waybill.audit.id_ranges import chunks
 from waybill.domain.ids import normalise_reference, short_reference
 from waybill.errors import SettingsError
 from waybill.schemas.clickhouse import Row, Store, Workload, query

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from waybill.audit.export import csv_file
 from waybill.audit.filters import COUNTED, Filters, narrowed
-from waybill.audit.judging import Count
+from waybill.audit.in_time_queries import Count
+from waybill.audit.in_time_rules import Outcome
 from waybill.audit.search import Search
-from waybill.audit.verdicts import Outcome
 from waybill.errors import SettingsError
 
 PERIODS = {"day": 1, "week": 7, "month": 31, "year": 366}

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Iterator
 from itertools import chain
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
-from waybill.audit.judging import Count, Judge
+from waybill.audit.id_ranges import Slice, Span, chunks, divide
+from waybill.audit.in_time_queries import Count, Judge
 from waybill.audit.known_values import field_meant, rules_meant
+from waybill.audit.open_counts import OpenCounts
 from waybill.audit.references import named
-from waybill.audit.spans import Slice, Span, chunks, divide
-from waybill.audit.tally import Tally
 from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
@@ -20,10 +20,10 @@ _ALL = 2**31
 
 
 class Search:
-    def __init__(self, store: Store, log: Log, tally: Tally) -> None:
+    def __init__(self, store: Store, log: Log, open_counts: OpenCounts) -> None:
         self._store = store
         self._log = log
-        self._tally = tally
+        self._open_counts = open_counts
 
     async def pages(
         self,
@@ -87,7 +87,7 @@ class Search:
             return
         where = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)])
         sizes = _growing(wanted + 1, most or SPAN_SIZE)
-        likely = await self._tally.spans_holding(shared.get("state", ""), shared.get("queue", ""))
+        likely = await self._open_counts.spans_holding(shared.get("state", ""), shared.get("queue", ""))
         for low, high in sorted(likely, reverse=backwards):
             part = Span(max(low, whole.low), min(high, whole.high))
             if part.low < part.high:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from waybill.audit.conditions import Cause, Conditions
+from waybill.audit.wait_causes import Cause, Conditions
 from waybill.audit.wording import in_words, length, reply_in_words
 from waybill.domain.events import (
     Attempted,

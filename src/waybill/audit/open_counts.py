@@ -12,7 +12,7 @@ from itertools import repeat
 import msgspec
 from msgspec import Struct
 
-from waybill.audit.spans import Span, divide
+from waybill.audit.id_ranges import Span, divide
 from waybill.domain.events import State
 from waybill.schemas.clickhouse import Store, query
 
@@ -52,7 +52,7 @@ class _Counts(Struct):
     spans: list[tuple[Span, list[Unsettled]]]
 
 
-class Tally:
+class OpenCounts:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._counts = _Counts(-1, 0, [])

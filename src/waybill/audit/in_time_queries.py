@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from waybill.audit.conditions import QUEUED, Conditions
 from waybill.audit.filters import COUNTED, UNDELIVERED, Filters, zone_of
 from waybill.audit.history import History, read_conditions, read_histories
-from waybill.audit.spans import Slice, chunks
-from waybill.audit.verdicts import Fact, Objectives, Outcome, Verdict, judge
+from waybill.audit.id_ranges import Slice, chunks
+from waybill.audit.in_time_rules import Fact, Objectives, Outcome, Verdict, judge
+from waybill.audit.wait_causes import QUEUED, Conditions
 from waybill.audit.waits import waits
 from waybill.domain.events import Reason
 from waybill.ports import Log

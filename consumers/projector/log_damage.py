@@ -30,7 +30,7 @@ _FORMS_AT_ONCE = 1_000
 _logger = structlog.get_logger()
 
 
-class Losses:
+class LogDamage:
     """Rows from before the latest restore do not count: that log is older than the audit on purpose."""
 
     def __init__(self, log: Log, store: Store, clock: Clock) -> None:

@@ -4,18 +4,18 @@ from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
-from waybill.audit import judging
+from waybill.audit import in_time_queries
 from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, spread, started
-from waybill.audit.figures import AttemptsAt, Figures, attempts_over_time, figures
 from waybill.audit.filters import Filters, check
 from waybill.audit.known_values import Offer, held, offer
 from waybill.audit.lag import Lag, measure_lag
-from waybill.audit.recent import Recent, caught_up
+from waybill.audit.open_counts import OpenCounts
+from waybill.audit.recent_activity import Recent, caught_up
 from waybill.audit.references import AmbiguousError, firsts, named, printable
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
 from waybill.audit.sql import run_sql
-from waybill.audit.tally import Tally
+from waybill.audit.status_figures import AttemptsAt, Figures, attempts_over_time, figures
 from waybill.audit.why import NotFoundError, why
 from waybill.consumers.projector.loop import Progress, rebuild
 from waybill.domain.events import CommandApplied
@@ -38,8 +38,8 @@ class Audit:
         self._store = store
         self._log = log
         self._clock = clock
-        self._tally = Tally(store)
-        self._search = Search(store, log, self._tally)
+        self._open_counts = OpenCounts(store)
+        self._search = Search(store, log, self._open_counts)
         self._recent: dict[int, Recent] = {}  # under the generation of the store that it was read from
         self._rebuilding = False
 
@@ -89,7 +89,7 @@ class Audit:
         has_rows, pages = await started(self._search.pages(filters, self._clock.now(), judged=True))
         columns = {
             row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
-        } | judging.COLUMNS
+        } | in_time_queries.COLUMNS
         if file_format == "csv":
             pages, columns = spread(pages, columns, await held(self._store, "field"), office)
         return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
@@ -106,7 +106,11 @@ class Audit:
         return [each for each in found if each.values]
 
     async def figures(self) -> Figures:
-        unsettled, generation, now = await self._tally.unsettled(), self._tally.generation, self._clock.now()
+        unsettled, generation, now = (
+            await self._open_counts.unsettled(),
+            self._open_counts.generation,
+            self._clock.now(),
+        )
         recent = await caught_up(self._store, self._recent.get(generation, Recent()), now)
         self._recent = {generation: recent}
         return await figures(self._store, unsettled, recent, now)

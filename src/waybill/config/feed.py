@@ -1,0 +1,16 @@
+"""`[feed]`"""
+
+from typing import Literal
+
+from pydantic import Field, SecretStr
+
+from waybill.config.values import Section
+
+
+class FeedSettings(Section):
+    topic: str = Field(default="", pattern=r"^[A-Za-z0-9._-]{0,249}$")
+    """Turns the feed on: a record for each delivery event goes to this topic. It takes no prefix."""
+    start: Literal["beginning", "now"] = "beginning"
+    """Where a feed that has published nothing to this topic starts: with all of history, or with new events."""
+    schema_registry_url: SecretStr = SecretStr("")
+    """A Schema Registry, with any login as `https://KEY:SECRET@host`. Records then have Confluent's framing."""

@@ -12,6 +12,7 @@ COMMANDS = "commands"
 UNREADABLE = "unreadable"
 CONTROL = "control"
 EVENTS = "events"
+FEED = "feed"  # the feed's positions; made only when it is on
 
 TIERS_MS = {
     "delay.250ms": 250,

@@ -42,6 +42,8 @@ def _queues(settings: Settings) -> Iterator[Problem]:
                 yield from _known(("queues", name, key), provider, settings.providers, "provider")
         if queue.fallback == (queue.provider or settings.default_provider):
             yield ("queues", name, "fallback"), "it must not be the queue's own provider."
+        if not queue.to:
+            yield ("queues", name, "to"), "it is required: give at least one recipient."
 
 
 def _categories(settings: Settings) -> Iterator[Problem]:

@@ -1,15 +1,28 @@
 """`[queues.NAME]` and `[retry]`"""
 
-from pydantic import Field
+import re
+from typing import Annotated
+
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from waybill.config.values import Address, Name, PositiveDuration, Section, Several
+
+is_phone_number = re.compile(r"\+[1-9][0-9]{6,14}").fullmatch
+
+
+def _phone_or_address(given: object, as_address: ValidatorFunctionWrapHandler) -> object:
+    number = re.sub(r"[ ()-]", "", given) if isinstance(given, str) else ""
+    return number if is_phone_number(number) else as_address(given)
+
+
+Recipient = Annotated[Address, WrapValidator(_phone_or_address)]
 
 
 class QueueSettings(Section):
     owner: str = Field(min_length=1)
     """The team that answers for this queue."""
-    to: Several[Address] = Field(min_length=1, max_length=50)
-    """Staff recipients."""
+    to: Several[Recipient] = Field(default=[], max_length=50)
+    """Staff addresses, or for SMS numbers like `+447700900123`. A webhook's or a sender's queue needs none."""
     categories: Several[str] = []
     """Category values that come here, besides the queue's own name."""
     template: Name = "default"
@@ -30,6 +43,16 @@ class QueueSettings(Section):
     """With a provider that has no keys, send again after a lost reply instead of asking a person."""
     divert_to: str = ""
     """Send new work to this other queue. What is already here stays."""
+    copy_to: Several[str] = Field(default=[], max_length=10)
+    """Queues that get a linked copy of each form at once, such as a pager's."""
+    acknowledge_within: PositiveDuration | None = None
+    """How long a form may go unacknowledged. A queue that is escalated to has the last one's by default."""
+    escalate_to: str = ""
+    """The queue that gets a form which is unacknowledged, bounces or fails. With none, that is an alert."""
+    content_retention: PositiveDuration | None = None
+    """In place of the top-level setting."""
+    promise: str = Field(default="", max_length=500)
+    """A sentence for the visitor's receipt, such as "We reply within one working day."."""
 
 
 class RetrySettings(Section):

@@ -1,8 +1,10 @@
-"""What an operator can ask of a shard's owner."""
+"""Commands: what an operator, or a link in mail, can ask of a shard's owner."""
 
 from enum import StrEnum
 
 from msgspec import Struct
+
+from waybill.domain.ids import new_id
 
 MAX_TARGETS = 20_000
 
@@ -15,6 +17,18 @@ class Action(StrEnum):
     SEND_AGAIN = "send_again"
     EXPIRE = "expire"  # a discard that applies only to what is still quarantined
     ERASE = "erase"
+    ACKNOWLEDGE = "acknowledge"
+    CLOSE = "close"
+    REOPEN = "reopen"  # undoes either of those
+    DISOWN = "disown"  # "Not ours"
+    BOUNCE = "bounce"  # intake's word that a sent email did not arrive
+
+
+CASE_ACTIONS = frozenset({Action.ACKNOWLEDGE, Action.CLOSE, Action.REOPEN, Action.DISOWN, Action.BOUNCE})
+"""These act on a target's case, whatever the target's own state."""
+
+BY_LINK = "link"
+"""The actor of what is done through a link in mail."""
 
 
 class Objection(StrEnum):
@@ -46,3 +60,12 @@ class Command(Struct, frozen=True, kw_only=True):
     queue: str = ""  # with the next two, where the targets are to go; or none, to leave them as pinned
     owner: str = ""
     recipients: tuple[str, ...] = ()
+
+
+def case_command(
+    action: Action, targets: tuple[str, ...], now: int, random: bytes, actor: str = BY_LINK, note: str = ""
+) -> Command:
+    """For the `commands` topic of the targets' shard. A target may be any delivery of its case."""
+    return Command(
+        command_id=new_id(now, random), at=now, action=action.value, actor=actor, note=note, targets=targets
+    )

@@ -43,6 +43,19 @@ class Reason(StrEnum):
     NO_WORKER = "no_worker"
 
 
+class Cause(StrEnum):
+    """Why a linked delivery was made from its case's first."""
+
+    FORWARD = "forward"
+    COPY = "copy"
+    ESCALATION = "escalation"
+    RECEIPT = "receipt"
+    CLOSING = "closing"  # tells the visitor that the case is closed
+
+
+TO_VISITOR = (Cause.RECEIPT, Cause.CLOSING)
+"""These go to the content's `reply_to`, and have no `recipients` and no staff links."""
+
 OVER_RATE_LIMIT = "over_rate_limit"
 """The `suspect` of an emergency that came from an address past its rate limit, and tripped nothing else."""
 SPAM_CHECK_UNAVAILABLE = "spam_check_unavailable"
@@ -72,6 +85,18 @@ class DeliveryRequested(Struct, frozen=True, kw_only=True, gc=False):
     hazard: str = ""  # the kind that a rule with `hazards` found
     possible_hazard: str = ""  # the kind that scored too low for such a rule, and too high to ignore
     timezone: str = ""  # the office's
+    source: str = ""  # "import" or "api", if it was not a posted form
+    case_id: str = ""  # of a linked delivery: the id of the form's first
+    cause: str = ""  # of a linked delivery: a `Cause`
+    acknowledge_within_ms: int = 0
+    escalate_to: str = ""
+    copy_to: tuple[str, ...] = ()
+    receipt: bool = False  # its form sends receipts
+
+    @property
+    def case(self) -> str:
+        """The id that a form shares with every delivery that is linked to it."""
+        return self.case_id or self.delivery_id
 
 
 class Step(Struct, frozen=True, kw_only=True, gc=False):
@@ -108,6 +133,10 @@ class Deferred(Step, frozen=True, kw_only=True):
     request_id: str = ""
     retry_after: str = ""
     in_doubt: bool = False
+    charged: bool = False  # the attempt counts against the queue's limit
+    new_key: bool = False  # the provider remembers this refusal, so the next attempt takes another key
+    max_batch: int = 0  # if set, the most emails that may share its next request
+    backed_off_at: int = 0  # if the provider's recovery would end the wait, when the attempt was made
 
 
 class Sent(Step, frozen=True, kw_only=True):
@@ -129,6 +158,7 @@ class Failed(Step, frozen=True, kw_only=True):
     status: int = 0
     status_class: str = ""
     error_name: str = ""
+    new_key: bool = False  # the provider remembers this refusal, so a replay takes another key
 
 
 class Quarantined(Step, frozen=True, kw_only=True):
@@ -182,6 +212,8 @@ class Correction(Intervention, frozen=True, kw_only=True):
 
 class Replayed(Correction, frozen=True, kw_only=True):
     """An operator revived a parked delivery, or gave a waiting one another template revision."""
+
+    released_at: int = 0  # if its outcome was unknown, when the operator chose to send it again
 
 
 class Reassigned(Correction, frozen=True, kw_only=True):
@@ -240,6 +272,86 @@ class Erased(Remark, frozen=True, kw_only=True):
 
     actor: str
     note: str
+
+
+class CaseRemark(Remark, frozen=True, kw_only=True):
+    """A fact about a form and all that is linked to it. Only the shard's owner writes one, on the form's
+    first delivery. `via` is the delivery that it concerns, and `turn` orders those of one case."""
+
+    via: str
+    turn: int = 0
+
+
+class Linked(CaseRemark, frozen=True, kw_only=True):
+    """The delivery `ref` was made from `via`, in `queue`. An escalation's `reason` is "unacknowledged",
+    "bounced", "failed" or "outcome_unknown", and that of a form sent back to review is "disowned"."""
+
+    queue: str
+    cause: str
+    reason: str = ""
+
+
+class Response(CaseRemark, frozen=True, kw_only=True):
+    """What a person did about a case. `ref` is their command's id, and `actor` is "link" for a link in mail."""
+
+    actor: str
+    note: str
+
+
+class Acknowledged(Response, frozen=True, kw_only=True):
+    """Someone is dealing with it, so it does not escalate."""
+
+
+class Closed(Response, frozen=True, kw_only=True):
+    """It has been dealt with. That acknowledges it too."""
+
+
+class Reopened(Response, frozen=True, kw_only=True):
+    """It is unacknowledged and open again."""
+
+
+class Disowned(Response, frozen=True, kw_only=True):
+    """Those who got `via` say that it is not theirs. It is unacknowledged and open, and goes to review."""
+
+
+class DeadlineSet(CaseRemark, frozen=True, kw_only=True):
+    """Unless the case is acknowledged by `due_at`, `via` escalates. With no `due_at`, only its failure does
+    that. It replaces any earlier deadline of `via`, and a `reason` says what brought it forward."""
+
+    queue: str
+    due_at: int
+    within_ms: int
+    escalate_to: str
+    reason: str = ""
+
+
+class EscalationCancelled(CaseRemark, frozen=True, kw_only=True):
+    """`via` will not escalate, since it was "discarded", "erased" or "reassigned". If the first delivery was
+    discarded or erased, nothing in the case will."""
+
+    reason: str
+
+
+class EscalationEnded(CaseRemark, frozen=True, kw_only=True):
+    """`via` was due to escalate, for `reason`, and nobody else was told. The `obstacle` is "end_of_chain",
+    "no_content", or "restored" if a restore or a damaged log may have lost what happened at its deadline."""
+
+    queue: str
+    reason: str
+    obstacle: str
+
+
+class CopyFailed(CaseRemark, frozen=True, kw_only=True):
+    """The copy `via` did not arrive. The `reason` is "bounced", "failed" or "outcome_unknown"."""
+
+    queue: str
+    reason: str
+
+
+class ReceiptWithheld(CaseRemark, frozen=True, kw_only=True):
+    """The visitor got no receipt, because of the "address_limit" or the "daily_cap"."""
+
+    reason: str
 
 
 class Notice(Struct, frozen=True, kw_only=True, gc=False):
@@ -365,6 +477,16 @@ Event = (
     | Feedback
     | ContentRead
     | Erased
+    | Linked
+    | Acknowledged
+    | Closed
+    | Reopened
+    | Disowned
+    | DeadlineSet
+    | EscalationCancelled
+    | EscalationEnded
+    | CopyFailed
+    | ReceiptWithheld
     | Paused
     | Resumed
     | Held

@@ -2,22 +2,23 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kafka.errors import UnknownTopicOrPartitionError
 
 from waybill.adapters.kafka.connection import Connection
-from waybill.adapters.kafka.produce import Producing, batches_of
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.ports import Write
 
-_DEADLINE_S = 4.0
+_DEADLINE_S = 4
 
 
 class Appender:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._session = Session(lambda: Producing(connection), Producing.close, connection, Right.WRITE)
-        self._producing: Producing | None = None
+        self._session = Session(self._connect, _close, connection, Right.WRITE)
         self._writes: list[Write] = []
         self._waiting: list[asyncio.Future[None]] = []
         self._deadline = 0.0
@@ -36,17 +37,16 @@ class Appender:
     async def aclose(self) -> None:
         if self._flusher:
             await self._flusher
-        self._producing = None
         await self._session.aclose()
 
     async def _flush(self) -> None:
+        loop = asyncio.get_running_loop()
         while self._waiting:
             writes, waiting = self._writes, self._waiting
             self._writes, self._waiting = [], []
             try:
-                await self._send(writes, self._deadline)
+                await self._session.call(partial(self._send, writes), self._deadline - loop.time())
             except Exception as error:
-                self._producing = None
                 for done in waiting:
                     if not done.done():
                         done.set_exception(error)
@@ -55,24 +55,26 @@ class Appender:
                     if not done.done():
                         done.set_result(None)
 
-    async def _send(self, writes: list[Write], deadline: float) -> None:
-        loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[Exception | None] = loop.create_future()
-
-        def settle(error: Exception | None) -> None:
-            if not outcome.done():
-                outcome.set_result(error)
-
-        def done(error: Exception | None) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(settle, error)
-
-        producing: Producing = self._producing or await self._session.call(
-            lambda p: p, deadline - loop.time()
+    def _connect(self) -> Any:
+        return self._connection.producer(
+            linger_ms=500,  # `flush` ends the wait, and then every partition's records go in one request
+            retry_backoff_ms=20,
+            request_timeout_ms=3_000,
+            delivery_timeout_ms=_DEADLINE_S * 1_000,
+            max_block_ms=_DEADLINE_S * 1_000,
         )
-        self._producing = producing
-        with self._session.dropped_on_error():
-            producing.start(batches_of(writes, self._connection), deadline - loop.time(), done)
-            async with asyncio.timeout_at(deadline):
-                if error := await outcome:
-                    raise error
+
+    def _send(self, writes: list[Write], producer: Any) -> None:
+        name = self._connection.name
+        try:
+            sent = [producer.send(name(w.topic), w.value, w.key, partition=w.shard) for w in writes]
+        except ValueError:  # the client's word for a partition that its metadata lacks
+            raise UnknownTopicOrPartitionError from None
+        producer.flush(_DEADLINE_S)
+        for future in sent:
+            future.get(_DEADLINE_S)
+
+
+def _close(producer: Any) -> None:
+    """`close` flushes first, and closes nothing if that times out. By this time every record has expired."""
+    producer.close(timeout=2 * _DEADLINE_S)

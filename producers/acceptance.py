@@ -8,6 +8,7 @@ from waybill.domain.control import ControlState, Entry
 from waybill.domain.submission import Receipt, Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Checked, Pinned, Pinner
+from waybill.producers.request_records import request_writes
 
 
 class Acceptance:
@@ -74,9 +75,7 @@ class Acceptance:
     async def append(self, batch: Sequence[Pinned]) -> None:
         if not self.ready:
             await self.open()
-        shards = self._log.shards
-        writes = [pinned.write(shards) for pinned in batch]
-        await self._log.append(writes + [pinned.signal(shards) for pinned in batch if pinned.goes_first])
+        await self._log.append([w for pinned in batch for w in request_writes([pinned], self._log.shards)])
 
     async def _accept_arrivals(self) -> None:
         """All that came in one turn of the loop. Pinning them in a row, and then encoding them in a row,

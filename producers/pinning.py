@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from waybill.config.load import settings_revision
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to, routing_of
-from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request, Urgent
+from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request
 from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, DeliveryRequested
 from waybill.domain.hazards.detector import Verdict
@@ -72,15 +72,16 @@ class Pinned(NamedTuple):
     def goes_first(self) -> bool:
         return self.urgent and not self.request.event.suspect
 
-    def write(self, shards: int) -> Write:
-        return Write(topics.REQUESTS, self._shard(shards), self.value, self.key)
+    @property
+    def id(self) -> str:
+        return self.request.event.delivery_id
 
-    def signal(self, shards: int) -> Write:
-        event = self.request.event
-        return Write(topics.URGENT, self._shard(shards), codec.encode(Urgent(event.delivery_id, event.at)))
-
-    def _shard(self, shards: int) -> int:
+    def shard(self, shards: int) -> int:
         return topics.shard_of(self.shard_key or self.key, shards)
+
+    def write(self, shards: int) -> Write:
+        """As a record of its own."""
+        return Write(topics.REQUESTS, self.shard(shards), self.value, self.key)
 
 
 class _Form(NamedTuple):

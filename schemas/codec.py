@@ -24,7 +24,7 @@ from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
 from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
 from waybill.ports import Record
-from waybill.schemas.cached_encoder import CachedEncoder
+from waybill.schemas.cached_encoder import CachedEncoder, long
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
@@ -126,12 +126,27 @@ def _write(start: bytes, schema: Any, value: object) -> bytes:
 
 def encode(value: msgspec.Struct) -> bytes:
     if isinstance(value, Request):
-        rest = msgspec.structs.asdict(value)
-        start = current(Request).header + _encoder(DeliveryRequested).one(rest.pop("event"))
-        return _write(start, _after_event(), rest)
+        return _head(value) + _tail(value)
     stored = _stored(value) if isinstance(value, DeliveryBatch) else value
     layout = current(type(stored))
     return _write(layout.header, layout.parsed, stored)
+
+
+def _head(request: Request) -> bytes:
+    return current(Request).header + _encoder(DeliveryRequested).one(request.event)
+
+
+def _tail(request: Request) -> bytes:
+    rest = msgspec.structs.asdict(request)
+    del rest["event"]
+    return _write(b"", _after_event(), rest)
+
+
+def encode_requests(keys: list[bytes], requests: Sequence[Request]) -> bytes:
+    """One record for several requests of one shard, each with the Kafka key that it would have alone."""
+    heads = [_head(request) for request in requests]
+    whole = [head + _tail(request) for head, request in zip(heads, requests, strict=True)]
+    return encode(RequestList(keys, [len(head) for head in heads], whole))
 
 
 def _stored(batch: DeliveryBatch) -> StoredBatch:
@@ -225,9 +240,61 @@ def split_requests(records: Iterable[Record]) -> list[Record]:
 
 def _members(record: Record) -> Iterable[Record]:
     try:
-        listed = decode(record.value, RequestList)
+        listed = _request_list(record.value)
     except UndecodableError:
         return (record,)
-    if len(listed.keys) != len(listed.requests):
-        return (record,)
     return map(Record, repeat(record.offset), listed.keys, listed.requests)
+
+
+def _request_list(data: bytes) -> RequestList:
+    listed = decode(data, RequestList)
+    if not 0 < len(listed.requests) == len(listed.keys) == len(listed.event_ends):
+        raise UndecodableError("the RequestList is damaged (its arrays differ in length)")
+    return listed
+
+
+def count_requests(data: bytes) -> int:
+    """About how many a record holds, from its first bytes: enough to budget work by."""
+    if not data.startswith(current(RequestList).header):
+        return 1
+    try:
+        return max(
+            abs(cast(int, schemaless_reader(BytesIO(data[HEADER_BYTES : HEADER_BYTES + 10]), "long", None))),
+            1,
+        )
+    except (EOFError, IndexError):
+        return 1
+
+
+def requested_events(data: bytes) -> tuple[Layout, bytes]:
+    """The layout of the requests in a record of `requests`, and an Avro array of their events alone."""
+    if layout_of(data).cls is RequestList:
+        listed = _request_list(data)
+        heads = [request[:end] for request, end in zip(listed.requests, listed.event_ends, strict=True)]
+    else:
+        heads = [_head_of(data)]
+    layout = _request_layout(heads[0])
+    if not all(head.startswith(layout.header) for head in heads):
+        raise UndecodableError("the RequestList is damaged (its requests differ in schema)")
+    return layout, b"".join([long(len(heads)), *(head[HEADER_BYTES:] for head in heads), long(0)])
+
+
+def _request_layout(data: bytes) -> Layout:
+    if (layout := layout_of(data)).cls is not Request:
+        raise UndecodableError(f"a {layout.cls.__name__} does not belong in this topic")
+    return layout
+
+
+@cache
+def _event_schema(header: bytes) -> Any:
+    return parse_schema(_request_layout(header).schema["fields"][0]["type"])
+
+
+def _head_of(data: bytes) -> bytes:
+    source = BytesIO(data)
+    schema = _event_schema(source.read(HEADER_BYTES))
+    try:
+        schemaless_reader(source, schema, None)
+    except Exception as error:  # damaged Avro raises nearly anything
+        raise UndecodableError(f"the Request is damaged ({type(error).__name__})") from None
+    return data[: source.tell()]

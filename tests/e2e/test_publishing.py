@@ -66,7 +66,7 @@ async def written(log):
         async with aclosing(log.reader()) as reader:
             for place, bounds in (await log.bounds(places)).items():
                 async for records in scan(reader, place, before[place].end, bounds.end):
-                    found += [(place.shard, record) for record in records]
+                    found += [(place.shard, record) for record in codec.split_requests(records)]
         return found
 
     return read

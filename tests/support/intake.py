@@ -102,7 +102,9 @@ class Intake:
         async with aclosing(self._log.reader()) as reader:
             for place, (_, end) in (await self._log.bounds(places)).items():
                 async for batch in scan(reader, place, self._offsets.get(place, 0), end):
-                    records += [each for record in batch for each in decode(record.value)]
+                    records += [
+                        each for record in codec.split_requests(batch) for each in decode(record.value)
+                    ]
                 self._offsets[place] = end
         return list(records)
 

@@ -121,6 +121,10 @@ def test_large_events_are_spread_over_records_that_kafka_will_take():
 
 def avro_values(schema):
     match schema:
+        case ["null", other]:
+            return st.none() | avro_values(other)
+        case "waybill.Field":
+            return st.fixed_dictionaries({"name": st.text(), "value": st.text()})
         case {"type": "record", "fields": fields}:
             return st.fixed_dictionaries({field["name"]: avro_values(field["type"]) for field in fields})
         case {"type": "array", "items": items}:

@@ -75,6 +75,7 @@ class RequestList(Struct, frozen=True):
     """Several requests of one shard in one record: each encoded as it would be alone, with its Kafka key."""
 
     keys: list[bytes]
+    event_ends: list[int]  # how far into each its event reaches, so that the audit need not decode it
     requests: list[bytes]
 
 

@@ -1,0 +1,50 @@
+"""Packing pinned requests into records: a list for each shard, since Kafka's cost is by the record."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from waybill.domain.content import Urgent
+from waybill.ports import Write
+from waybill.producers.pinning import Pinned
+from waybill.schemas import codec, topics
+
+MAX_LIST_REQUESTS = 100
+_LIST_BYTES = 512 * 1024
+
+
+def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
+    """Each shard's requests keep their order. Signals come last, so that each finds its emergency."""
+    by_shard: dict[int, list[Pinned]] = defaultdict(list)
+    for pinned in batch:
+        by_shard[pinned.shard(shards)].append(pinned)
+    writes = [one_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
+    return writes + [
+        _signal(p, shard) for shard, members in by_shard.items() for p in members if p.goes_first
+    ]
+
+
+def one_record(members: Sequence[Pinned], shard: int) -> Write:
+    """A shard admits all of a record or none of it."""
+    if len(members) == 1:
+        return Write(topics.REQUESTS, shard, members[0].value, members[0].key)
+    keys, requests = [pinned.key for pinned in members], [pinned.request for pinned in members]
+    return Write(topics.REQUESTS, shard, codec.encode_requests(keys, requests))
+
+
+def _lists(members: list[Pinned]) -> Iterator[list[Pinned]]:
+    """An emergency is alone in its record, so that a worker can admit it ahead of its neighbours."""
+    part: list[Pinned] = []
+    room = _LIST_BYTES
+    for pinned in members:
+        size = _LIST_BYTES if pinned.goes_first else pinned.size
+        if part and (size > room or len(part) == MAX_LIST_REQUESTS):
+            yield part
+            part, room = [], _LIST_BYTES
+        part.append(pinned)
+        room -= size
+    yield part
+
+
+def _signal(pinned: Pinned, shard: int) -> Write:
+    event = pinned.request.event
+    return Write(topics.URGENT, shard, codec.encode(Urgent(event.delivery_id, event.at)))

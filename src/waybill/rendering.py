@@ -11,7 +11,7 @@ from minijinja import Environment, TemplateError
 from msgspec.structs import replace
 
 from waybill.domain import notes
-from waybill.domain.attaching import FilePlan, FileTerms, plan_files
+from waybill.domain.attaching import FilePlan, Terms, plan_files
 from waybill.domain.content import Content, Email, Field
 from waybill.domain.control import TemplateRevision
 from waybill.domain.events import DeliveryRequested
@@ -26,7 +26,7 @@ _FUEL = 200_000
 _ENTRY = ""
 _FILE_MARK = re.compile(r"\n\{#== file (.+) ==#\}\n")
 _LAST_MINUTE = 4_000_000_000
-_NO_LINKS = FileTerms()
+_NO_LINKS = Terms()
 _NO_FILES = FilePlan()
 _find_right_to_left = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]").search
 
@@ -73,7 +73,7 @@ class Renderer:
         self,
         pinned: DeliveryRequested,
         content: Content,
-        terms: FileTerms = _NO_LINKS,
+        terms: Terms = _NO_LINKS,
         *,
         possible_repeat: bool = False,
     ) -> Email:
@@ -97,7 +97,7 @@ class Renderer:
         subject = notes.subject_marks(pinned, possible_repeat=possible_repeat) + subject
         return Email(
             delivery_id=pinned.delivery_id,
-            to=pinned.recipients,
+            to=(terms.redirect_to,) if terms.redirect_to else pinned.recipients,
             subject=one_line(subject, MAX_SUBJECT_LENGTH) or "(no subject)",
             text=text,
             html=html,

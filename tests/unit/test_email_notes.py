@@ -12,7 +12,7 @@ from tests.support.providers import SENDER
 from tests.support.starter import pinner_of, starter
 from waybill import Submission
 from waybill.adapters.providers.mime import compose
-from waybill.domain.attaching import FileTerms
+from waybill.domain.attaching import Terms
 from waybill.domain.content import Field, File
 from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import OVER_RATE_LIMIT
@@ -20,7 +20,7 @@ from waybill.domain.links import read_file_token
 from waybill.rendering import Renderer
 
 KEYS = {"a": SigningKey("a", b"k" * 32)}
-POSTFIX = FileTerms(max_email_bytes=10_240_000, public_url="https://forms.example.com", keys=KEYS)
+POSTFIX = Terms(max_email_bytes=10_240_000, public_url="https://forms.example.com", keys=KEYS)
 # It knows nothing of links, hazards or short references.
 OWN = TemplateRevision(
     revision="r",

@@ -5,7 +5,7 @@ import re
 from email.headerregistry import Address
 from email.utils import unquote
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -15,9 +15,11 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SecretStr,
+    SerializeAsAny,
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from waybill.config.values import PositiveDuration, Section, format_duration, parse_duration
@@ -50,6 +52,7 @@ def _format_rate(rate: Rate) -> str:
 
 class ProviderSettings(Section):
     model_config = ConfigDict(hide_input_in_errors=True)
+    addressed_by: ClassVar[Literal["email", "phone", ""]] = "email"  # what a queue's `to` holds
 
     kind: Literal["iresendly", "resend", "smtp"] = "iresendly"
     """The protocol."""
@@ -91,6 +94,29 @@ class ProviderSettings(Section):
     """How long an SMTP server may take to answer once it has the whole email. If only `timeout` is set, it is that."""
     ehlo_name: str = ""
     """What Waybill calls itself to an SMTP server. By default this machine's full name, or else the sender's domain."""
+
+    @property
+    def is_email(self) -> bool:
+        return self.addressed_by == "email"
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it can reach real people."""
+        return self.kind == "smtp" or not self.on_loopback
+
+    @property
+    def address(self) -> str:
+        """The URL, as it may be shown."""
+        return self.url
+
+    @property
+    def account(self) -> object:
+        """Equal for two providers that would fail together."""
+        return self.url, self.api_key, self.username
+
+    @property
+    def dkim_selectors(self) -> tuple[str, ...]:
+        return ("resend",) if self.kind == "resend" else ()
 
     @property
     def on_loopback(self) -> bool:
@@ -182,3 +208,14 @@ class ProviderSettings(Section):
         if self.username and self.url.startswith("smtp:") and not self.starttls:
             raise ValueError("the password would travel unencrypted; use starttls, or set allow_plain_http")
         return self
+
+
+def provider_settings(given: object) -> ProviderSettings:
+    return ProviderSettings.model_validate(given)
+
+
+def fields_of_every_kind() -> dict[str, FieldInfo]:
+    return ProviderSettings.model_fields
+
+
+AnyProvider = SerializeAsAny[ProviderSettings]

@@ -19,12 +19,18 @@ _PART_HEADER_BYTES = 2_000
 _INERT_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/hei", "video/", "audio/")
 
 
-class FileTerms(Struct, frozen=True, kw_only=True):
-    """What a provider will take, and how to link to the rest."""
+class Terms(Struct, frozen=True, kw_only=True):
+    """What rendering needs besides the delivery: what its provider will take, and how to make links."""
 
     max_email_bytes: int = DEFAULT_MAX_EMAIL_BYTES  # on the wire; at 0 nothing is attached
     public_url: str = ""
     keys: Mapping[str, SigningKey] = {}
+    shard: int = 0
+    is_email: bool = True
+    redirect_to: str = ""
+
+
+FileTerms = Terms
 
 
 class FilePlan(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from waybill.domain.attaching import FilePlan, FileTerms
+from waybill.domain.attaching import FilePlan, Terms
 from waybill.domain.content import Content, File
 from waybill.domain.events import OVER_RATE_LIMIT, DeliveryRequested
 from waybill.domain.file_types import shown_name
@@ -75,7 +75,7 @@ def warnings(
     return notes
 
 
-def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, terms: FileTerms) -> list[Note]:
+def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, terms: Terms) -> list[Note]:
     notes = []
     if plan.linked and terms.public_url and terms.keys:
         words = "These files could not be attached. Anyone with a link can download its file while the form is kept:"
@@ -110,7 +110,7 @@ def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], referen
     )
 
 
-def _url(pinned: DeliveryRequested, file: File, terms: FileTerms) -> str:
+def _url(pinned: DeliveryRequested, file: File, terms: Terms) -> str:
     return file_url(terms.public_url, terms.keys, FileLink(pinned.delivery_id, pinned.at, file))
 
 

@@ -67,3 +67,4 @@ class Traits(Struct, frozen=True, kw_only=True):
     max_in_flight: int  # requests at once from one shard
     connections: int = 0  # for the whole account, each with one request at a time; 0 is no limit
     max_email_bytes: int = DEFAULT_MAX_EMAIL_BYTES  # on the wire; a provider may lower it as it learns
+    is_email: bool = True

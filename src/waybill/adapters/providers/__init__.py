@@ -4,12 +4,10 @@ from contextlib import aclosing
 
 from waybill.adapters.providers import iresendly, resend
 from waybill.adapters.providers.api import ApiProvider
-from waybill.adapters.providers.http import HttpTransport, Transport
+from waybill.adapters.providers.http import HttpReply, HttpRequest, HttpTransport, Transport
 from waybill.adapters.providers.smtp import SmtpProvider
 from waybill.config.providers import ProviderSettings
 from waybill.ports import Provider
-
-__all__ = ["check_key", "open_provider"]
 
 _DIALECTS = {"iresendly": iresendly.DIALECT, "resend": resend.DIALECT}
 
@@ -23,6 +21,15 @@ async def check_key(settings: ProviderSettings, recipient: str = "") -> str | No
     """Tries the key, or the login and a recipient, and sends no email. Gives what is wrong, or None."""
     async with aclosing(_open(settings)) as provider:
         return await provider.check_key(recipient)
+
+
+async def server_date(settings: ProviderSettings) -> str:
+    """The Date of an API's reply. It asks with no key, so that it takes nothing from the rate limit."""
+    if not (settings.is_email and settings.url.startswith("http")):
+        return ""
+    async with aclosing(HttpTransport(settings)) as transport:
+        reply = await transport.exchange(HttpRequest("GET", "/domains", {"user-agent": "waybill"}))
+    return reply.headers.get("date", "") if isinstance(reply, HttpReply) else ""
 
 
 def _open(settings: ProviderSettings, transport: Transport | None = None) -> ApiProvider | SmtpProvider:

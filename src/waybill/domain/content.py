@@ -1,5 +1,7 @@
 """What a visitor or a program sent, and the records that carry it into Kafka."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from waybill.domain.events import DeliveryRequested
@@ -97,3 +99,4 @@ class Email(Struct, frozen=True, kw_only=True, gc=False):
     reply_to: str = ""  # a header value: ASCII address, display name quoted
     files: tuple[File, ...] = ()
     message: Message | None = None  # from the send API: its sender, cc, bcc, reply_to, headers and tags apply
+    variables: dict[str, Any] | None = None  # for a webhook or SMS, in place of text and html

@@ -43,6 +43,6 @@ async def oldest_waiting(site: Site) -> dict[str, int]:
 def _requested(place: Place, record: Record, position: Position) -> list[DeliveryRequested]:
     with suppress(codec.UndecodableError):
         if place.topic == topics.REQUESTS:
-            return [codec.decode(record.value, Request).event]
+            return [codec.decode(each.value, Request).event for each in codec.split_requests([record])]
         return [member.pinned for member in unread_part(record, position).members]
     return []

@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_origin
 
 from pydantic import BaseModel, PlainSerializer, SecretStr
 from pydantic.fields import FieldInfo
@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from waybill.admin.api import api
 from waybill.cli import app, register_commands
-from waybill.config.environment import kind_at, names_in
+from waybill.config.environment import fields_in, kind_at, names_in
 from waybill.config.settings import Settings
 
 FOLDER = Path(__file__).parent
@@ -75,11 +75,11 @@ def _settings() -> list[str]:
 
 def _section(title: str, key: tuple[str, ...], model: type[BaseModel]) -> list[str]:
     rows, below = [], []
-    for name, field in model.model_fields.items():
+    for name, field in fields_in(model).items():
         kind = kind_at((*key, name))
         if names_in(kind):
             below += _section(f"`[{'.'.join((*key, name))}]`", (*key, name), kind)
-        elif get_origin(kind) in (dict, list) and names_in(item := get_args(kind)[-1]):
+        elif get_origin(kind) in (dict, list) and names_in(item := kind_at((*key, name, "0"))):
             path = ".".join(step for step in (*key, name) if step != "0")
             heading = f"`[[{path}]]`" if get_origin(kind) is list else f"`[{path}.NAME]`"
             below += _section(heading, (*key, name, "0"), item)

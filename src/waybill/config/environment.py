@@ -6,8 +6,10 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from waybill.config.consistency import Key
+from waybill.config.providers import ProviderSettings, fields_of_every_kind
 from waybill.config.settings import Settings
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
@@ -35,7 +37,7 @@ def kind_at(key: Key) -> Any:
     kind: Any = Settings
     for step in key:
         if names := names_in(kind):
-            kind = kind.model_fields[step].annotation if step in names else None
+            kind = fields_in(kind)[step].annotation if step in names else None
         else:
             kind = get_args(kind)[-1] if get_origin(kind) in (dict, list) else None
         while get_origin(kind) is Annotated:
@@ -44,7 +46,13 @@ def kind_at(key: Key) -> Any:
 
 
 def names_in(kind: Any) -> list[str]:
-    return list(kind.model_fields) if isinstance(kind, type) and issubclass(kind, BaseModel) else []
+    return list(fields_in(kind))
+
+
+def fields_in(kind: Any) -> dict[str, FieldInfo]:
+    if kind is ProviderSettings:
+        return fields_of_every_kind()
+    return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
 
 
 def _set(document: dict[str, Any], words: list[str], text: str) -> list[Key]:

@@ -9,7 +9,7 @@ from waybill.config.audit import ClickHouseSettings
 from waybill.config.endpoint import IntakeSettings
 from waybill.config.intake import FileSettings, FormSettings
 from waybill.config.kafka import KafkaSettings
-from waybill.config.providers import ProviderSettings
+from waybill.config.providers import AnyProvider, ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
 from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
 from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section, local_address
@@ -24,7 +24,7 @@ class Settings(Section):
     content_retention: PositiveDuration = 14 * 86_400_000
     """How long the text and files of a finished delivery are kept."""
     redirect_all_to: OptionalAddress = ""
-    """For staging: every email goes to this one address instead."""
+    """For staging: every email goes to this one address instead, as does what a webhook or SMS would carry."""
 
     intake: IntakeSettings = IntakeSettings()
     admin: AdminSettings = AdminSettings()
@@ -34,7 +34,7 @@ class Settings(Section):
     files: FileSettings = FileSettings()
     retry: RetrySettings = RetrySettings()
     office: OfficeSettings = OfficeSettings()
-    providers: dict[Name, ProviderSettings] = Field(min_length=1)
+    providers: dict[Name, AnyProvider] = Field(min_length=1)
     forms: dict[Name, FormSettings] = Field(min_length=1)
     queues: dict[Name, QueueSettings]
     rules: list[RuleSettings] = []
@@ -49,13 +49,26 @@ class Settings(Section):
         return {**queues, "emergency": queue.model_copy(update={"priority": URGENT})}
 
     @property
+    def email_providers(self) -> dict[str, ProviderSettings]:
+        return {name: each for name, each in self.providers.items() if each.is_email}
+
+    @property
+    def reachable_providers(self) -> dict[str, ProviderSettings]:
+        """A webhook or a text cannot be redirected, so its queue then goes by the default provider."""
+        return self.email_providers if self.redirect_all_to else self.providers
+
+    @property
     def default_provider(self) -> str:
-        return "main" if "main" in self.providers else next(iter(self.providers))
+        return (
+            "main"
+            if "main" in self.reachable_providers
+            else next(iter(self.email_providers or self.providers))
+        )
 
     @property
     def is_live(self) -> bool:
         """Whether mail can reach real people: some provider is more than an HTTP API on loopback."""
-        return any(each.kind == "smtp" or not each.on_loopback for each in self.providers.values())
+        return any(each.is_live for each in self.providers.values())
 
     @property
     def public_url(self) -> str:

@@ -93,7 +93,9 @@ class AlertMailer:
 
     async def _try(self, sending: _Sending, status: Status) -> None:
         site, ledger, refusals = self._site, self._state.ledger, []
-        for name in sorted(site.settings.providers, key=lambda name: name != site.settings.default_provider):
+        for name in sorted(
+            site.settings.email_providers, key=lambda name: name != site.settings.default_provider
+        ):
             try:
                 cause = self._obstacle(name, status) or await self._offer(name, sending)
             except WaybillError as error:  # one that cannot even be opened leaves the others

@@ -114,7 +114,7 @@ def _cell(value: object) -> object:
     return value
 
 
-class _Outlet(io.RawIOBase):
+class Outlet(io.RawIOBase):
     """Keeps what is written only until it is taken."""
 
     def __init__(self) -> None:
@@ -149,7 +149,7 @@ async def as_parquet(pages: Pages, columns: Columns) -> AsyncIterator[bytes]:
         (name, next(arrow for word, arrow in kinds.items() if word in kind)) for name, kind in columns.items()
     )
     times = [name for name, kind in columns.items() if "DateTime" in kind]
-    outlet = _Outlet()
+    outlet = Outlet()
 
     def write(rows: list[Row]) -> None:
         timed = [

@@ -3,19 +3,18 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
+from waybill.cli.output_file import written
 from waybill.cli.printing import plain, print_json, table
 from waybill.cli.selecting import NO_MATCH, Which, with_filters
-from waybill.errors import SettingsError, WaybillError
+from waybill.errors import SettingsError
 
 if TYPE_CHECKING:
     from waybill.cli.client import Admin
@@ -145,7 +144,7 @@ def _objectives(line: dict[str, Any]) -> list[float]:
 
 
 def _download(admin: "Admin", path: str, asked: dict[str, Any], output: Path | None) -> None:
-    with _written(output) as file, admin.open(path, asked) as reply:
+    with written(output) as file, admin.open(path, asked) as reply:
         if reply.getheader("X-Waybill-Rows") == "none":
             print(NO_MATCH, file=sys.stderr)
         shutil.copyfileobj(reply, file)
@@ -185,31 +184,3 @@ def _listed(row: dict[str, Any], office: str) -> tuple[object, ...]:
 
     reason = row["reason"] or row["feedback"]
     return row["id"], wall_clock(row["accepted_at"], office), row["queue"], row["state"], reason, row["rule"]
-
-
-@contextmanager
-def _written(output: Path | None) -> Iterator[BinaryIO]:
-    if output is None:
-        yield sys.stdout.buffer
-        return
-    try:
-        if output.is_symlink() or (output.exists() and not output.is_file()):
-            with output.open("wb") as file:  # a pipe, a device or a link must not be replaced
-                yield file
-        else:
-            with _whole(output) as file:
-                yield file
-    except OSError as error:
-        raise WaybillError(f"Cannot write {output}: {error.strerror}.") from None
-
-
-@contextmanager
-def _whole(output: Path) -> Iterator[BinaryIO]:
-    """The file gets its name at the end, so that one cut short never looks whole."""
-    partial = Path(f"{output}.part")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)

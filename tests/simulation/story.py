@@ -11,9 +11,10 @@ from tests.simulation.judge import judge
 from tests.simulation.loop import run
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.world import DAY, HOUR, PRIORITIES, World
-from waybill.domain.commands import Action
+from waybill.domain.commands import CASE_ACTIONS, Action
 
 _KINDS = ("iresendly", "resend", "smtp")
+_CORRECTIONS = [action for action in Action if action not in CASE_ACTIONS]
 
 
 def play(seed):
@@ -129,7 +130,7 @@ class Story:
         parked = [each for each, track in world.history.tracks.items() if track.is_parked]
         pool = chance.choice((parked, list(world.acknowledged), list(world.acknowledged)[-8:]))
         targets = chance.sample(pool, min(len(pool), chance.choice((1, 4, 100))))
-        action, details = chance.choice([*Action, Action.REPLAY, Action.SEND_AGAIN]), {}
+        action, details = chance.choice([*_CORRECTIONS, Action.REPLAY, Action.SEND_AGAIN]), {}
         if action == Action.REASSIGN:
             queue = self._queue()
             details = {"queue": queue, "owner": f"{queue}-team", "recipients": (f"{queue}@example.com",)}

@@ -70,7 +70,11 @@ class Admission:
         self._transaction.moved = True
 
     async def _admit_all(self, records: Sequence[Record]) -> list[Arrival]:
-        read = [(r, read_request(r)) for r in records if r.value and r.offset not in self.ahead]
+        read = [
+            (r, read_request(r))
+            for r in codec.split_requests(records)
+            if r.value and r.offset not in self.ahead
+        ]
         await self._learn([request for _, request in read])
         arrivals = []
         for record, request in read:

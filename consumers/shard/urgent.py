@@ -13,8 +13,8 @@ from waybill.journal import scan
 from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
-_NEAR = 1_000
-"""An emergency with fewer records before it waits a step or two at most."""
+_NEAR = 10
+"""An emergency with fewer records before it, of up to 100 forms each, waits a step or two at most."""
 _SEARCHED = 20_000
 _MOST_AHEAD = 500
 _CLOCKS_DIFFER_MS = 100

@@ -11,6 +11,8 @@ from tests.simulation.world import DAY, World
 from waybill import Submission
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE
 from waybill.domain.suspects import A_DAY
+from waybill.ports import Place
+from waybill.schemas import topics
 
 HAZARDS = [{"name": "hazard", "hazards": True, "queue": "emergency"}]
 
@@ -89,6 +91,7 @@ async def test_an_emergency_overtakes_a_backlog_that_is_not_yet_admitted(killed)
         await world.submit(500)
         await asyncio.sleep(1)
     [report] = await world.submit(1, "emergency")
+    offset = world.broker.partitions[Place(topics.REQUESTS, 0)].end - 1
     node = world.start_worker()
     await world.until(lambda: report in world.history.tracks, every=0.001)
     assert len(world.history.tracks) < 1_500
@@ -99,7 +102,7 @@ async def test_an_emergency_overtakes_a_backlog_that_is_not_yet_admitted(killed)
     world.history.check()
     assert mailed(world).count(report) == 1
     assert mailed(world).index(report) < 1_500
-    assert world.history.tracks[report].pinned.offset == 3_000
+    assert world.history.tracks[report].pinned.offset == offset
 
 
 @pytest.mark.parametrize("contact", ["email", "Your phone"])

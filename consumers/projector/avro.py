@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
+from contextlib import suppress
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import schemaless_writer
 
-from waybill.domain.content import Request
 from waybill.ports import Record
 from waybill.schemas import codec
 from waybill.schemas.cached_encoder import long
@@ -81,22 +80,11 @@ def leading_schema(layout: codec.Layout) -> Any:
     return layout.schema["fields"][0]["type"]
 
 
-@cache
-def _leading_reader(header: bytes) -> Any:
-    layout = codec.layout_of(header)
-    if layout.cls is not Request:
-        raise codec.UndecodableError(f"a {layout.cls.__name__} does not belong in this topic")
-    return parse_schema(leading_schema(layout))
-
-
 def without_content(requests: Iterable[Record]) -> list[Record]:
-    """Each cut off after its event, unread. A worker reports those that cannot be decoded."""
+    """Each as its header and an array of its events. A worker reports those that cannot be decoded."""
     cut = []
     for offset, key, value in requests:
-        source = BytesIO(value)
-        try:
-            schemaless_reader(source, _leading_reader(source.read(codec.HEADER_BYTES)), None)
-        except Exception:  # damaged Avro raises nearly anything
-            continue
-        cut.append(Record(offset, key, value[: source.tell()]))
+        with suppress(codec.UndecodableError):
+            layout, events = codec.requested_events(value)
+            cut.append(Record(offset, key, layout.header + events))
     return cut

@@ -86,8 +86,9 @@ class RowWriter:
         lists: dict[bytes, list[Listed]] = defaultdict(list)
         for place, batch in records.items():
             for offset, _, value in batch:
-                array_of_one = b"\x02%b\x00" % value[codec.HEADER_BYTES :]
-                lists[value[: codec.HEADER_BYTES]].append(Listed(place.shard, offset, array_of_one))
+                lists[value[: codec.HEADER_BYTES]].append(
+                    Listed(place.shard, offset, value[codec.HEADER_BYTES :])
+                )
         for header, arrays in lists.items():
             schema = avro.leading_schema(codec.layout_of(header))
             await self._insert(schema, arrays, avro.fields_as_columns(schema, self._columns) | _WAITING)

@@ -25,6 +25,7 @@ from waybill.embedded.claims import free_ports
 from waybill.errors import DeniedError, UnavailableError
 from waybill.ports import Place, Write
 from waybill.schemas import topics
+from waybill.upkeep.patience import patiently
 
 MANUAL = (Path(__file__).parents[2] / "docs/kafka.md").read_text()
 RIGHTS = re.findall(r"^\| (Topic|Group|TransactionalId) \| `(\w+)` \|", MANUAL, re.MULTILINE)
@@ -50,6 +51,18 @@ class Rights:
     def grant(self, *rights):
         assert not self._admin.create_acls([self._acl(*right) for right in rights])["failed"]
 
+    def make(self, needed):
+        shapes = {
+            t["name"]: {
+                "num_partitions": t["partitions"],
+                "replication_factor": t["replicas"],
+                "configs": t["configs"],
+            }
+            for t in needed
+        }
+        self._admin.create_topics(shapes)
+        self._admin.wait_for_topics(shapes, timeout_ms=60_000)
+
     def revoke(self, *right):
         self._admin.delete_acls([self._acl(*right)])
 
@@ -72,9 +85,10 @@ def said(resource, operation):
 
 def problems(site, health):
     try:
-        return site.http.get(f"{health}/readyz").text
+        answer = site.http.get(f"{health}/readyz")
     except httpx.TransportError:
         return ""
+    return answer.text if answer.status_code == 503 else ""
 
 
 def start(site):
@@ -86,7 +100,6 @@ def start(site):
 def await_named(site, health, right):
     wait_until(lambda: said(*right) in problems(site, health), interval=0.2)
     wait_until(lambda: said(*right) in site.output)
-    assert not site.ready(health)
 
 
 def test_a_new_worker_names_each_right_that_it_lacks_until_it_has_those_in_the_manual(
@@ -125,13 +138,45 @@ def test_a_right_taken_from_a_running_worker_is_named_and_nothing_is_lost(tmp_pa
         wait_until(lambda: sandbox.deliveries == dict.fromkeys(posted, 1))
 
 
-async def test_the_calls_that_operators_commands_make_name_what_is_denied(tmp_path, rights):
-    async def denial(call):
-        try:
-            await call()
-        except UnavailableError as error:
-            return isinstance(error, DeniedError) and str(error)
+def test_the_printed_topics_and_acls_are_enough_for_a_user_who_may_not_make_topics(tmp_path, sandbox, rights):
+    with Site(tmp_path, sandbox.url, rights.settings) as site:
+        needed = site.json("topics", "--replicas", "1")
+        script = site.run("topics", "--replicas", "1")
+        assert re.findall(r"kafka-topics.sh .* --topic (\S+)", script) == [
+            t["name"] for t in needed["topics"]
+        ]
+        rights.make(needed["topics"])
+        for acl in needed["acls"]:
+            assert (acl["principal"], acl["name"]) == ("User:forms", rights.settings.topic_prefix)
+            resource = acl["resource"].title().replace("-", "")
+            rights.grant(*((resource, operation) for operation in acl["operations"]))
+        health = start(site)
+        site.start("run", "intake")
+        wait_until(lambda: site.ready(health) and site.ready(site.intake))
+        reference = site.post("The tap drips")
+        wait_until(lambda: sandbox.deliveries == {reference: 1})
+        assert "topics_in_doubt" not in site.output
 
+
+async def denial(call):
+    try:
+        await call()
+    except UnavailableError as error:
+        return isinstance(error, DeniedError) and str(error)
+
+
+async def test_a_denial_that_arrives_between_two_writes_of_a_transaction_is_named(tmp_path, rights):
+    """A new producer waits for each topic's metadata, so the first write is denied before the last is made."""
+    rights.grant(*(right for right in RIGHTS if right != ("Topic", "Write")))
+    names = topics.sharded(())
+    async with aclosing(KafkaCluster(rights.settings, tmp_path)) as log:
+        await patiently(lambda: log.prepare(names), 90)
+        async with aclosing(await patiently(lambda: log.fence(0), 90)) as transactor:
+            writes = [Write(name, 0, b"x") for name in names]
+            assert said("Topic", "Write") in str(await denial(lambda: transactor.commit(writes)))
+
+
+async def test_the_calls_that_operators_commands_make_name_what_is_denied(tmp_path, rights):
     place = Place(topics.REQUESTS, 0)
     async with aclosing(KafkaCluster(rights.settings, tmp_path)) as log:
         for call in (log.existing, lambda: log.bounds([place])):

@@ -7,6 +7,7 @@ from contextlib import aclosing, closing
 
 import psutil
 import pytest
+from confluent_kafka import Producer
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError
@@ -39,7 +40,6 @@ def admin(kafka_settings, tmp_path):
         ("max.message.bytes", "1048588"),
         ("unclean.leader.election.enable", "true"),
         ("flush.messages", "1000"),
-        ("compression.type", "producer"),
     ],
 )
 async def test_a_topic_that_could_lose_data_is_refused_by_name(log, admin, kafka_settings, key, value):
@@ -106,15 +106,27 @@ async def test_failed_connections_leave_no_thread_or_socket_behind(tmp_path, mon
         gc.enable()
 
 
-async def test_what_another_producer_compressed_is_stored_plain(log, kafka_settings, tmp_path):
+async def test_what_another_producer_compressed_is_read(log, kafka_settings, tmp_path):
     await log.prepare([topics.REQUESTS])
-    connection, value = Connection(kafka_settings, tmp_path), b"words " * 200_000
-    with closing(connection.producer(compression_type="gzip")) as producer:
-        producer.send(connection.name(topics.REQUESTS), value, partition=0).get(30)
-    with closing(connection.admin()) as admin:
-        (broker,) = admin.describe_log_dirs({connection.name(topics.REQUESTS): [0]})
-    sizes = [p["partition_size"] for d in broker["log_dirs"] for t in d["topics"] for p in t["partitions"]]
-    assert sum(sizes) > len(value)
+    connection, value = Connection(kafka_settings, tmp_path), b"words " * 20_000
+    codecs = ("gzip", "snappy", "lz4", "zstd")
+    for codec in codecs:
+        producer = Producer(
+            {
+                "bootstrap.servers": kafka_settings.bootstrap_servers,
+                "security.protocol": "SASL_PLAINTEXT",
+                "sasl.mechanism": "PLAIN",
+                "sasl.username": kafka_settings.username,
+                "sasl.password": kafka_settings.password.get_secret_value(),
+                "compression.type": codec,
+                "enable.idempotence": True,
+            }
+        )
+        producer.produce(connection.name(topics.REQUESTS), value, partition=0)
+        assert producer.flush(60) == 0
+    async with aclosing(log.reader()) as reader:
+        batches = scan(reader, Place(topics.REQUESTS, 0), 0, len(codecs))
+        assert [record.value async for records in batches for record in records] == [value] * len(codecs)
 
 
 async def test_a_dropped_member_that_lets_go_late_leaves_its_successor_the_shards(log, monkeypatch):

@@ -18,9 +18,10 @@ READY_TIMEOUT_S = 120
 class Cluster:
     """Every node is both broker and controller, so three survive the loss of one. Nodes count from 0."""
 
-    def __init__(self, dir, brokers=3, tls=True, mechanism="SCRAM-SHA-512", guest=""):
+    def __init__(self, dir, brokers=3, tls=True, mechanism="SCRAM-SHA-512", guest="", properties=None):
         """`guest` names a second PLAIN user, with the same password, who may do only what ACLs allow."""
         self.guest = guest
+        self._properties = properties or {}
         self.dir = Path(dir).absolute()
         self.mechanism = mechanism
         self.security_protocol = "SASL_SSL" if tls else "SASL_PLAINTEXT"
@@ -82,6 +83,7 @@ class Cluster:
     def _prepare(self):
         self.dir.mkdir(parents=True, exist_ok=True)
         security = self._tls_properties() if self.ca_file else {}
+        security |= self._properties
         format_options = []
         if self.guest:
             security |= self._acl_properties()

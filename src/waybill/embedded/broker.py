@@ -1,10 +1,11 @@
-"""The embedded broker: one Kafka node on a loopback port, with a generated password."""
+"""The embedded broker: one Kafka node on a loopback port, which asks for a login."""
 
+import re
 import secrets
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from waybill.embedded.address import BrokerAddress, find_broker, record_broker
 from waybill.embedded.claims import LOOPBACK, free_ports, is_port_free
@@ -18,10 +19,22 @@ _HEAP_MB = 384
 _READY_TIMEOUT_S = 120
 
 
+class Chosen(NamedTuple):
+    """What the settings fix, so that other programs can connect. The rest is generated."""
+
+    port: int = 0
+    username: str = ""
+    password: str = ""
+
+
+_NOTHING = Chosen()
+
+
 class Broker:
     """Hand `command()` to a supervisor, or use it as a context manager that runs the process itself."""
 
-    def __init__(self, data_dir: Path, repository: str = MAVEN_CENTRAL) -> None:
+    def __init__(self, data_dir: Path, repository: str = MAVEN_CENTRAL, chosen: Chosen = _NOTHING) -> None:
+        self._chosen = chosen
         self._data_dir = data_dir
         self._repository = repository
 
@@ -78,21 +91,26 @@ class Broker:
     @cached_property
     def _prepared(self) -> tuple[Node, BrokerAddress]:
         jars = fetch_jars(self._repository)
-        ports, password = _ports_and_password(self._data_dir)
-        node = Node(self._data_dir / "kafka", jars, ports.client, _HEAP_MB)
-        node.configure(node_properties(0, [ports], _USERNAME, password))
+        last, chosen = _last_run(self._data_dir), self._chosen
+        username = chosen.username or _USERNAME
+        password = chosen.password or last.password or secrets.token_hex(24)
+        free = free_ports(2)
+        port = chosen.port or last.port or free[0]
+        ports = Ports(port, controller=next(other for other in reversed(free) if other != port))
+        node = Node(self._data_dir / "kafka", jars, port, _HEAP_MB)
+        node.configure(node_properties(0, [ports], username, password))
         node.format(new_cluster_id())
-        address = BrokerAddress(f"{LOOPBACK}:{ports.client}", _USERNAME, password)
+        address = BrokerAddress(f"{LOOPBACK}:{port}", username, password)
         record_broker(self._data_dir, address)
         return node, address
 
 
-def _ports_and_password(data_dir: Path) -> tuple[Ports, str]:
-    """Those of the last run where possible, so that clients which outlived it reconnect."""
-    first, second = free_ports(2)
+def _last_run(data_dir: Path) -> Chosen:
+    """What can be used again, so that clients which outlived it reconnect. A password that has been taken out
+    of the settings cannot."""
     try:
         last = find_broker(data_dir)
     except UnavailableError:
-        return Ports(first, second), secrets.token_hex(24)
-    client = last.port if is_port_free(last.port) else first
-    return Ports(client, controller=first if client == second else second), last.password
+        return _NOTHING
+    is_generated = re.fullmatch("[0-9a-f]{48}", last.password)
+    return Chosen(last.port if is_port_free(last.port) else 0, password=last.password if is_generated else "")

@@ -1,5 +1,6 @@
 """The settings of a KRaft node on loopback, tuned for small transactions on a small machine."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -87,9 +88,10 @@ def node_properties(node_id: int, quorum: Sequence[Ports], username: str, passwo
     """One node of `quorum`, whose ids count from 0. Both of its listeners ask for the password."""
     ports = quorum[node_id]
     replicas = min(len(quorum), 3)
+    quoted = json.dumps(password, ensure_ascii=False)
     login = (
         "org.apache.kafka.common.security.plain.PlainLoginModule required "
-        f'username="{username}" password="{password}" user_{username}="{password}";'
+        f'username="{username}" password={quoted} user_{username}={quoted};'
     )
     return {
         **_DURABILITY,
@@ -117,4 +119,5 @@ def node_properties(node_id: int, quorum: Sequence[Ports], username: str, passwo
 
 
 def render(properties: Properties) -> str:
-    return "".join(f"{key}={value}\n" for key, value in properties.items())
+    """A properties file has the same escapes as JSON."""
+    return "".join(f"{key}={json.dumps(str(value))[1:-1]}\n" for key, value in properties.items())

@@ -99,7 +99,7 @@ def judge_audit(fault: str | None, lag_seconds: float | None) -> Finding:
 
 
 async def _check_topics(
-    log: Log, existing: Mapping[str, Replication], control_state: ControlState, settings: Settings
+    log: Cluster, existing: Mapping[str, Replication], control_state: ControlState, settings: Settings
 ) -> Finding:
     needed = topics_of(control_state.format, control_state.queues)
     if missing := [topic for topic in needed if topic not in existing]:
@@ -116,6 +116,9 @@ async def _check_topics(
         return Finding(
             "topics", Grade.WARN, detail, "Reload the settings: send SIGHUP to each role, or to `up`."
         )
+    if log.doubts:
+        fix = "Have the cluster's administrator compare the topics with what `waybill topics` prints."
+        return Finding("topics", Grade.WARN, " ".join(sorted(log.doubts)), fix)
     return Finding("topics", Grade.OK, f"All {len(needed)} are there, and none can lose data.")
 
 

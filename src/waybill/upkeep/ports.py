@@ -21,6 +21,9 @@ class Replication(NamedTuple):
 
 
 class Cluster(Log, Protocol):
+    doubts: set[str]
+    """What `prepare` could not verify, or found that would delay a deletion."""
+
     async def existing(self) -> dict[str, Replication]:
         """The topics under the prefix, named without it. It makes none."""
 

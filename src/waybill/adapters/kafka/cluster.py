@@ -5,7 +5,7 @@ from typing import Any
 
 from waybill.adapters.kafka.log import KafkaLog
 from waybill.adapters.kafka.rights import Right, require
-from waybill.adapters.kafka.transactor import KafkaTransactor
+from waybill.adapters.kafka.transactor import KafkaTransactor, shard_writer
 from waybill.schemas.topics import CONTROL
 from waybill.upkeep.ports import Replication
 
@@ -34,9 +34,7 @@ class KafkaCluster(KafkaLog):
         await self._admin.call(delete, 30)
 
     async def fence(self, shard: int) -> KafkaTransactor:
-        transactor = KafkaTransactor(self._connection, shard)
-        await transactor.fence()
-        return transactor
+        return await self.transactor(shard_writer(shard))
 
 
 def _replication(partitions: list[dict[str, Any]]) -> Replication:

@@ -1,21 +1,31 @@
 """How to reach the cluster, and what its topics are called there."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import BrokerResponseError
-from kafka.net.compat import KafkaNetClient
+from kafka.errors import BrokerResponseError, SaslAuthenticationFailedError
 
-from waybill.adapters.kafka.rights import Right, denial_of
-from waybill.adapters.kafka.sockets import DIRECT
+from waybill.adapters.kafka.internals import DIRECT, connected
+from waybill.adapters.kafka.oauth import TokenProvider
+from waybill.adapters.kafka.rights import Right, cause_of, denial_of
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
 from waybill.errors import UnavailableError
 from waybill.ports import Place
 from waybill.schemas.topics import MAX_RECORD_BYTES
+
+_EXTERNAL = "/"  # which no topic's name can hold
+
+
+def external(name: str) -> str:
+    """Stands for a topic that an operator named for other teams to read. It gets no prefix."""
+    return _EXTERNAL + name
+
+
+def is_external(topic: str) -> bool:
+    return topic.startswith(_EXTERNAL)
 
 
 class Connection:
@@ -26,15 +36,19 @@ class Connection:
         self.embedded = not settings.bootstrap_servers
         self.group = self.name("workers")
         self._data_dir = data_dir
+        self._tokens = TokenProvider(settings)
 
     def name(self, topic: str) -> str:
-        return self.settings.topic_prefix + topic
+        return topic.removeprefix(_EXTERNAL) if is_external(topic) else self.settings.topic_prefix + topic
 
     def partition(self, place: Place) -> Any:
         return TopicPartition(self.name(place.topic), place.shard)
 
     def explain(self, error: Exception, right: Right) -> UnavailableError:
         """A client's error in words. `right` is the one that the failed call needs."""
+        error = cause_of(error)
+        if isinstance(error, SaslAuthenticationFailedError):
+            return self._refused_login()
         if denial := denial_of(error, right, self.settings.topic_prefix, self.group):
             return denial
         advice = (
@@ -44,6 +58,17 @@ class Connection:
         )
         failed = "answered with an error" if isinstance(error, BrokerResponseError) else "did not answer"
         return UnavailableError(f"Kafka {failed} ({type(error).__name__}). {advice}")
+
+    def _refused_login(self) -> UnavailableError:
+        if self.settings.sasl_mechanism != "OAUTHBEARER":
+            return UnavailableError(
+                "Kafka refused the login. Check username, password and sasl_mechanism under [kafka]."
+            )
+        self._tokens.forget()
+        return UnavailableError(
+            "Kafka refused the OAuth token, as expired or not meant for it. Check the clocks of the identity "
+            "provider and the brokers, and oauth_scope and oauth_extensions under [kafka]."
+        )
 
     def consumer(self, **options: Any) -> Any:
         return self._made(
@@ -72,18 +97,7 @@ class Connection:
         return self._made(KafkaAdminClient, request_timeout_ms=10_000)
 
     def _made(self, kind: Callable[..., Any], **options: Any) -> Any:
-        """A client that fails to connect leaves its thread and sockets behind, so this closes them."""
-        with ExitStack() as on_failure:
-
-            def network(**config: Any) -> Any:
-                made = on_failure.enter_context(closing(KafkaNetClient(**config)))
-                # The setting never reaches the metadata, so each new topic would cost the default's 100 ms.
-                made.cluster.config["retry_backoff_ms"] = max(config["retry_backoff_ms"], 10)
-                return made
-
-            client = kind(**self.options(), kafka_client=network, **options)
-            on_failure.pop_all()
-        return client
+        return connected(kind, self.options() | options)
 
     def options(self) -> dict[str, Any]:
         reach = self._embedded() if self.embedded else self._cluster()
@@ -109,8 +123,15 @@ class Connection:
         protocol = "SSL" if kafka.tls or options else "PLAINTEXT"
         if kafka.username:
             protocol = f"SASL_{protocol}"
-            options |= _sasl(kafka.sasl_mechanism, kafka.username, kafka.password.get_secret_value())
+            options |= self._login()
         return {"bootstrap_servers": kafka.bootstrap_servers, "security_protocol": protocol, **options}
+
+    def _login(self) -> dict[str, Any]:
+        kafka = self.settings
+        if kafka.sasl_mechanism != "OAUTHBEARER":
+            return _sasl(kafka.sasl_mechanism, kafka.username, kafka.password.get_secret_value())
+        self._tokens.token()  # on its own thread, kafka-python would hide why there is none
+        return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": self._tokens}
 
 
 def _sasl(mechanism: str, username: str, password: str) -> dict[str, str]:

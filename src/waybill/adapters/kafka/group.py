@@ -11,10 +11,11 @@ from kafka import AsyncConsumerRebalanceListener, OffsetAndMetadata
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.errors import AuthorizationError, KafkaError
 
+from waybill.adapters.kafka import internals
 from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
-from waybill.adapters.kafka.transactor import KafkaTransactor
+from waybill.adapters.kafka.transactor import KafkaTransactor, shard_writer
 from waybill.errors import UnavailableError
 from waybill.ports import Place
 from waybill.schemas import topics
@@ -52,13 +53,7 @@ class KafkaMembership:
     async def fence(self, shard: int) -> KafkaTransactor:
         if not await self._session.call(partial(self._confirm, shard), _HANDOVER_S):
             raise UnavailableError(f"The consumer group has not confirmed that shard {shard} is ours.")
-        transactor = KafkaTransactor(self._connection, shard)
-        try:
-            await transactor.fence()
-        except BaseException:
-            await transactor.aclose()
-            raise
-        return transactor
+        return await KafkaTransactor.fenced(self._connection, shard_writer(shard))
 
     def progress(self, shard: int, offset: int) -> None:
         self._progress[shard] = offset
@@ -103,10 +98,12 @@ class KafkaMembership:
             await self._session.call(partial(self._commit, progress), 5)
 
     def _keep_seat(self, consumer: Any) -> bool:
-        """kafka-python repeats a denied heartbeat for ever, so a commit asks why one has failed."""
-        if consumer._coordinator.heartbeat.heartbeat_failed and (owned := consumer.assignment()):
-            self._confirm(min(owned).partition, consumer)
-        return _take_part(consumer)
+        owned = consumer.assignment()
+        if not owned:  # without this, a new leader would first share out no partitions
+            consumer.partitions_for_topic(min(consumer.subscription()))
+        elif internals.heartbeat_failed(consumer):
+            self._confirm(min(owned).partition, consumer)  # a commit says why
+        return internals.poll_group(consumer, _JOIN_MS)
 
     def _confirm(self, shard: int, consumer: Any) -> bool:
         """Only a present member can commit, and a worker that was frozen may not know that it is none."""
@@ -159,17 +156,6 @@ class KafkaMembership:
             await assigning
 
 
-def _take_part(consumer: Any) -> bool:
-    """The group's half of `poll`. If a join that new metadata caused outlasts a poll, kafka-python
-    forgets to finish it, and the member is left with no heartbeat and no partitions for good."""
-    coordinator = consumer._coordinator
-    if not consumer.assignment():  # without this, a new leader would first share out no partitions
-        consumer.partitions_for_topic(min(consumer.subscription()))
-    if coordinator.rejoining:
-        coordinator.request_rejoin()
-    return bool(coordinator.poll(timeout_ms=_JOIN_MS))
-
-
 class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]
     """Runs on kafka-python's own loop, which must go on sending heartbeats while a shard winds down."""
 
@@ -201,6 +187,6 @@ class _Listener(AsyncConsumerRebalanceListener):  # type: ignore[misc]
             await self._assign(shards)
 
         self._owned = shards
-        handed = asyncio.run_coroutine_threadsafe(assign(), self._loop)
-        while not handed.done():
-            await self._consumer._net.sleep(0.005)
+        await internals.wait_in_listener(
+            self._consumer, asyncio.run_coroutine_threadsafe(assign(), self._loop)
+        )

@@ -1,6 +1,6 @@
 """Making the topics, and refusing any that could lose data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kafka.admin import ConfigResource, ConfigResourceType
@@ -13,47 +13,43 @@ from kafka.errors import (
     for_code,
 )
 
-from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka import topic_settings
+from waybill.adapters.kafka.connection import Connection, is_external
 from waybill.adapters.kafka.rights import Right, denied_on_topics, require
+from waybill.adapters.kafka.topic_settings import Shape
 from waybill.errors import SettingsError
 from waybill.schemas import topics
 
-_MIB = 1024 * 1024
-_FOR_ANY_PRODUCER = {"compression.type": "uncompressed"}
-"""The broker unpacks what others compress. A batch in a codec that we lack would stop its partition."""
+
+class Layout(NamedTuple):
+    shape: Shape
+    """That of `requests`, which every later topic copies."""
+    doubts: set[str]
 
 
-class Shape(NamedTuple):
-    partitions: int
-    replicas: int
+def default_shards(embedded: bool) -> int:
+    return 2 if embedded else 4
 
 
-def prepare(connection: Connection, wanted: Sequence[str], admin: Any) -> Shape:
-    """Gives the shape of `requests`, which every later topic copies."""
+def prepare(connection: Connection, wanted: Sequence[str], admin: Any) -> Layout:
     existing = _shapes(admin)
     shape = _choose_shape(connection, existing.get(connection.name(topics.REQUESTS)), admin)
-    missing = {
-        connection.name(topic): _specification(connection, topic, shape)
-        for topic in wanted
-        if connection.name(topic) not in existing
-    }
-    if missing:
-        _create(admin, missing)
+    if missing := [topic for topic in wanted if connection.name(topic) not in existing]:
+        _create(connection, missing, shape, admin)
         existing = _shapes(admin)
-    resources = [ConfigResource(ConfigResourceType.TOPIC, connection.name(topic)) for topic in wanted]
-    described = admin.describe_configs(resources, config_filter="all")["topic"]
-    for topic in wanted:
-        name = connection.name(topic)
-        if not described.get(name) or name not in existing:
+    ours = {connection.name(topic): topic for topic in wanted if not is_external(topic)}
+    doubts: set[str] = set()
+    for name, config in _configs(admin, list(ours)).items():
+        if not config or name not in existing:
             require(admin, Right.DESCRIBE_CONFIGS, [name])
             raise KafkaError  # a broker has yet to hear of it
-        config = {key: entry["value"] for key, entry in described[name].items()}
-        if faults := list(_faults(topic, existing[name], config, shape.partitions)):
+        if faults := list(topic_settings.faults(ours[name], existing[name], config, shape.partitions)):
             raise SettingsError(
                 f"The topic {name} is not safe to use: {'; '.join(faults)}. "
                 "Change the topic, or choose another kafka.topic_prefix."
             )
-    return shape
+        doubts.update(topic_settings.doubts(ours[name], existing[name], config, connection.settings))
+    return Layout(shape, doubts)
 
 
 def _shapes(admin: Any) -> dict[str, Shape]:
@@ -64,11 +60,20 @@ def _shapes(admin: Any) -> dict[str, Shape]:
     }
 
 
+def _configs(admin: Any, names: list[str]) -> dict[str, dict[str, str]]:
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+    described = admin.describe_configs(resources, config_filter="all")["topic"] if names else {}
+    return {
+        name: {key: entry["value"] for key, entry in (described.get(name) or {}).items() if entry["value"]}
+        for name in names
+    }
+
+
 def _choose_shape(connection: Connection, existing: Shape | None, admin: Any) -> Shape:
     asked = connection.settings.partitions
     if existing is None:
         brokers = len(admin.describe_cluster()["brokers"])
-        return Shape(asked or (2 if connection.embedded else 4), min(brokers, 3))
+        return Shape(asked or default_shards(connection.embedded), min(brokers, 3))
     if asked not in (None, existing.partitions):
         raise SettingsError(
             f"kafka.partitions is {asked}, but the topics were made with {existing.partitions}, and that "
@@ -77,37 +82,35 @@ def _choose_shape(connection: Connection, existing: Shape | None, admin: Any) ->
     return existing
 
 
-def _specification(connection: Connection, topic: str, shape: Shape) -> dict[str, Any]:
-    config: dict[str, object] = {
-        "cleanup.policy": _policy(topic),
-        "retention.ms": -1,
-        "retention.bytes": -1,
-        "max.message.bytes": topics.MAX_RECORD_BYTES,
-        "message.timestamp.type": "LogAppendTime",
-        "unclean.leader.election.enable": "false",
-        "min.insync.replicas": 2 if shape.replicas >= 3 else 1,
+def _create(connection: Connection, missing: list[str], shape: Shape, admin: Any) -> None:
+    wanted: dict[str, dict[str, Any]] = {
+        connection.name(topic): {
+            "num_partitions": topic_settings.partitions_of(topic, shape.partitions),
+            "replication_factor": shape.replicas,
+            "configs": topic_settings.preferred(topic, shape.replicas, connection.settings),
+        }
+        for topic in missing
     }
-    if shape.replicas < 3:
-        config["flush.messages"] = 1
-    if topic == topics.REQUESTS:
-        config |= _FOR_ANY_PRODUCER
-    if topic != topics.EVENTS:
-        config["segment.ms"] = connection.settings.segment_age
-        config["segment.bytes"] = 16 * _MIB if topic == topics.CONTROL else 256 * _MIB
-    return {
-        "num_partitions": 1 if topic == topics.CONTROL else shape.partitions,
-        "replication_factor": shape.replicas,
-        "configs": {key: str(value) for key, value in config.items()},
-    }
+    require(admin, Right.DESCRIBE, wanted)
+    if refused := _refusals(admin, wanted):
+        again = {
+            name: wanted[name] | {"configs": topic_settings.least(wanted[name]["configs"])}
+            for name in refused
+        }
+        refused = _refusals(admin, again)
+    if refused:
+        name, reason = min(refused.items())
+        raise SettingsError(
+            f"Kafka refused to make the topic {name}: {reason.rstrip('.')}. Have its administrator allow "
+            "that, or make the topics that `waybill topics` prints."
+        )
+    admin.wait_for_topics(wanted, timeout_ms=30_000)
 
 
-def _policy(topic: str) -> str:
-    return "compact" if topic == topics.CONTROL else "delete"
-
-
-def _create(admin: Any, missing: dict[str, Any]) -> None:
-    require(admin, Right.DESCRIBE, missing)
-    for result in admin.create_topics(missing, raise_errors=False)["topics"]:
+def _refusals(admin: Any, wanted: dict[str, Any]) -> dict[str, str]:
+    """Makes the topics, and gives the cluster's reason for each that it will not have."""
+    refused = {}
+    for result in admin.create_topics(wanted, raise_errors=False)["topics"]:
         error = for_code(result["error_code"])
         if issubclass(error, RetriableError):
             raise error
@@ -116,25 +119,5 @@ def _create(admin: Any, missing: dict[str, Any]) -> None:
         if error is TopicAuthorizationFailedError:
             raise denied_on_topics(Right.CREATE, [result["name"]])
         if result["error_code"] and error is not TopicAlreadyExistsError:
-            raise SettingsError(
-                f"Kafka refused to make the topic {result['name']}: {result['error_message']}"
-            )
-    admin.wait_for_topics(missing, timeout_ms=30_000)
-
-
-def _faults(topic: str, shape: Shape, config: dict[str, str], shards: int) -> Iterator[str]:
-    partitions = 1 if topic == topics.CONTROL else shards
-    if shape.partitions != partitions:
-        yield f"it has {shape.partitions} partitions and needs {partitions}"
-    required = {"cleanup.policy": _policy(topic), "unclean.leader.election.enable": "false"}
-    if topic != topics.CONTROL:
-        required |= {"retention.ms": "-1", "retention.bytes": "-1"}
-    if topic == topics.REQUESTS:
-        required |= _FOR_ANY_PRODUCER
-    for key, value in required.items():
-        if config[key] != value:
-            yield f"{key} is {config[key]} and must be {value}"
-    if int(config["max.message.bytes"]) < topics.MAX_RECORD_BYTES:
-        yield f"max.message.bytes must be at least {topics.MAX_RECORD_BYTES}"
-    if min(shape.replicas, int(config["min.insync.replicas"])) < 2 and config["flush.messages"] != "1":
-        yield "it needs either min.insync.replicas=2 with enough replicas, or flush.messages=1"
+            refused[result["name"]] = result["error_message"] or error.__name__
+    return refused

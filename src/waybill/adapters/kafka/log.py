@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import structlog
 from kafka.errors import GroupAuthorizationFailedError, NotCoordinatorError
 
 from waybill.adapters.kafka import layout
@@ -14,12 +15,16 @@ from waybill.adapters.kafka.group import KafkaMembership
 from waybill.adapters.kafka.reader import KafkaReader
 from waybill.adapters.kafka.rights import Right, needing
 from waybill.adapters.kafka.session import Session
+from waybill.adapters.kafka.topic_settings import Shape
+from waybill.adapters.kafka.transactor import KafkaTransactor
 from waybill.config.kafka import KafkaSettings
 from waybill.errors import UnavailableError
 from waybill.ports import Bounds, Place, Write
 
 _DEADLINE_S = 4
 _EARLIEST, _LATEST = -2, -1
+
+logger = structlog.get_logger()
 
 
 class KafkaLog:
@@ -29,14 +34,20 @@ class KafkaLog:
         self._connection = connection = Connection(settings, data_dir)
         self._appender = Appender(connection)
         self._admin = Session(connection.admin, lambda admin: admin.close(), connection, Right.DESCRIBE)
-        self.shape = layout.Shape(0, 0)
+        self.shape = Shape(0, 0)
+        self.doubts: set[str] = set()
 
     @property
     def shards(self) -> int:
         return self.shape.partitions
 
     async def prepare(self, topics: Iterable[str]) -> None:
-        self.shape = await self._admin.call(partial(layout.prepare, self._connection, list(topics)), 60)
+        self.shape, doubts = await self._admin.call(
+            partial(layout.prepare, self._connection, list(topics)), 60
+        )
+        for doubt in sorted(doubts - self.doubts):
+            logger.warning("topics_in_doubt", cause=doubt)
+        self.doubts |= doubts
 
     async def append(self, writes: Sequence[Write]) -> None:
         await self._appender.append(writes)
@@ -87,6 +98,10 @@ class KafkaLog:
 
     async def join(self, worker: str, assign: Callable[[frozenset[int]], Awaitable[None]]) -> KafkaMembership:
         return KafkaMembership(self._connection, worker, assign)
+
+    async def transactor(self, name: str) -> KafkaTransactor:
+        """For a lone writer that is in no group. In its writes, a shard of -1 means "by the key"."""
+        return await KafkaTransactor.fenced(self._connection, name)
 
     async def aclose(self) -> None:
         await self._appender.aclose()

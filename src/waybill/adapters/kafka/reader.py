@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.internals import leader_epoch
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.errors import UnavailableError
@@ -73,7 +74,7 @@ class _Cursor:
 
     def _require_same_leader(self, place: Place) -> None:
         """A broker can come back with less than it held, and the client would read on as if it had not."""
-        epoch = self._consumer._cluster.leader_epoch_for_partition(self._partitions[place])
+        epoch = leader_epoch(self._consumer, self._partitions[place])
         if epoch is not None and self._epochs.setdefault(place, epoch) != epoch:
             raise UnavailableError("A Kafka broker has restarted, or another has taken over from it.")
 

@@ -1,5 +1,6 @@
 """Naming the right that Kafka denies. Its errors name the kind of resource at most, never the operation."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -9,8 +10,10 @@ from kafka.errors import (
     BrokerResponseError,
     ClusterAuthorizationFailedError,
     GroupAuthorizationFailedError,
+    KafkaError,
     TopicAuthorizationFailedError,
     TransactionalIdAuthorizationFailedError,
+    for_code,
 )
 
 from waybill.errors import DeniedError
@@ -30,7 +33,7 @@ class Right(StrEnum):
 def denied(right: str, resource: str) -> DeniedError:
     return DeniedError(
         f"Kafka denies the right {right} on {resource}. Grant it to the user under [kafka]; "
-        "docs/kafka.md lists all that Waybill needs."
+        "`waybill topics` prints all that Waybill needs."
     )
 
 
@@ -38,19 +41,28 @@ def denied_on_topics(right: Right, names: Collection[str]) -> DeniedError:
     return denied(right, f"the topic {min(names)}" + (" and others" if len(names) > 1 else ""))
 
 
+def cause_of(error: Exception) -> Exception:
+    """Once a producer has failed, its calls raise a bare `KafkaError` that holds the first error or quotes it."""
+    if type(error) is not KafkaError:
+        return error
+    held = next((each for each in error.args if isinstance(each, Exception)), None)
+    quoted = re.search(r"\[Error (\d+)\]", str(error))
+    return cause_of(held) if held else for_code(int(quoted[1]))() if quoted else error
+
+
 def denial_of(error: Exception, right: Right, prefix: str, group: str) -> DeniedError | None:
     """`right` is the one that the failed call needs."""
     match error:
         case TopicAuthorizationFailedError(args=[set(names)]):
             return denied_on_topics(right, names)
-        case TopicAuthorizationFailedError(args=[str(name)]) if name.startswith(prefix):
+        case TopicAuthorizationFailedError(args=[str(name)]):
             return denied_on_topics(right, [name])
         case TopicAuthorizationFailedError():
             return denied(right, f"a topic under {prefix}")
         case GroupAuthorizationFailedError():
             return denied(right, f"the consumer group {group}")
         case TransactionalIdAuthorizationFailedError():
-            return denied(Right.WRITE, f"the transactional ids {prefix}shard-*")
+            return denied(Right.WRITE, f"the transactional ids {prefix}*")
         case ClusterAuthorizationFailedError():
             return denied("IdempotentWrite" if right == Right.WRITE else right, "the cluster")
         case _:

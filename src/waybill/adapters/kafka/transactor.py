@@ -1,12 +1,11 @@
-"""A shard's transactions, under its own `transactional.id`."""
+"""The transactions of a shard, or of the feed, under its own `transactional.id`."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
-
-from kafka.errors import KafkaTimeoutError
+from typing import Any, Self
 
 from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.internals import abandon, commit_within
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
 from waybill.errors import UnavailableError
@@ -15,23 +14,34 @@ from waybill.ports import Write
 _DEADLINE_S = 10
 
 
+def shard_writer(shard: int) -> str:
+    return f"shard-{shard}"
+
+
 class KafkaTransactor:
     """Good for one epoch. In the transaction protocol that kafka-python speaks, a delayed commit can
     land in the producer's next transaction, so nothing follows a failure."""
 
-    def __init__(self, connection: Connection, shard: int) -> None:
+    def __init__(self, connection: Connection, name: str) -> None:
         self._connection = connection
-        self._shard = shard
-        self._session = Session(self._connect, _abandon, connection, Right.WRITE)
-        self._usable = False
-
-    async def fence(self) -> None:
-        await self._session.call(lambda producer: producer.init_transactions(), _DEADLINE_S)
+        self._name = name
+        self._session = Session(self._connect, abandon, connection, Right.WRITE)
         self._usable = True
+
+    @classmethod
+    async def fenced(cls, connection: Connection, name: str) -> Self:
+        """Shuts out every earlier writer of that name, and aborts what they left open."""
+        transactor = cls(connection, name)
+        try:
+            await transactor._session.call(lambda producer: producer.init_transactions(), _DEADLINE_S)
+        except BaseException:
+            await transactor.aclose()
+            raise
+        return transactor
 
     async def commit(self, writes: Sequence[Write]) -> list[int]:
         if not self._usable:
-            raise UnavailableError("This shard's last transaction failed, so it must be taken again.")
+            raise UnavailableError("The last transaction failed, so its writer must start again.")
         self._usable = False
         offsets = await self._session.call(partial(self._commit, writes), _DEADLINE_S)
         self._usable = True
@@ -43,7 +53,7 @@ class KafkaTransactor:
 
     def _connect(self) -> Any:
         return self._connection.producer(
-            transactional_id=self._connection.name(f"shard-{self._shard}"),
+            transactional_id=self._connection.name(self._name),
             transaction_timeout_ms=20_000,
             # A transaction is refused until the markers of the last one are written, and then retried.
             retry_backoff_ms=2,
@@ -55,21 +65,11 @@ class KafkaTransactor:
     def _commit(self, writes: Sequence[Write], producer: Any) -> list[int]:
         producer.begin_transaction()
         sent = [
-            producer.send(self._connection.name(w.topic), w.value, w.key, partition=w.shard) for w in writes
+            producer.send(self._connection.name(topic), value, key, partition=shard if shard >= 0 else None)
+            for topic, shard, value, key in writes
         ]
         producer.flush(_DEADLINE_S)
         # `send` can return a future that has already failed, and the commit would then go on without it.
         offsets = [future.get(_DEADLINE_S).offset for future in sent]
-        # `commit_transaction` is these two lines and a wait that never ends if the broker is down.
-        committed = producer._transaction_manager.begin_commit()
-        producer._sender.wakeup()
-        if not committed.wait(_DEADLINE_S * 1_000):
-            raise KafkaTimeoutError
+        commit_within(producer, _DEADLINE_S)
         return offsets
-
-
-def _abandon(producer: Any) -> None:
-    """`close` alone flushes first, and raises before it closes anything if that times out."""
-    producer._sender.force_close()
-    producer._sender.join(5)
-    producer.close(timeout=0)

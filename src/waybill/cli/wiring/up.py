@@ -14,10 +14,11 @@ import structlog
 
 from waybill.adapters.clock import SystemClock
 from waybill.cli.wiring.process import configure_logging
+from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
-from waybill.config.values import local_address
-from waybill.embedded.broker import Broker
+from waybill.config.values import local_address, split_listen
+from waybill.embedded.broker import Broker, Chosen
 from waybill.embedded.claims import check_port_free, claim_folder
 from waybill.embedded.restarts import Restarts
 from waybill.embedded.supervisor import Supervisor
@@ -107,7 +108,7 @@ def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervis
         check_port_free(settings.intake.listen, "intake.listen")
         check_port_free(settings.admin.listen, "admin.listen")
         if not settings.kafka.bootstrap_servers:
-            broker = Broker(settings.data_dir, settings.kafka.maven_url)
+            broker = Broker(settings.data_dir, settings.kafka.maven_url, _chosen(settings.kafka))
             supervisor.start("kafka", broker.command())
             broker.wait_ready(is_running=lambda: supervisor.is_running("kafka"))
         roles = {"admin": "admin", "intake": "intake"} | {f"worker-{n + 1}": "worker" for n in range(workers)}
@@ -117,6 +118,13 @@ def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervis
             command = [*WAYBILL, "run", role, "--config", str(config.absolute())]
             supervisor.start(name, command, group="roles", reloads=True)
         yield supervisor
+
+
+def _chosen(kafka: KafkaSettings) -> Chosen:
+    if not kafka.listen:
+        return Chosen()
+    check_port_free(kafka.listen, "kafka.listen")
+    return Chosen(split_listen(kafka.listen)[1], kafka.username, kafka.password.get_secret_value())
 
 
 def wait_until(supervisor: Supervisor, condition: Callable[[], T | None]) -> T:
@@ -147,4 +155,6 @@ def addresses(settings: Settings) -> str:
     console = (
         f"  Console  http://{local_address(settings.admin.listen)}/  (sign in with the token in {token})"
     )
-    return "\n".join(["Waybill is ready.", *forms, console])
+    login = settings.data_dir / "kafka" / "address.json"
+    kafka = [f"  Kafka    {settings.kafka.listen}  (SASL PLAIN, with the login in {login})"]
+    return "\n".join(["Waybill is ready.", *forms, console, *(kafka if settings.kafka.listen else ())])

@@ -1,0 +1,50 @@
+"""The topics and ACLs that a site's settings need."""
+
+from typing import NamedTuple
+
+from waybill.adapters.kafka import topic_settings
+from waybill.adapters.kafka.connection import Connection
+from waybill.adapters.kafka.layout import default_shards
+from waybill.adapters.kafka.rights import Right
+from waybill.config.settings import Settings
+from waybill.schemas import topics
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    replicas: int
+    configs: dict[str, str]
+
+
+class Acl(NamedTuple):
+    principal: str
+    resource: str
+    pattern: str
+    name: str
+    operations: list[Right]
+
+
+def needed_topics(settings: Settings, replicas: int) -> list[Topic]:
+    kafka, connection = settings.kafka, Connection(settings.kafka, settings.data_dir)
+    shards = kafka.partitions or default_shards(connection.embedded)
+    return [
+        Topic(
+            connection.name(topic),
+            topic_settings.partitions_of(topic, shards),
+            replicas,
+            topic_settings.preferred(topic, replicas, kafka),
+        )
+        for topic in topics.everything(settings.queues)
+    ]
+
+
+def needed_acls(settings: Settings, principal: str) -> list[Acl]:
+    """For topics that are already made, so without `Create`."""
+    prefix = settings.kafka.topic_prefix
+    pattern = ("prefixed", prefix) if prefix else ("literal", "*")
+    return [
+        Acl(principal, "topic", *pattern, [Right.DESCRIBE_CONFIGS, Right.READ, Right.WRITE, Right.DELETE]),
+        Acl(principal, "group", *pattern, [Right.READ]),
+        Acl(principal, "transactional-id", *pattern, [Right.WRITE]),
+    ]

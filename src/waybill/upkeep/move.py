@@ -219,7 +219,7 @@ class Move:
         requests = parked = 0
         for place in _places([topics.REQUESTS], shards):
             async for records in scan(self._reader, place, *self._bounds[place]):
-                requests += len(records)
+                requests += len(codec.split_requests(records))
             async for batch in kept_work(self._source, place.shard, [topics.PARKED]):
                 parked += len(batch.members)
         return Moved(len(shards), requests, parked)

@@ -27,25 +27,30 @@ from waybill.upkeep.verdicts import CAP_MS, THROTTLES, Played, Throttle, Verdict
 MAX_FORMS = 1_000
 _PATIENCE_S = 30
 _START_S = 90
+_ADDRESS = "drill@example.com"
 
 
 def rehearsal_settings(settings: Settings) -> Settings:
     """A provider keeps only its sender and its dialect, so no address or key of a real one is left."""
     providers = {
         name: ProviderSettings(
-            kind="iresendly" if real.kind == "smtp" else real.kind,
+            kind="resend" if real.kind == "resend" else "iresendly",
             url="http://sandbox.invalid",
-            sender=real.sender,
+            sender=real.sender if real.is_email else _ADDRESS,
         )
         for name, real in settings.providers.items()
     }
     retry = RetrySettings.model_validate({"base_delay": "500ms", "max_delay": f"{CAP_MS}ms"})
-    return settings.model_copy(update={"providers": providers, "retry": retry})
+    queues = {  # a webhook's queue has no recipients, and that of SMS has numbers
+        name: queue if "@" in "".join(queue.to) else queue.model_copy(update={"to": [_ADDRESS]})
+        for name, queue in settings.queues.items()
+    }
+    return settings.model_copy(update={"providers": providers, "queues": queues, "retry": retry})
 
 
 def sample_rows(settings: Settings, form: str) -> list[Row]:
     """One for each queue."""
-    about = {"name": "Drill", "email": "drill@example.com", "message": "This is a rehearsal."}
+    about = {"name": "Drill", "email": _ADDRESS, "message": "This is a rehearsal."}
     field = settings.forms[form].category_field
     return [Row(line, {**about, field: queue}) for line, queue in enumerate(settings.queues, 1)]
 

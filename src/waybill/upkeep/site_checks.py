@@ -22,7 +22,7 @@ def judge_alerting(settings: Settings) -> Finding:
     """Alert mail alone cannot report the failure of the provider that carries it."""
     alerts = settings.alerts
     to = alerts.recipients(settings.queues[REVIEW].to)
-    accounts = {(each.url, each.api_key, each.username) for each in settings.providers.values()}
+    accounts = {each.account for each in settings.email_providers.values()}
     ways = [
         *([f"mailed to {', '.join(to)}"] if to else []),
         *(["posted to the webhook"] if alerts.webhook_url else []),

@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka.cluster import KafkaCluster
-from waybill.adapters.providers import check_key
-from waybill.adapters.providers.http import HttpReply, HttpRequest, HttpTransport
+from waybill.adapters.providers import check_key, server_date
 from waybill.cli.client import Admin
 from waybill.cli.wiring.up import answers
 from waybill.config.examples import failed_examples
@@ -51,9 +50,9 @@ async def check_senders(settings: Settings, dns: str | None, selectors: Sequence
 
     records = TxtRecords(dns)
     domains: dict[str, set[str]] = {}
-    for provider in settings.providers.values():
+    for provider in settings.email_providers.values():
         domain = parseaddr(provider.sender)[1].rpartition("@")[2].lower()
-        domains.setdefault(domain, set()).update(selectors or ["resend"] * (provider.kind == "resend"))
+        domains.setdefault(domain, set()).update(selectors or provider.dkim_selectors)
     findings = []
     for domain, known in domains.items():
         if dns is None and is_reserved(domain):
@@ -130,8 +129,9 @@ async def _check_provider(name: str, settings: Settings) -> list[Finding]:
     provider = settings.providers[name]
     if fault := await check_key(provider, _a_recipient(name, settings)):
         return [Finding.failed(f"provider {name}", fault)]
-    findings = [Finding(f"provider {name}", Grade.OK, f"{provider.url} accepts the account.")]
-    if provider.kind != "smtp" and (finding := await _check_date(name, provider)):
+    checked = "accepts the account" if provider.addressed_by else "answers. Only a delivery can try its path"
+    findings = [Finding(f"provider {name}", Grade.OK, f"{provider.address} {checked}.")]
+    if finding := await _check_date(name, provider):
         findings.append(finding)
     return findings
 
@@ -141,14 +141,10 @@ def _a_recipient(provider: str, settings: Settings) -> str:
     served = [
         name for name, queue in settings.definitions().items() if provider in (queue.provider, queue.fallback)
     ]
-    return settings.redirect_all_to or settings.queues[next(iter(served), REVIEW)].to[0]
+    return settings.redirect_all_to or next(iter(settings.queues[next(iter(served), REVIEW)].to), "")
 
 
 async def _check_date(name: str, provider: ProviderSettings) -> Finding | None:
-    """With no key, so that it takes nothing from the rate limit. A refusal is dated too."""
     clock = SystemClock()
-    async with aclosing(HttpTransport(provider)) as transport:
-        asked_at = clock.now()
-        reply = await transport.exchange(HttpRequest("GET", "/domains", {"user-agent": "waybill"}))
-    date = reply.headers.get("date", "") if isinstance(reply, HttpReply) else ""
+    asked_at, date = clock.now(), await server_date(provider)
     return judge_date(name, date, asked_at, clock.now())

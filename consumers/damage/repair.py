@@ -103,8 +103,9 @@ class _Repair:
         }
         self._quiet_since = min(evidence.idle_since, survey.quiet_since or evidence.idle_since)
         self._partitions = PartitionQueues(owner.log, owner.reader, self._transaction, self._ends)
-        self._offsets = {each: at for at, each in survey.requests.items() if each in survey.trails.unheard_of}
+        self._offsets = {each: at for at, each in survey.requests if each in survey.trails.unheard_of}
         self._done: set[str] = set()
+        self._left_to_admission: list[int] = []
         self._sightings: dict[bytes, Sighting] = {}
         self._recovered = self._lost = self._bytes = 0
 
@@ -168,14 +169,26 @@ class _Repair:
 
     async def _rebuild_the_rest(self) -> None:
         survey = self._survey
-        async for arrival in survey.arrivals():
-            record, request, _ = arrival
-            delivery_id = request.event.delivery_id
-            await self._park_if_forgotten(arrival)
-            await self._rebuild(delivery_id, None if request.lost else request.content, len(record.value))
-            self._sight(arrival)
+        async for together in survey.arrivals_by_record():
+            for arrival in together:
+                record, request, _ = arrival
+                delivery_id = request.event.delivery_id
+                await self._park_if_forgotten(arrival)
+                await self._rebuild(delivery_id, None if request.lost else request.content, len(record.value))
+                self._sight(arrival)
+            await self._leave_to_admission(together)
         for delivery_id in survey.trails.open:
             await self._rebuild(delivery_id, None, 0)
+
+    async def _leave_to_admission(self, together: list[Arrival]) -> None:
+        """A record is admitted whole. If only some of its forms still wait, those are written again."""
+        waiting = [a.record for a in together if not self._is_admitted(a.request.event.delivery_id)]
+        if len(waiting) == len(together):
+            self._left_to_admission += [record.offset for record in waiting[:1]]
+            return
+        for record in waiting:
+            self._transaction.requeue(record)
+            await self._count(len(record.value))
 
     async def _rebuild(self, delivery_id: str, content: Content | None, size: int) -> None:
         trail = self._survey.trails.open.get(delivery_id)
@@ -229,7 +242,10 @@ class _Repair:
     async def _keep(self, decision: Decision) -> None:
         self._partitions.record(decision)
         self._done.update(member.pinned.delivery_id for member in decision.kept.members)
-        self._bytes += sum(member.size + 500 for member in decision.kept.members)
+        await self._count(sum(member.size + 500 for member in decision.kept.members))
+
+    async def _count(self, size: int) -> None:
+        self._bytes += size
         if self._bytes >= _BYTES_PER_TRANSACTION:
             self._partitions.flush()
             await self._commit(self._old)
@@ -237,9 +253,9 @@ class _Repair:
 
     async def _finish(self, flying: tuple[int, ...]) -> None:
         survey, old = self._survey, self._old
-        waiting = [offset for offset, each in survey.requests.items() if not self._is_admitted(each)]
+        waiting = self._left_to_admission
         requests = await self._position(topics.REQUESTS, waiting)
-        ahead = {offset for offset in survey.requests if offset > requests.offset}.difference(waiting)
+        ahead = {offset for offset, _ in survey.requests if offset > requests.offset}.difference(waiting)
         commands, rulings = old.positions.get(topics.COMMANDS), old.rulings
         if commands is None or survey.damaged & {topics.COMMANDS, topics.OUTBOX}:
             commands, rulings = await self._position(topics.COMMANDS, survey.commands.values()), ()

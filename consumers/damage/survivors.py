@@ -29,8 +29,8 @@ class Survey:
         self.envelopes: dict[int, DeliveryBatch] = {}
         self.kept: dict[str, int] = {}
         """The `seq` of the latest copy of each delivery in a partition or in flight."""
-        self.requests: dict[int, str] = {}
-        """The id at each offset."""
+        self.requests: list[tuple[int, str]] = []
+        """Each id, with the offset that it may share with others."""
         self.commands: dict[tuple[str, int], int] = {}
         """The offset of each that has no result."""
         self.last_stamps = {topics.EVENTS: 0, topics.REPEATS: 0}
@@ -62,10 +62,10 @@ class Survey:
             self._note(envelope)
         async for batch in self.batches():
             self._note(batch)
-        self.requests = {a.record.offset: a.request.event.delivery_id async for a in self.arrivals()}
+        self.requests = [(a.record.offset, a.request.event.delivery_id) async for a in self.arrivals()]
         await self._read_commands()
         sighted = await self._read_repeats()
-        self.trails = Trails([*self.kept, *self.requests.values()])
+        self.trails = Trails([*self.kept, *(each for _, each in self.requests)])
         await self._read_events()
         self._cross_check(sighted, admitted_to)
         if self.is_blind:
@@ -88,9 +88,14 @@ class Survey:
                     yield unread_part(record, position)
 
     async def arrivals(self) -> AsyncIterator[Arrival]:
+        async for together in self.arrivals_by_record():
+            for arrival in together:
+                yield arrival
+
+    async def arrivals_by_record(self) -> AsyncIterator[list[Arrival]]:
         async for record in self.records(topics.REQUESTS):
-            if request := read_request(record):
-                yield Arrival.of(record, request)
+            members = codec.split_requests([record])
+            yield [Arrival.of(member, request) for member in members if (request := read_request(member))]
 
     async def records(self, topic: str, since: int = 0) -> AsyncIterator[Record]:
         start, end = self.bounds[topic]
@@ -156,9 +161,9 @@ class Survey:
         is_ahead = any(seq > trails.open[each].seq for each, seq in self.kept.items() if each in trails.open)
         if is_ahead or trails.unheard_of & {*self.kept, *sighted}:
             self.damaged.add(topics.EVENTS)
-        passed = (each for offset, each in self.requests.items() if offset < admitted_to)
+        passed = (each for offset, each in self.requests if offset < admitted_to)
         if topics.OUTBOX in self.damaged and not trails.unheard_of.isdisjoint(passed):
             self.damaged.add(topics.EVENTS)
         is_kept = last and last.offset >= self.bounds[topics.REQUESTS].start
-        if last and is_kept and self.requests.get(last.offset) != last.delivery_id:
+        if last and is_kept and (last.offset, last.delivery_id) not in self.requests:
             self.damaged.add(topics.REQUESTS)

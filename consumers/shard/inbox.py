@@ -9,7 +9,7 @@ from waybill.consumers.damage.numbering import DamageError, checksum
 from waybill.domain.checkpoint import Position
 from waybill.journal import scan
 from waybill.ports import Fetched, Log, Place, Reader, Record
-from waybill.schemas import topics
+from waybill.schemas import codec, topics
 
 _BYTES_AHEAD = 2 * 1024 * 1024
 _BACKLOG_BYTES = 512 * 1024
@@ -53,7 +53,11 @@ class Inbox:
         return self._fetched < _BACKLOG_BYTES
 
     def take_requests(self, most: int) -> Fetched:
-        records = [self._requests.popleft() for _ in range(min(most, len(self._requests)))]
+        """Whole records, until they hold `most` requests."""
+        records = []
+        while self._requests and most > 0:
+            records.append(self._requests.popleft())
+            most -= codec.count_requests(records[-1].value)
         self._bytes -= sum(len(record.value) for record in records)
         self._room.set()
         return Fetched(records, self._requests[0].offset if self._requests else self._read_to)

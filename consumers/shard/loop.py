@@ -265,10 +265,11 @@ class Shard:
             short = paced or self._dispatch.is_behind or not self._station.control_state.paces
             batch = self._inbox.take_requests(_ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP)
             await self._admission.admit(batch)
-            behind = len(batch.records) >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
+            taken = sum(codec.count_requests(record.value) for record in batch.records)
+            behind = taken >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
             if await self._overtaking.run(behind=behind):
                 self.time.wake_in(-1)
-            crowd = len(batch.records) >= _CROWD and self._inbox.is_caught_up
+            crowd = taken >= _CROWD and self._inbox.is_caught_up
             self._gather_ms = (_PACED_GATHER_MS if paced else _GATHER_MS) if crowd else 0
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)

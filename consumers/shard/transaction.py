@@ -26,6 +26,10 @@ class PendingTransaction:
         number = self.written[topic] = self.written.get(topic, 0) + 1
         self._writes.append(Write(topic, self.shard, value, stamp(number)))
 
+    def requeue(self, request: Record) -> None:
+        """Puts it at the end of `requests`, under its own key."""
+        self._writes.append(Write(topics.REQUESTS, self.shard, request.value, request.key))
+
     def fill(self, topic: str) -> None:
         self._writes.append(Write(topic, self.shard, b""))
 

@@ -49,7 +49,9 @@ class DamagedWorld(World):
         lost = self.broker.partitions[Place(topic, shard)].lose(start, end)
         if topic == topics.REQUESTS:
             self.gone |= {
-                codec.decode(record.value, Request).event.delivery_id for record in lost if record.value
+                codec.decode(record.value, Request).event.delivery_id
+                for record in codec.split_requests(lost)
+                if record.value
             }
         return [record for record in lost if record.value]
 

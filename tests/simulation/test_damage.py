@@ -57,11 +57,12 @@ def reports(world):
 @simulated
 async def test_forms_after_a_cut_in_requests_are_sent_and_those_before_it_are_not_sent_again(refill, days):
     world = await started()
-    ids = await world.submit(100)
+    ids = await world.submit(80) + await world.submit(20)
+    last = world.records(topics.REQUESTS)[-1].offset
     await world.settle()
     await world.loop.doze(days * DAY + 1, wakings=3)
     await world.crash()
-    world.lose(topics.REQUESTS, 0, 80)
+    world.lose(topics.REQUESTS, 0, last)
     ids += await world.submit(refill)
     world.start_worker()
     await world.judge()

@@ -37,13 +37,13 @@ class PageRequest:
         except (KeyError, SettingsError):
             return ZoneInfo(self.desk.settings.office.timezone)
 
-    @property
-    def may_act(self) -> bool:
-        return self.session.principal.role == "operator"
-
     def require_operator(self) -> str:
         """The actor. Raises `ForbiddenError` for a viewer."""
         return actor_of(self.http, acting=True)
+
+    def require_reader(self) -> str:
+        """The actor. Raises `ForbiddenError` for an auditor, who may not read or search content."""
+        return actor_of(self.http, acting=False)
 
     def param(self, name: str) -> str:
         """From the path, or else the form of a POST or the query of a GET."""
@@ -57,7 +57,8 @@ class PageRequest:
         layout = {
             "who": self.session.principal.name,
             "role": self.session.principal.role,
-            "may_act": self.may_act,
+            "may_act": self.session.principal.may_act,
+            "may_read": self.session.principal.may_read_content,
             "by_cookie": self.http.state.by_cookie,
             "csrf": self.csrf,
             "zone": self.zone.key,

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from waybill.admin.operations.actions import OPERATIONS
 from waybill.audit.wording import in_words, length, percent, wall_clock
 from waybill.domain.hazards import kinds
 
@@ -31,6 +32,10 @@ _FOLDER = Path(__file__).parent
 _MEDIA_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "mark.svg": "image/svg+xml"}
 _ASSETS = {name: (_FOLDER / "assets" / name).read_bytes() for name in _MEDIA_TYPES}
 _ASSETS_VERSION = sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
+_WORDS = {
+    verb: {name: getattr(operation, name) for name in ("label", "question", "effect", "done", "risky")}
+    for verb, operation in OPERATIONS.items()
+}
 
 
 def render_page(template: str, http_status: int, **context: Any) -> Response:
@@ -73,7 +78,7 @@ def _written(moment: datetime, pattern: str) -> str:
 
 _PAGES = Environment(
     loader=load_from_path(_FOLDER / "templates"),
-    globals={"link": link, "percent": percent, "assets_version": _ASSETS_VERSION},
+    globals={"link": link, "percent": percent, "assets_version": _ASSETS_VERSION, "operations": _WORDS},
     trim_blocks=True,
     lstrip_blocks=True,
     debug=False,  # its errors would quote the values on the page

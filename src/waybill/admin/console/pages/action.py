@@ -75,7 +75,6 @@ async def show(request: PageRequest, fault: str = "", status: int = 200) -> Resp
         status,
         handle=request.param("handle"),
         ticket=ticket,
-        done=wording.DONE[ticket.action],
         left_alone=wording.LEFT_ALONE,
         cautions=describe(msgspec.to_builtins(ticket)),
         progress=progress,

@@ -5,20 +5,17 @@ from typing import NamedTuple
 import msgspec
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
-from waybill.admin.access import actor_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.templating import delivery_link, link
 from waybill.admin.console.timeline_layout import timeline_drawing
 from waybill.admin.content_access import Reading, read_again, read_content, read_file, why_gone
 from waybill.admin.contents import is_retained
-from waybill.admin.operations.actions import OPERATIONS
+from waybill.admin.operations.actions import offered
 from waybill.admin.operations.forward import copies_of
 from waybill.admin.operations.operation import current_templates
-from waybill.admin.operations.request import Verb, is_parked
 from waybill.audit import NotFoundError
 from waybill.audit.timeline import describe, entries, summary
 from waybill.domain.attaching import download_headers
-from waybill.domain.events import State
 from waybill.domain.file_types import is_executable
 from waybill.schemas.clickhouse import Row
 
@@ -50,7 +47,7 @@ async def show(request: PageRequest) -> Response:
         summary=summary(story, request.zone),
         drawing=timeline_drawing(story),
         entries=[{"at": at, "text": text, "type": types.get(text, "Wait")} for at, text in entries(story)],
-        verbs=_verbs(request, row, outdated),
+        verbs=offered(desk, row),
         targets=sorted(desk.settings.queues),
         outdated=outdated,
         gone="" if is_retained(desk, row) else why_gone(row),
@@ -63,7 +60,7 @@ async def show(request: PageRequest) -> Response:
 
 async def read(request: PageRequest) -> Response:
     """It answers a POST, so that no link or prefetch puts a reading on someone's record."""
-    reading = await read_content(request.desk, request.param("id"), actor_of(request.http, acting=False))
+    reading = await read_content(request.desk, request.param("id"), request.require_reader())
     handle = request.session.store(_OnRecord(reading.id))
     return request.redirect(f"{link(delivery_link(reading.id), email=handle)}#email")
 
@@ -76,9 +73,7 @@ async def email(request: PageRequest) -> Response:
 
 async def download(request: PageRequest) -> Response:
     number = int(typed[:4]) if (typed := request.param("file")).isdecimal() else -1
-    file, parts = await read_file(
-        request.desk, request.param("id"), number, actor_of(request.http, acting=False)
-    )
+    file, parts = await read_file(request.desk, request.param("id"), number, request.require_reader())
     return StreamingResponse(
         parts, headers={**dict(download_headers(file)), "content-length": str(file.size)}
     )
@@ -97,11 +92,3 @@ async def _reading(request: PageRequest, row: Row) -> Reading | None:
         return await read_again(request.desk, row["id"]) if allowed.delivery_id == row["id"] else None
     except NotFoundError:
         return None
-
-
-def _verbs(request: PageRequest, row: Row, outdated: bool) -> list[Verb]:
-    """Those that could do something. One that is waiting is replayed only to change its template."""
-    if row["state"] == State.SENT and not is_retained(request.desk, row):
-        return []
-    allowed = [verb for verb, operation in OPERATIONS.items() if not operation.refusal(row)]
-    return [verb for verb in allowed if verb != "replay" or is_parked(row) or outdated]

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import NamedTuple
 
 from starlette.responses import Response
 
@@ -10,6 +9,7 @@ from waybill.admin.access import status_of
 from waybill.admin.console.filter_form import choices, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.downloads import download
+from waybill.admin.operations.actions import OPERATIONS, offered
 from waybill.admin.operations.forward import copies_of
 from waybill.admin.selection import checked_filters
 from waybill.audit import Filters
@@ -22,28 +22,21 @@ PAGE_SIZE = 50
 _COUNTING_S = 1.5  # a count of the whole history must not hold up its first page
 
 
-class ListPage(NamedTuple):
-    fixed: dict[str, str]
-    verbs: tuple[str, ...]
-
-
-LISTS = {
-    "deliveries": ListPage({}, ("replay", "reassign", "discard")),
-    "review": ListPage({"queue": REVIEW}, ("reassign", "discard")),
-    "quarantine": ListPage({"state": State.QUARANTINED}, ("replay", "reassign", "discard")),
-    "dead-letters": ListPage(
-        {"state": State.FAILED}, ("replay", "reassign", "discard", "mark_sent", "send_again")
-    ),
+LISTS: dict[str, dict[str, str]] = {
+    "deliveries": {},
+    "review": {"queue": REVIEW},
+    "quarantine": {"state": State.QUARANTINED},
+    "dead-letters": {"state": State.FAILED},
 }
+"""Each list's name, and the filters that make it."""
 
 
 async def show(name: str, request: PageRequest) -> Response:
-    page, asked, after = LISTS[name], filters_in(request), request.param("after")
-    selection = selection_of(request, asked | page.fixed)
+    fixed, asked, after = LISTS[name], filters_in(request), request.param("after")
+    selection = selection_of(request, asked | fixed)
     context: dict[str, object] = {
         "list_name": name,
-        "fixed": page.fixed,
-        "verbs": page.verbs,
+        "fixed": fixed,
         "asked": asked,
         "address": selection.email,
         "after": after,
@@ -63,6 +56,8 @@ async def show(name: str, request: PageRequest) -> Response:
         context["offers"] = await request.desk.audit.offers(filters)
     except WaybillError as error:
         return request.render("delivery_list.html", status_of(error), fault=str(error), **context)
+    offers = {verb for row in rows for verb in offered(request.desk, row)}
+    context["verbs"] = [verb for verb in OPERATIONS if verb in offers]
     return request.render("delivery_list.html", 200, rows=rows, more=more, total=total, **context)
 
 

@@ -13,6 +13,7 @@ async def submit(request: PageRequest) -> Response:
     """Nothing that was typed goes into a URL, since it may be an address with a slip in it."""
     typed = request.param("q").strip()
     if "@" in typed:
+        request.require_reader()
         return request.redirect(link("/deliveries", person=request.session.store(Sender(typed))))
     if not typed:
         return request.redirect("/deliveries")

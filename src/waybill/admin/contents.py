@@ -14,7 +14,7 @@ from waybill.domain.headers import parse_mailbox, visible
 from waybill.domain.submission import written_from
 from waybill.errors import SettingsError
 from waybill.journal import read_next, scan
-from waybill.ports import Log, Place
+from waybill.ports import Log, Place, Record
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
 
@@ -69,10 +69,12 @@ class Requests:
             value = fetched.get(offset, b"")
             while sum(map(len, fetched.values())) > _KEPT_BYTES:
                 fetched = self._fetched[shard] = dict(list(fetched.items())[len(fetched) // 2 :])
-        with suppress(codec.UndecodableError):
-            request = codec.decode(value, Request)
-            if request.event.delivery_id == row["id"]:
-                return Kept(shard, request.event, request.content, offset)
+        for member in codec.split_requests([Record(offset, None, value)]):
+            with suppress(codec.UndecodableError):
+                if row["id"].encode() in member.value:
+                    request = codec.decode(member.value, Request)
+                    if request.event.delivery_id == row["id"]:
+                        return Kept(shard, request.event, request.content, offset)
         return None
 
     async def aclose(self) -> None:
@@ -125,7 +127,7 @@ async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> As
         start, end = (await log.bounds([place]))[place]
         admitted_to = saved.checkpoint.positions[topics.REQUESTS].offset if saved else 0
         async for records in scan(reader, place, max(start, admitted_to), end):
-            for record in records:
+            for record in codec.split_requests(records):
                 with suppress(codec.UndecodableError):
                     if clue in record.value.translate(_LOWER_CASE, _NOT_ASCII):
                         request = codec.decode(record.value, Request)

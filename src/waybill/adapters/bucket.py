@@ -12,6 +12,8 @@ from obstore.store import S3Store
 from waybill.adapters.files import Stored
 from waybill.config.intake import FileSettings
 
+_PART_BYTES = 5 * 1024 * 1024
+
 
 class Bucket:
     def __init__(self, settings: FileSettings) -> None:
@@ -41,7 +43,7 @@ class Bucket:
 
     def put(self, sha256: str, source: IO[bytes]) -> None:
         with _as_os_errors():
-            self._store.put(sha256, source, chunk_size=5 * 1024 * 1024, max_concurrency=1)
+            self._store.put(sha256, source, chunk_size=_PART_BYTES, max_concurrency=1)
 
     def read(self, sha256: str) -> bytes:
         with _as_os_errors():
@@ -50,6 +52,13 @@ class Bucket:
     def read_part(self, sha256: str, start: int, length: int) -> bytes:
         with _as_os_errors():
             return bytes(self._store.get_range(sha256, start=start, length=length))
+
+    def download(self, name: str, target: IO[bytes]) -> None:
+        """In parts, since each request has a time limit."""
+        with _as_os_errors():
+            size = self._store.head(name)["size"]
+        for start in range(0, size, _PART_BYTES):
+            target.write(self.read_part(name, start, min(_PART_BYTES, size - start)))
 
     def stored_at(self, sha256: str) -> int:
         with _as_os_errors():

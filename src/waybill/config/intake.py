@@ -41,6 +41,8 @@ class FormSettings(Section):
     """Fields that are not personal, such as the building. They are kept in the audit for ever."""
     spam_check: bool = True
     """Whether `[intake.spam_check]` applies. Turn it off for a form that has no widget."""
+    receipt: bool = False
+    """Whether the visitor is mailed their reference."""
     charset: Annotated[str, AfterValidator(_charset)] = ""
     """Such as `windows-1252`, for a page that is not UTF-8 and does not say so when it posts."""
     success_status: Annotated[int, AfterValidator(_success)] = 202

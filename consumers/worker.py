@@ -2,85 +2,29 @@
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import structlog
 
-from waybill.consumers.sending.breaker import Breaker
-from waybill.consumers.sending.health_check import HealthCheck
-from waybill.consumers.sending.in_flight import InFlight
-from waybill.consumers.shard import loop as shards
+from waybill.consumers.live_config import Setup
+from waybill.consumers.parts import ShardParts, WorkerParts
 from waybill.consumers.shard.clock import ShardTime
-from waybill.consumers.station import Setup, Station
+from waybill.consumers.shard.ownership import OwnedShard
 from waybill.control import PLACE as CONTROL
 from waybill.errors import UnavailableError
 from waybill.ports import Membership
 
-_RETAKE_S = 0.1
-_LONGEST_RETAKE_S = 2.0
 _CLOCK_STEP_SHOWN_MS = 10_000
 _WATCH_S = 3
 
 logger = structlog.get_logger()
 
 
-class _Tenure:
-    """One shard, for as long as the group says that it is ours."""
-
-    def __init__(self, post: shards.Post) -> None:
-        self.post = post
-        self.trouble = "it is being taken"
-        self.shard: shards.Shard | None = None
-        self.task = asyncio.create_task(self._run())
-
-    def faults(self) -> list[str]:
-        if self.trouble:
-            return [self.trouble]
-        return self.shard.faults() if self.shard else []
-
-    async def end(self) -> None:
-        """Finishes what is in flight, unless Kafka is not there to record it."""
-        self.post.leaving.set()
-        self.post.wake.set()
-        if self.shard is None:
-            self.task.cancel()
-        await asyncio.wait([self.task])
-
-    async def _run(self) -> None:
-        pause = _RETAKE_S
-        try:
-            while not self.post.leaving.is_set():
-                try:
-                    await self._serve()
-                except UnavailableError as error:
-                    if self.trouble != str(error):
-                        logger.warning("shard_interrupted", shard=self.post.number, cause=str(error))
-                    pause = min(pause * 2, _LONGEST_RETAKE_S) if self.trouble else _RETAKE_S
-                    self.trouble = str(error)
-                    # An ex-owner that woke late may be taking it too, and the two must not keep in step.
-                    await asyncio.sleep(pause * (0.5 + self.post.station.random.random()))
-        finally:
-            self.post.in_flight.cancel()
-
-    async def _serve(self) -> None:
-        async with AsyncExitStack() as resources:
-            self.shard = await shards.take(self.post, resources)
-            logger.info("shard_taken", shard=self.post.number)
-            try:
-                await self.shard.run(self._running)
-            finally:
-                self.shard = None
-
-    def _running(self) -> None:
-        self.trouble = ""
-
-
 class Worker:
-    def __init__(self, station: Station) -> None:
-        self._station = station
-        self._breaker = Breaker(station)
-        self._health_check = HealthCheck(station)
-        self._tenures: dict[int, _Tenure] = {}
+    def __init__(self, parts: WorkerParts) -> None:
+        self._parts = parts
+        self._config = parts.config
+        self._shards: dict[int, OwnedShard] = {}
         self._times: dict[int, ShardTime] = {}
         self._membership: Membership | None = None
         self._trouble = "Connecting to Kafka."
@@ -91,19 +35,19 @@ class Worker:
         """Returns after `stop`, once every shard is handed over."""
         if not await self._open():
             return
-        self._health_check.operator_acted()
+        self._parts.health_check.operator_acted()
         watchers = [
-            self._watched(self._station.control.follow(self._wake)),
+            self._watched(self._config.control.follow(self._wake)),
             self._watched(self._watch_kafka()),
         ]
         try:
-            self._membership = await self._station.log.join(self._station.worker, self._assign)
+            self._membership = await self._parts.log.join(self._parts.name, self._assign)
             watchers.append(self._watched(self._membership.watch()))
             await self._stopping.wait()
             await self._assign(frozenset())
             await self._membership.leave()
         finally:
-            for task in (*watchers, *(tenure.task for tenure in self._tenures.values())):
+            for task in (*watchers, *(shard.task for shard in self._shards.values())):
                 task.cancel()
         if self._failure:
             raise self._failure
@@ -113,21 +57,21 @@ class Worker:
 
     async def reload(self, setup: Setup) -> None:
         """Requests in flight finish with the old providers, which the caller closes afterwards."""
-        await self._station.control.open(setup.queues.values())
-        self._station.setup = setup
-        self._breaker.probe_now()
-        self._health_check.operator_acted()
+        await self._config.control.open(setup.queues.values())
+        self._config.setup = setup
+        self._parts.announcer.announce(self._parts.breaker.probe_now())
+        self._parts.health_check.operator_acted()
         self._wake()
 
     def problems(self) -> list[str]:
         """Why it cannot do its job just now, if it cannot."""
         faults = (
             self._trouble,
-            self._station.control.fault,
+            self._config.control.fault,
             self._membership.fault if self._membership else "",
         )
         found = list(dict.fromkeys(filter(None, faults)))
-        found += [f"Shard {n}: {fault}" for n, tenure in self._tenures.items() for fault in tenure.faults()]
+        found += [f"Shard {n}: {fault}" for n, shard in self._shards.items() for fault in shard.faults()]
         if any(time.stepped_within(_CLOCK_STEP_SHOWN_MS) for time in self._times.values()):
             found.append("The clock has just stepped.")
         return found
@@ -135,7 +79,7 @@ class Worker:
     async def _open(self) -> bool:
         while not self._stopping.is_set():
             try:
-                await self._station.control.open(self._station.setup.queues.values())
+                await self._config.control.open(self._config.setup.queues.values())
             except UnavailableError as error:
                 self._wait_for_kafka(error)
                 with suppress(TimeoutError):
@@ -150,7 +94,7 @@ class Worker:
         while True:
             await asyncio.sleep(_WATCH_S)
             try:
-                await self._station.log.bounds([CONTROL])
+                await self._parts.log.bounds([CONTROL])
                 self._trouble = ""
             except UnavailableError as error:
                 self._wait_for_kafka(error)
@@ -164,31 +108,19 @@ class Worker:
         assert self._membership
         if self._stopping.is_set():
             numbers = frozenset()
-        ending = {number: tenure for number, tenure in self._tenures.items() if number not in numbers}
-        await asyncio.gather(*(tenure.end() for tenure in ending.values()))
-        self._tenures = {number: t for number, t in self._tenures.items() if ending.get(number) is not t}
-        self._station.shard_count = max(len(numbers), 1)
-        for number in sorted(numbers - self._tenures.keys() if not self._stopping.is_set() else ()):
-            self._tenures[number] = tenure = _Tenure(self._post(number, self._membership))
-            tenure.task.add_done_callback(self._ended)
-
-    def _post(self, number: int, membership: Membership) -> shards.Post:
-        station, wake = self._station, asyncio.Event()
-        return shards.Post(
-            number=number,
-            station=station,
-            membership=membership,
-            breaker=self._breaker,
-            health_check=self._health_check,
-            time=self._times.setdefault(number, ShardTime(station.clock)),
-            in_flight=InFlight(station, wake.set),
-            wake=wake,
-            leaving=asyncio.Event(),
-        )
+        ending = {number: shard for number, shard in self._shards.items() if number not in numbers}
+        await asyncio.gather(*(shard.end() for shard in ending.values()))
+        self._shards = {n: shard for n, shard in self._shards.items() if ending.get(n) is not shard}
+        self._parts.accounts.own_shards = max(len(numbers), 1)
+        for number in sorted(numbers - self._shards.keys() if not self._stopping.is_set() else ()):
+            time = self._times.setdefault(number, ShardTime(self._parts.clock))
+            shard = OwnedShard(self._parts, ShardParts(self._parts, number, self._membership, time))
+            self._shards[number] = shard
+            shard.task.add_done_callback(self._ended)
 
     def _wake(self) -> None:
-        for tenure in self._tenures.values():
-            tenure.post.wake.set()
+        for shard in self._shards.values():
+            shard.wake()
 
     def _watched(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

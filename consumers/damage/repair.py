@@ -11,10 +11,7 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import asdict, replace
 
-from waybill.consumers.damage.detection import Evidence, damaged_topics
-from waybill.consumers.damage.numbering import checksum
 from waybill.consumers.damage.survivors import Survey
-from waybill.consumers.shard.checkpoints import Saved, last_checkpoint
 from waybill.consumers.shard.clock import ShardTime
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.repeats import KEYED_WINDOW_MS, Arrival, encode_sightings, within_window
@@ -23,13 +20,15 @@ from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.content import Content
 from waybill.domain.control import ControlState
 from waybill.domain.events import Duplicate, LogDamaged
-from waybill.domain.outcomes import Decision
 from waybill.domain.salvage import rebuilt, restated, unknown_outcome
-from waybill.domain.work import Delivery, DeliveryBatch
+from waybill.domain.work import Decision, Delivery, DeliveryBatch
 from waybill.errors import UnavailableError
 from waybill.journal import last_records
 from waybill.ports import Bounds, Log, Place, Reader, Sighting, Transactor, Write
 from waybill.schemas import codec, topics
+from waybill.shard_state.checkpoints import Saved, last_checkpoint
+from waybill.shard_state.damage import Evidence, damaged_topics
+from waybill.shard_state.numbering import checksum
 
 _BYTES_PER_TRANSACTION = 4 * 1024 * 1024
 _SIGHTINGS_PER_RECORD = 10_000

@@ -3,9 +3,7 @@
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
-from waybill.consumers.damage.numbering import stamp_of
 from waybill.consumers.shard.admission import read_request
-from waybill.consumers.shard.checkpoints import Saved, open_envelopes, unread_part
 from waybill.consumers.shard.repeats import Arrival, sightings_in
 from waybill.domain.checkpoint import Position
 from waybill.domain.commands import Command
@@ -15,6 +13,9 @@ from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.journal import scan
 from waybill.ports import Bounds, Place, Reader, Record
 from waybill.schemas import codec, topics
+from waybill.shard_state.checkpoints import Saved, open_envelopes
+from waybill.shard_state.numbering import stamp_of
+from waybill.shard_state.open_work import unread_part
 
 _PROGRESS_MS = 5_000
 

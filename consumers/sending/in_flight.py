@@ -7,16 +7,18 @@ from functools import partial
 
 import lz4.frame
 
+from waybill.consumers.live_config import LiveConfig
+from waybill.consumers.sending.accounts import Accounts
 from waybill.consumers.sending.connection_limit import Connections
-from waybill.consumers.station import Station
 from waybill.domain.content import File
 from waybill.domain.events import Reason
+from waybill.domain.holds import QUOTA_REASONS
 from waybill.domain.outcomes import INTERRUPTED
 from waybill.domain.pacing import LEAD_MS
 from waybill.domain.replies import Refusal, Reply, Traits
 from waybill.domain.work import Delivery, DeliveryBatch, FrozenRequest
 from waybill.errors import UnavailableError
-from waybill.ports import Provider
+from waybill.ports import Clock, FileSource, Provider
 
 _STALE_MS = 60_000
 _MAX_BYTES = 32 * 1024 * 1024
@@ -40,14 +42,32 @@ class InFlightRequest:
     offset: int | None = None  # in `outbox`, once committed
     task: asyncio.Task[None] | None = None
     reply: Reply | None = None
-    decided: bool = False  # its outcome is in the draft
+    decided: bool = False  # its outcome is in the pending transaction
+
+    def left_after(self, at: int, now: int) -> bool:
+        """A request that left before a change says nothing about it. One in the future is a clock step."""
+        return self.frozen.attempted_at >= at or at > now + 1_000
+
+    def can_shrink(self, refusal: Refusal) -> bool:
+        """Whether a smaller batch might fit in what is left of a quota."""
+        return refusal.reason in QUOTA_REASONS and len(self.members) > 1 and not self.frozen.doubt_since
 
 
 class InFlight:
     """Outlives a failed transaction, so that a reply which came during an outage of Kafka is not lost."""
 
-    def __init__(self, station: Station, answered: Callable[[], None]) -> None:
-        self._station = station
+    def __init__(
+        self,
+        config: LiveConfig,
+        accounts: Accounts,
+        clock: Clock,
+        files: FileSource,
+        answered: Callable[[], None],
+    ) -> None:
+        self._config = config
+        self._accounts = accounts
+        self._clock = clock
+        self._files = files
         self._answered = answered
         self._all: list[InFlightRequest] = []
 
@@ -57,24 +77,26 @@ class InFlight:
 
     def has_room(self, provider: str, traits: Traits, *, urgent: bool) -> bool:
         """An emergency has a place beyond the shard's limits, but not beyond the account's."""
-        flying, limit = self.open, traits.max_in_flight
-        if traits.max_batch > 1 and not self._station.is_proven(provider):
+        open_calls, limit = self.open, traits.max_in_flight
+        if traits.max_batch > 1 and not self._accounts.is_proven(provider):
             limit = min(limit, _UNPROVEN_IN_FLIGHT)
-        if sum(call.frozen.provider == provider for call in flying) >= limit + urgent:
+        if sum(call.frozen.provider == provider for call in open_calls) >= limit + urgent:
             return False
-        share = _MAX_BYTES // self._station.shard_count
-        if sum(call.weight for call in flying) >= share + _MAX_BYTES * urgent:
+        share = _MAX_BYTES // self._accounts.own_shards
+        if sum(call.weight for call in open_calls) >= share + _MAX_BYTES * urgent:
             return False
         return not traits.connections or self._connections(provider).ask(self._answered, urgent=urgent)
 
     def end_step(self) -> None:
-        for account in self._station.accounts.values():
+        for account in self._accounts:
             account.connections.end_step(self._answered)
 
-    def add(self, members: tuple[Delivery, ...], frozen: FrozenRequest, provider: Provider) -> None:
+    def add(self, batch: DeliveryBatch, provider: Provider) -> None:
+        members, frozen = batch.members, batch.frozen
+        assert frozen
         files = sum(file.size for file in frozen.attached(members[0]))
         weight = 6 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
-        call = InFlightRequest(members, frozen, provider, weight, self._station.clock.elapsed())
+        call = InFlightRequest(members, frozen, provider, weight, self._clock.elapsed())
         self._all.append(call)
         self._connections(frozen.provider).use(self._answered, call)
 
@@ -108,7 +130,7 @@ class InFlight:
         self._all = self.open
         for call in self._all:
             if call.task is None and call.reply is None:
-                call.task = asyncio.create_task(self._fly(call))
+                call.task = asyncio.create_task(self._call(call))
                 call.task.add_done_callback(partial(self._answer, call))
 
     def cancel(self) -> None:
@@ -117,26 +139,26 @@ class InFlight:
             if call.task:
                 call.task.cancel()
             self._release(call)
-        for provider in self._station.setup.providers.values():
+        for provider in self._config.setup.providers.values():
             provider.close_idle()
 
     def _connections(self, provider: str) -> Connections:
-        return self._station.accounts[provider].connections
+        return self._accounts[provider].connections
 
     def _answer(self, call: InFlightRequest, _: object) -> None:
         self._release(call)
         self._answered()
 
     def _release(self, call: InFlightRequest) -> None:
-        if call.provider and call.provider not in self._station.setup.providers.values():
+        if call.provider and call.provider not in self._config.setup.providers.values():
             call.provider.close_idle()  # a reload has replaced it
         self._connections(call.frozen.provider).release(call)
 
-    async def _fly(self, call: InFlightRequest) -> None:
+    async def _call(self, call: InFlightRequest) -> None:
         call.reply = await self._send(call)
 
     async def _send(self, call: InFlightRequest) -> Reply:
-        clock, frozen = self._station.clock, call.frozen
+        clock, frozen = self._clock, call.frozen
         assert call.provider
         try:
             files = [(file, await self._read(file)) for file in frozen.attached(call.members[0])]
@@ -154,7 +176,7 @@ class InFlight:
 
     async def _read(self, file: File) -> bytes:
         """Limits were checked against the size that the producer stated."""
-        data = await self._station.files.read(file.sha256)
+        data = await self._files.read(file.sha256)
         if len(data) != file.size:
             raise FileNotFoundError("the stored file is not the one that was described")
         return data

@@ -1,15 +1,15 @@
 """Limits on how many emails may go, as against requests: a controlled drain, and a daily reserve."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.clock import ShardTime
-from waybill.consumers.station import Station
 from waybill.domain.control import CaughtUp, Usage
 from waybill.domain.holds import DAY_MS
-from waybill.domain.work import MAX_MEMBERS
+from waybill.domain.work import MAX_MEMBERS, Decision, FrozenRequest
 
 _TURN_MS = 400
 
@@ -24,20 +24,20 @@ class _Bucket:
 class Drains:
     """The shards that have not caught up share a drain's rate equally."""
 
-    def __init__(self, station: Station, shard: int, time: ShardTime) -> None:
-        self._station = station
+    def __init__(self, config: LiveConfig, shard: int, time: ShardTime) -> None:
+        self._config = config
         self._shard = shard
         self._time = time
         self._buckets: dict[str, _Bucket] = {}
 
     def allowance(self, queue: str) -> int:
-        drain = self._station.control_state.drain(queue)
+        drain = self._config.control_state.drain(queue)
         if drain is None:
             self._buckets.pop(queue, None)
             return MAX_MEMBERS
         done = self._caught_up_elsewhere(queue, drain.until)
-        per_ms = drain.rate / (self._station.log.shards - done) / 1_000
-        elapsed = self._station.clock.elapsed()
+        per_ms = drain.rate / (self._config.shards - done) / 1_000
+        elapsed = self._time.elapsed()
         last = self._buckets.get(queue, _Bucket(0, elapsed, per_ms))
         # Until a shard caught up, it was spending the share that it has now left to the others.
         earned = (elapsed - last.counted_at) * min(per_ms, last.per_ms)
@@ -52,24 +52,27 @@ class Drains:
             bucket.emails -= count
 
     def drained(self, idle: Iterable[str]) -> dict[str, int]:
-        """Given the queues with no work here. The last shard to catch up ends the drain."""
-        control_state = self._station.control_state
-        drained = {queue: drain.until for queue in idle if (drain := control_state.drain(queue))}
-        for queue, until in drained.items():
-            if self._caught_up_elsewhere(queue, until) == self._station.log.shards - 1:
-                self._station.announce(CaughtUp(queue=queue, until=until))
-        return drained
+        """Given the queues with no work here, the `until` of each drain that this shard has finished."""
+        return {queue: drain.until for queue in idle if (drain := self._config.control_state.drain(queue))}
+
+    def ended(self, drained: Mapping[str, int]) -> list[CaughtUp]:
+        """The last shard to catch up ends the drain."""
+        return [
+            CaughtUp(queue=queue, until=until)
+            for queue, until in drained.items()
+            if self._caught_up_elsewhere(queue, until) == self._config.shards - 1
+        ]
 
     def _caught_up_elsewhere(self, queue: str, until: int) -> int:
-        statuses = self._station.control_state.shards.values()
+        statuses = self._config.control_state.shards.values()
         return sum(status.shard != self._shard and status.drained.get(queue) == until for status in statuses)
 
 
 class Reserves:
     """Counts the day's emails, and keeps the last of a quota for emergencies."""
 
-    def __init__(self, station: Station, shard: int, time: ShardTime, usage: Collection[Usage]) -> None:
-        self._station = station
+    def __init__(self, config: LiveConfig, shard: int, time: ShardTime, usage: Collection[Usage]) -> None:
+        self._config = config
         self._shard = shard
         self._time = time
         self._usage = {entry.provider: entry for entry in usage}
@@ -83,7 +86,7 @@ class Reserves:
         return tuple(entry for entry in self.usage if self.applies(entry.provider))
 
     def applies(self, provider: str) -> bool:
-        settings = self._station.setup.settings.providers.get(provider)
+        settings = self._config.setup.settings.providers.get(provider)
         return bool(settings and settings.daily_reserve)
 
     def allowance(self, provider: str) -> int:
@@ -91,7 +94,7 @@ class Reserves:
         what is left, and they take turns at the last few."""
         if not self.applies(provider):
             return MAX_MEMBERS
-        settings, shards = self._station.setup.settings.providers[provider], self._station.log.shards
+        settings, shards = self._config.setup.settings.providers[provider], self._config.shards
         room = settings.daily_quota - settings.daily_reserve - self._used(provider)
         if room >= 2 * shards:
             return room // (2 * shards)
@@ -102,11 +105,15 @@ class Reserves:
         return int(turn % shards == self._shard and into < _TURN_MS / 2)
 
     def count(self, provider: str, emails: int, at: int, reported: int = 0) -> None:
-        """Negative to give back what the provider certainly did not take."""
         today = self._today(provider)
         if at // DAY_MS >= today.day:
             reported = max(today.reported + emails, reported) if today.reported or reported else 0
             self._usage[provider] = replace(today, emails=max(0, today.emails + emails), reported=reported)
+
+    def settle(self, frozen: FrozenRequest, decision: Decision, reported: int) -> None:
+        """Gives back what the provider certainly did not take."""
+        unsent = 0 if decision.may_have_gone else len(decision.kept.members)
+        self.count(frozen.provider, -unsent, frozen.attempted_at, reported)
 
     def _today(self, provider: str) -> Usage:
         day, usage = self._time.now() // DAY_MS, self._usage.get(provider)
@@ -114,4 +121,4 @@ class Reserves:
 
     def _used(self, provider: str) -> int:
         own = self._today(provider)
-        return self._station.control_state.emails_today(provider, own.day, (self._shard, own))
+        return self._config.control_state.emails_today(provider, own.day, (self._shard, own))

@@ -1,7 +1,8 @@
-"""When one shard may next call a provider."""
+"""Shares a provider's limit on requests among the shards: says when this one may next call it."""
 
+from waybill.consumers.live_config import LiveConfig
+from waybill.consumers.sending.accounts import Accounts
 from waybill.consumers.shard.clock import ShardTime
-from waybill.consumers.station import Station
 from waybill.domain import pacing
 from waybill.domain.control import Demand
 
@@ -10,8 +11,9 @@ _LATEST_CLAIM_MS = 10
 
 
 class RateLimiter:
-    def __init__(self, station: Station, shard: int, time: ShardTime) -> None:
-        self._station = station
+    def __init__(self, config: LiveConfig, accounts: Accounts, shard: int, time: ShardTime) -> None:
+        self._config = config
+        self._accounts = accounts
         self._shard = shard
         self._time = time
         self._last_sent: dict[str, int] = {}
@@ -21,8 +23,8 @@ class RateLimiter:
 
     def claim(self, provider: str, *, urgent: bool, backlog: bool) -> int | None:
         """The time at which to send. With none to give, it lists the shard and sets a wake-up."""
-        now, pace = self._time.now(), self._station.control_state.paces.get(provider)
-        account, set_rate = self._station.accounts[provider], self._station.setup.set_rate(provider)
+        now, pace = self._time.now(), self._config.control_state.paces.get(provider)
+        account, set_rate = self._accounts[provider], self._config.setup.set_rate(provider)
         rate = pacing.lower(pace.rate if pace else pacing.UNKNOWN_RATE, set_rate)
         stop = pacing.stop_left(pace, now) if pace else 0
         last = account.last_sent if set_rate else self._last_sent.get(provider, 0)
@@ -30,9 +32,9 @@ class RateLimiter:
             last = 0  # the clock stepped back
         others = self._others(provider)
         listed = others or provider in self._demands
-        own_share_is_free = not rate or now - last >= self._station.log.shards * 1_000 / rate
+        own_share_is_free = not rate or now - last >= self._config.shards * 1_000 / rate
         if set_rate:  # no reply says how much of it is left, so shards may not go together
-            own_share_is_free = self._station.is_alone and now - last >= 1_000 / rate
+            own_share_is_free = self._accounts.has_every_shard and now - last >= 1_000 / rate
         if not stop and (not rate or (own_share_is_free and not listed and not backlog)):
             return self._claimed(provider, now)
         if not stop and urgent and self._take_spare(provider):
@@ -65,22 +67,19 @@ class RateLimiter:
         return tuple(self._demands.values())
 
     def _claimed(self, provider: str, at: int) -> int:
-        self._last_sent[provider] = self._station.accounts[provider].last_sent = at
+        self._last_sent[provider] = self._accounts[provider].last_sent = at
         return at
 
     def _take_spare(self, provider: str) -> bool:
         """Slots can be minutes apart under a set rate, so emergencies may use what they leave over."""
-        station = self._station
-        settings = station.setup.settings.providers.get(provider)
+        settings = self._config.setup.settings.providers.get(provider)
         if settings is None or settings.rate is None:
             return False
-        used, elapsed = station.accounts[provider].out_of_turn, station.clock.elapsed()
+        used, elapsed = self._accounts[provider].out_of_turn, self._time.elapsed()
         while used and elapsed - used[0] > settings.rate.per_ms + 1_000:
             used.popleft()
-        if (
-            len(used)
-            >= pacing.spare_requests(settings.rate.count) * station.shard_count // station.log.shards
-        ):
+        spare = pacing.spare_requests(settings.rate.count)
+        if len(used) >= spare * self._accounts.own_shards // self._config.shards:
             return False
         used.append(elapsed)
         return True
@@ -98,13 +97,13 @@ class RateLimiter:
     def _others(self, provider: str) -> dict[int, Demand]:
         return {
             shard: demand
-            for shard, status in self._station.control_state.shards.items()
+            for shard, status in self._config.control_state.shards.items()
             for demand in status.demand
             if shard != self._shard and demand.provider == provider
         }
 
     def _next_slot(self, earliest: float, rate: float, demands: dict[int, Demand]) -> int | None:
-        shards, first = self._station.log.shards, pacing.first_slot_from(earliest, rate)
+        shards, first = self._config.shards, pacing.first_slot_from(earliest, rate)
         for slot in range(first, first + 2 + int(rate * 2 * pacing.LEAD_MS / 1_000)):
             if pacing.slot_owner(slot, rate, demands, shards) == self._shard:
                 return pacing.slot_start(slot, rate)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from waybill.consumers.station import Station
+from waybill.consumers.live_config import LiveConfig
 from waybill.domain.control import URGENT, Refusals
 from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal
@@ -44,19 +44,20 @@ def is_unexplained(refusal: Refusal) -> bool:
 class Unexplained:
     """For one provider. The evidence is on the control state, since each email may be with another worker."""
 
-    def __init__(self, station: Station, provider: str) -> None:
-        self._station = station
+    def __init__(self, config: LiveConfig, provider: str) -> None:
+        self._config = config
         self._provider = provider
         self._refused: OrderedDict[str, _Refused] = OrderedDict()
 
     @property
     def known(self) -> Refusals:
-        return self._station.control_state.refusals.get(self._provider) or Refusals(provider=self._provider)
+        return self._config.control_state.refusals.get(self._provider) or Refusals(provider=self._provider)
 
-    def accepted(self) -> None:
-        self._station.announce(Refusals(provider=self._provider, spell=self.known.spell + 1))
+    def after_acceptance(self) -> Refusals:
+        return Refusals(provider=self._provider, spell=self.known.spell + 1)
 
-    def blame(self, member: Delivery, refusal: Refusal, now: int) -> Blame:
+    def blame(self, member: Delivery, refusal: Refusal, now: int) -> tuple[Blame, Refusals]:
+        """Whose fault it is, and the evidence with this refusal added."""
         known, name = self.known, member.pinned.delivery_id
         last = self._refused.pop(name, _Refused(known.spell, 0))
         if last.spell < known.spell:
@@ -68,13 +69,11 @@ class Unexplained:
         if blame is not Blame.EMAIL:
             self._remember(name, _Refused(known.spell, last.tries + 1))
         failed = _latest(known.failed | {name: member.attempt}) if blame is Blame.EMAIL else known.failed
-        if (updated := replace(known, since=known.since or now, replies=replies, failed=failed)) != known:
-            self._station.announce(updated)
-        return blame
+        return blame, replace(known, since=known.since or now, replies=replies, failed=failed)
 
     def _weigh(self, member: Delivery, alike: int, tries: int) -> Blame:
         """Two bad emails can come together, so other mail first gets a moment in which to be accepted."""
-        held = self._station.control_state.hold(self._provider)
+        held = self._config.control_state.hold(self._provider)
         if alike >= _CROWD or (alike >= 2 and (tries >= 2 or held)):
             return Blame.ACCOUNT
         if tries >= 2 and self._could_fail_over(member):
@@ -83,10 +82,10 @@ class Unexplained:
 
     def _could_fail_over(self, member: Delivery) -> bool:
         """An emergency is not given up while another provider might take it."""
-        queue = self._station.queue(member.pinned.queue)
-        others = self._station.setup.providers.keys() - {self._provider}
+        queue = self._config.queue(member.pinned.queue)
+        others = self._config.setup.providers.keys() - {self._provider}
         urgent = queue.priority == URGENT and not member.pinned.suspect
-        return urgent and queue.fallback in others and not self._station.control_state.hold(queue.fallback)
+        return urgent and queue.fallback in others and not self._config.control_state.hold(queue.fallback)
 
     def _remember(self, name: str, refused: _Refused) -> None:
         self._refused[name] = refused

@@ -3,14 +3,15 @@
 It stores nothing. A new owner goes through the partitions again if the failure is recent enough to have left any.
 """
 
+from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.consumers.station import Station
 from waybill.domain import envelopes
-from waybill.domain.commands import Action, Command, Objection
-from waybill.domain.control import URGENT, Hold
-from waybill.domain.corrections import rule
-from waybill.domain.events import Reason
+from waybill.domain.commands import Action, Command
+from waybill.domain.control import URGENT
+from waybill.domain.corrections import correct
+from waybill.domain.events import BroughtForward, Reason, Replayed
+from waybill.domain.lifecycle import evolve
 from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.schemas import topics
 
@@ -21,17 +22,14 @@ _NOTE = "the provider refused other emails alike, so the fault was the account's
 
 class BringForward:
     def __init__(
-        self, station: Station, transaction: PendingTransaction, partitions: PartitionQueues
+        self, config: LiveConfig, transaction: PendingTransaction, partitions: PartitionQueues
     ) -> None:
-        self._station = station
+        self._config = config
         self._transaction = transaction
         self._partitions = partitions
         self._seen: dict[tuple[str, str], object] = {}
         self._ends: dict[str, int] = {}  # by topic
         self._just_begun: list[str] = []
-        # Relaying and commands move deliveries too, and could take one past the end of a sweep.
-        earlier = partitions.sieve
-        partitions.sieve = lambda batch: self._sieve(earlier(batch)) if self._ends else earlier(batch)
 
     async def run(self) -> None:
         """What was moved just before a sweep began is written only with that step, so its end is read twice."""
@@ -45,7 +43,7 @@ class BringForward:
 
     def _news(self) -> list[str]:
         """The partitions to go through."""
-        control_state, found = self._station.control_state, []
+        control_state, found = self._config.control_state, []
         for hold in control_state.holds.values():
             found += self._tiers("lift", hold.provider, hold.lifted_at, urgent=False)
             recent = not hold.lifted_at or self._is_within(
@@ -73,9 +71,9 @@ class BringForward:
         return self._transaction.time.now() - at <= ms
 
     def _longest_backoff(self, *, urgent: bool) -> int:
-        queues = map(self._station.queue, self._partitions.queues)
+        queues = map(self._config.queue, self._partitions.queues)
         objectives = [queue.objective_ms for queue in queues if queue.priority == URGENT or not urgent]
-        return self._station.setup.policy.within(max(objectives, default=1)).longest_backoff_ms
+        return self._config.setup.policy.within(max(objectives, default=1)).longest_backoff_ms
 
     async def _sweep(self) -> None:
         """Shortest tiers first, since emergencies never back off for long."""
@@ -94,7 +92,10 @@ class BringForward:
         if not self._just_begun:
             self._ends = {}
 
-    def _sieve(self, batch: DeliveryBatch) -> DeliveryBatch:
+    def apply(self, batch: DeliveryBatch) -> DeliveryBatch:
+        """A filter, since relaying and commands move deliveries too, and could take one past a sweep's end."""
+        if not self._ends:
+            return batch
         members = [self._revived(m) if m.parked else self._hurried(m) for m in batch.members]
         return DeliveryBatch(tuple(members), batch.frozen, batch.ripe_at)
 
@@ -102,40 +103,28 @@ class BringForward:
         now = self._transaction.time.now()
         if not member.backed_off_by or member.next_attempt_at <= now:
             return member
-        urgent = self._station.queue(member.pinned.queue).priority == URGENT
-        if (
-            self._station.control_state.recovered_at(member.backed_off_by, urgent=urgent)
-            < member.backed_off_at
-        ):
+        urgent = self._config.queue(member.pinned.queue).priority == URGENT
+        recovered_at = self._config.control_state.recovered_at(member.backed_off_by, urgent=urgent)
+        if recovered_at < member.backed_off_at:
             return member
-        hurried, event = envelopes.bring_forward(member, now)
-        self._transaction.events.append(event)
-        return hurried
+        return self._take_step(member, envelopes.bring_forward(member, now))
 
     def _revived(self, member: Delivery) -> Delivery:
-        for hold in self._station.control_state.holds.values():
-            if (
-                member.parked == Reason.REJECTED
-                and hold.wronged.get(member.pinned.delivery_id) == member.attempt
-            ):
-                return self._replayed(member, hold)
+        delivery_id, now = member.pinned.delivery_id, self._transaction.time.now()
+        for hold in self._config.control_state.holds.values():
+            if member.parked == Reason.REJECTED and hold.wronged.get(delivery_id) == member.attempt:
+                replay = Command(
+                    command_id=f"hold-{hold.since}",
+                    at=now,
+                    action=Action.REPLAY.value,
+                    actor=_ACTOR,
+                    note=_NOTE,
+                    targets=(delivery_id,),
+                )
+                if isinstance(step := correct(member, replay, now), Replayed):
+                    return self._take_step(member, step)
         return member
 
-    def _replayed(self, member: Delivery, hold: Hold) -> Delivery:
-        now = self._transaction.time.now()
-        command = Command(
-            command_id=f"hold-{hold.since}",
-            at=now,
-            action=Action.REPLAY.value,
-            actor=_ACTOR,
-            note=_NOTE,
-            targets=(member.pinned.delivery_id,),
-        )
-        ruling = rule(member, command, now)
-        if isinstance(ruling, Objection):
-            return member
-        revived, event = ruling
-        assert revived
-        assert event
-        self._transaction.events.append(event)
-        return revived
+    def _take_step(self, member: Delivery, step: BroughtForward | Replayed) -> Delivery:
+        self._transaction.events.append(step)
+        return evolve(member, step)

@@ -1,4 +1,4 @@
-"""A shard's sense of time."""
+"""A shard's clock, which notices steps of the wall clock, and its alarm."""
 
 from waybill.ports import Clock
 
@@ -34,6 +34,9 @@ class ShardTime:
             self.rewound_ms += max(0, -step)
             self._stepped_at = after
         return now
+
+    def elapsed(self) -> int:
+        return self._clock.elapsed()
 
     def steady(self) -> int:
         return self.now() + self.rewound_ms

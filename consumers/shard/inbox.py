@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
 
-from waybill.consumers.damage.numbering import DamageError, checksum
 from waybill.domain.checkpoint import Position
 from waybill.journal import scan
 from waybill.ports import Fetched, Log, Place, Reader, Record
 from waybill.schemas import codec, topics
+from waybill.shard_state.numbering import DamageError, checksum
 
 _BYTES_AHEAD = 2 * 1024 * 1024
 _BACKLOG_BYTES = 512 * 1024

@@ -5,31 +5,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from waybill.consumers.damage.numbering import DamageError, stamp_of
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.checkpoint import Position
 from waybill.domain.outcomes import Decision
 from waybill.domain.work import MAX_BATCH_BYTES, MAX_MEMBERS, Delivery, DeliveryBatch
 from waybill.journal import read_next
-from waybill.ports import Bounds, Log, Place, Reader, Record
+from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
+from waybill.shard_state.checkpoints import resume_from
+from waybill.shard_state.numbering import DamageError, stamp_of
 
 _READ_AHEAD_BYTES = 256 * 1024
 _LONGEST_FIRST = sorted(topics.TIERS_MS.items(), key=lambda tier: -tier[1])
 
-Sieve = Callable[[DeliveryBatch], DeliveryBatch]
-
-
-def resume_from(position: Position | None, bounds: Bounds) -> Position:
-    """Records that were lost in between are for `integrity` to find."""
-    if position is None:
-        return Position(bounds.start)
-    is_held = bounds.start <= position.offset <= bounds.end
-    return position if is_held else replace(position, offset=bounds.start, index=0)
+Filter = Callable[[DeliveryBatch], DeliveryBatch]
 
 
 class PartitionQueue:
-    """A first-in, first-out list: the partition's unread records, then what the draft adds to it.
+    """A first-in, first-out list: the partition's unread records, then what the pending transaction adds to it.
 
     The owner is the only writer, so it knows without asking whether there is anything to read. Work that
     is added and taken within one transaction is never written at all.
@@ -144,8 +137,7 @@ class PartitionQueues:
     ) -> None:
         self.queues: list[str] = []
         self.by_topic: dict[str, PartitionQueue] = {}
-        self.sieve: Sieve = lambda batch: batch
-        """Sees every delivery that leaves a partition, so that a command cannot miss one on the move."""
+        self._filters: list[Filter] = []
         self._log = log
         self._reader = reader
         self._transaction = transaction
@@ -181,12 +173,23 @@ class PartitionQueues:
         for partition in self.by_topic.values():
             partition.flush()
 
+    def add_filter(self, change: Filter) -> None:
+        """It sees every delivery that enters or leaves a partition, so it cannot miss one on the move."""
+        self._filters.append(change)
+
+    def filtered(self, batch: DeliveryBatch) -> DeliveryBatch:
+        for change in self._filters:
+            batch = change(batch)
+        return batch
+
+    sieve = property(lambda self: self.filtered, add_filter)
+
     def take(self, partition: PartitionQueue, count: int = MAX_MEMBERS) -> DeliveryBatch:
-        return self.sieve(partition.take(count))
+        return self.filtered(partition.take(count))
 
     def record(self, decision: Decision) -> None:
         self._transaction.events += decision.events
-        self.place(self.sieve(decision.kept))
+        self.place(self.filtered(decision.kept))
 
     def place(self, batch: DeliveryBatch) -> None:
         """Puts each delivery where its own state says that it belongs."""

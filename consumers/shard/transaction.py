@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from waybill.consumers.damage.numbering import stamp
 from waybill.consumers.shard.clock import ShardTime
 from waybill.domain.events import Event, SetAside
 from waybill.ports import Record, Write
 from waybill.schemas import codec, topics
+from waybill.shard_state.numbering import stamp
 
 T = TypeVar("T")
 

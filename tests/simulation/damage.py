@@ -9,12 +9,12 @@ from structlog.testing import capture_logs
 from tests.simulation.history import MARKER
 from tests.simulation.loop import run
 from tests.simulation.world import DAY, PRIORITIES, World
-from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested, Duplicate, Step
 from waybill.ports import Place
 from waybill.sandbox import Fault
 from waybill.schemas import codec, topics
+from waybill.shard_state.open_work import kept_work
 
 _FINAL = ("Sent", "Discarded", "MarkedSent")
 _PARKED = ("Failed", "Quarantined")

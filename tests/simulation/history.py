@@ -2,36 +2,27 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
+
+from msgspec.structs import replace
 
 from tests.simulation.loop import Process
 from tests.simulation.providers import Exchange
 from waybill.domain import events as ev
+from waybill.domain.content import Content
 from waybill.domain.control import ControlState, Hold, Pause, Setback
+from waybill.domain.lifecycle import Phase, evolve, phase_after
+from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.schemas import codec, topics
 
 MARKER = "the-visitor-wrote-this"
 NEWS_S = 10
 """Long enough for a working worker to hear of anything on the control state."""
 
-_WAITING = {"DeliveryRequested", "Deferred", "Replayed", "Reassigned", "BroughtForward", "Reissued"}
 _PARKED = {"Failed", "Quarantined"}
 SETTLED = {"Sent", "Discarded", "MarkedSent"}
-_FOLLOWS = {
-    "Quarantined": {"DeliveryRequested"},
-    "FailedOver": _WAITING,
-    "Attempted": _WAITING | {"FailedOver"},
-    "Deferred": {"Attempted", "DeliveryRequested"},
-    "BroughtForward": {"Deferred", "Replayed", "Reassigned"},
-    "Reissued": {"Attempted", "Deferred", "BroughtForward"},
-    "Sent": {"Attempted"},
-    "Failed": _WAITING | {"Attempted"},
-    "Replayed": _WAITING | _PARKED,
-    "Reassigned": _WAITING | _PARKED,
-    "Discarded": _WAITING | _PARKED,
-    "MarkedSent": {"Failed"},
-}
 
 
 class BrokenGuaranteeError(AssertionError):
@@ -43,6 +34,12 @@ class BrokenGuaranteeError(AssertionError):
 
 def kind(event):
     return type(event).__name__
+
+
+def _bare(delivery):
+    """Less its content, which no event holds."""
+    pinned = replace(delivery.pinned, offset=-1)
+    return replace(delivery, pinned=pinned, content=Content(), erased=False, request=b"", size=0)
 
 
 @dataclass
@@ -68,6 +65,8 @@ class Track:
     steps: list[ev.Step] = field(default_factory=list)
     lives: list[list[Attempt]] = field(default_factory=lambda: [[]])
     due: int = 0
+    phase: Phase = Phase.WAITING
+    folded: Delivery | None = None
 
     @property
     def last(self):
@@ -124,12 +123,26 @@ class History:
                     self.events.append(event)
                     if isinstance(event, ev.DeliveryRequested):
                         self.require(event.delivery_id not in self.tracks, "admitted twice", event)
-                        self.tracks[event.delivery_id] = Track(event, write.shard, event, due=event.send_at)
+                        self.tracks[event.delivery_id] = track = Track(
+                            event, write.shard, event, due=event.send_at
+                        )
+                        track.folded = _bare(Delivery(event, Content(), 0))
                     elif isinstance(event, ev.Step):
                         steps[event.delivery_id].append(event)
         for delivery_id, found in steps.items():
             for step in sorted(found, key=lambda step: step.seq):
                 self._step(self.tracks[delivery_id], step, writer)
+        for write in writes:
+            self._snapshots(write)
+
+    def _snapshots(self, write):
+        """Each copy of a delivery that a shard writes is the fold of its events so far."""
+        if write.topic != topics.OUTBOX and write.topic not in topics.work_topics(self.control_state.queues):
+            return
+        with suppress(codec.UndecodableError):  # a filler or a checkpoint
+            for member in codec.decode(write.value, DeliveryBatch).members:
+                folded = self.tracks[member.pinned.delivery_id].folded
+                self.require(_bare(member) == _bare(folded), "a snapshot is not its events", member, folded)
 
     def leaving(self, exchange, process, latest_reading):
         """`latest_reading` is the furthest that the sender's clock has got, in case it has stepped back."""
@@ -172,7 +185,9 @@ class History:
 
     def _step(self, track, step, writer):
         self.require(step.seq == len(track.steps) + 1, "a gap or repeat in seq", step)
-        self.require(kind(track.last) in _FOLLOWS[kind(step)], "an impossible step", track.last, step)
+        phase = phase_after(track.phase, step)
+        self.require(phase, "an impossible step", track.phase, step)
+        track.phase, track.folded = phase or track.phase, evolve(track.folded, step)
         if isinstance(track.last, ev.Attempted):
             track.attempts[-1].outcome = step
         if isinstance(step, ev.Correction):

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from tests.simulation.causes import judge_waits
 from tests.simulation.history import NEWS_S, SETTLED, kind
 from tests.simulation.world import DAY, HOUR
-from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.control import Hold
 from waybill.domain.events import Discarded, Failed, Intervention, Reissued, Sent
 from waybill.schemas import topics
+from waybill.shard_state.open_work import kept_work
 
 _OVERDUE_S = 400
 """A hold is probed every two minutes, and a fallback's may have to lift first."""

@@ -8,7 +8,7 @@ import pytest
 from tests.simulation.damage import DamagedWorld, play
 from tests.simulation.loop import simulated
 from tests.simulation.world import DAY
-from waybill.consumers.shard import loop as shard
+from waybill.consumers.shard import ownership
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.control import FORMAT_VERSION, Format
 from waybill.errors import SettingsError
@@ -28,7 +28,7 @@ def test_trusting_the_checkpoint_blindly_is_caught(monkeypatch):
     async def sees_nothing(*_):
         return set()
 
-    monkeypatch.setattr(shard, "damaged_topics", sees_nothing)
+    monkeypatch.setattr(ownership, "damaged_topics", sees_nothing)
     with pytest.raises(AssertionError):
         for seed in range(14):
             play(seed)

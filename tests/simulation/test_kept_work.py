@@ -11,11 +11,11 @@ from tests.simulation.log import MemoryLog
 from tests.simulation.loop import Process
 from tests.support.starter import pinner_of, starter
 from waybill import Submission
-from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.ports import Place, Write
 from waybill.schemas import codec, topics
+from waybill.shard_state.open_work import kept_work
 
 WORK_TOPICS = topics.work_topics(["leasing"])
 

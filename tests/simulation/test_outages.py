@@ -181,7 +181,7 @@ async def test_a_reload_can_remove_a_provider_in_the_middle_of_a_step(step):
     (node,) = await world.start_workers()
     del world.document["providers"]["spare"]
     world.configure(queues={"leasing": {"provider": "main"}})
-    node.at_step(step, lambda: setattr(node.worker._station, "setup", node._setup()))
+    node.at_step(step, lambda: setattr(node.worker._config, "setup", node._setup()))
     await world.resume("leasing")
     assert {kind(track.last) for track in await world.finished(ids)} == {"Sent"}
 

@@ -15,7 +15,9 @@ from tests.simulation.loop import run
 from tests.simulation.story import play
 from tests.simulation.world import HOUR, World
 from waybill.consumers.sending import batching, in_flight
-from waybill.domain import outcomes
+from waybill.consumers.shard import loop
+from waybill.domain import lifecycle
+from waybill.domain.events import Deferred
 from waybill.domain.work import FrozenRequest
 from waybill.sandbox import Fault
 
@@ -73,8 +75,7 @@ def new_key_on_retry(monkeypatch):
 
 
 def regrouping_after_doubt(monkeypatch):
-    together = outcomes.together
-    monkeypatch.setattr(outcomes, "together", lambda changes, frozen=None: together(changes))
+    monkeypatch.setattr(loop, "apply_steps", lambda members, steps, _: lifecycle.apply_steps(members, steps))
 
 
 def sending_before_the_commit(monkeypatch):
@@ -83,19 +84,25 @@ def sending_before_the_commit(monkeypatch):
     def add_and_send(self, *details):
         add(self, *details)
         call = self.open[-1]
-        call.task = asyncio.create_task(self._fly(call))
+        call.task = asyncio.create_task(self._call(call))
 
     monkeypatch.setattr(in_flight.InFlight, "add", add_and_send)
 
 
+def evolving_wrongly(monkeypatch, change):
+    def evolve(delivery, event, rightly=lifecycle.evolve):
+        after = rightly(delivery, event)
+        return change(after) if isinstance(event, Deferred) else after
+
+    monkeypatch.setattr(lifecycle, "evolve", evolve)
+
+
 def an_early_retry(monkeypatch):
-    defer = outcomes._defer
+    evolving_wrongly(monkeypatch, lambda member: replace(member, next_attempt_at=member.next_attempt_at - 50))
 
-    def defer_too_little(*details):
-        member, event = defer(*details)
-        return replace(member, next_attempt_at=member.next_attempt_at - 50), event
 
-    monkeypatch.setattr(outcomes, "_defer", defer_too_little)
+def a_change_that_no_event_records(monkeypatch):
+    evolving_wrongly(monkeypatch, lambda member: replace(member, max_batch=7))
 
 
 @pytest.mark.parametrize(
@@ -105,6 +112,7 @@ def an_early_retry(monkeypatch):
         (regrouping_after_doubt, "doubt slipped"),
         (sending_before_the_commit, "a request without a committed attempt"),
         (an_early_retry, "early"),
+        (a_change_that_no_event_records, "a snapshot is not its events"),
     ],
 )
 def test_a_mistake_put_in_on_purpose_is_caught(monkeypatch, mistake, rule):

@@ -17,7 +17,8 @@ from tests.simulation.loop import Process, later
 from tests.simulation.providers import Service
 from tests.support.pipeline import merged
 from waybill.config.settings import Settings
-from waybill.consumers.station import Setup, Station
+from waybill.consumers.live_config import Setup
+from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
 from waybill.control import Control
 from waybill.domain.commands import Command
@@ -83,7 +84,9 @@ class Node:
         self._world = world
         log, open_index = MemoryLog(world.broker, self.process), partial(MemoryIndex, disk, self.process)
         chance = Random(world.chance.getrandbits(32))
-        self.worker = Worker(Station(name, log, self.clock, chance, world.files, open_index, self._setup()))
+        self.worker = Worker(
+            WorkerParts(name, log, self.clock, chance, world.files, open_index, self._setup())
+        )
         self.task = self.process.spawn(self.worker.run())
         self.task.add_done_callback(self._ended)
 
@@ -206,7 +209,7 @@ class World:
         group = self.broker.group
         if not group.is_stable or {seat.process for seat in group.seats} != {n.process for n in self.nodes}:
             return False
-        serving = sum(len(node.worker._tenures) for node in self.nodes)
+        serving = sum(len(node.worker._shards) for node in self.nodes)
         troubled = [problem for n in self.nodes for problem in n.worker.problems() if "clock" not in problem]
         return serving == self.broker.shards and not troubled and not any(s.is_silent for s in group.seats)
 

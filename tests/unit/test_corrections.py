@@ -4,7 +4,7 @@ import pytest
 
 from waybill.domain.commands import Command, Objection
 from waybill.domain.content import Content
-from waybill.domain.corrections import rule
+from waybill.domain.corrections import correct
 from waybill.domain.events import DeliveryRequested
 from waybill.domain.work import Delivery
 
@@ -41,5 +41,5 @@ def test_a_command_applies_only_to_what_its_author_saw_and_never_revives_what_is
     command = Command(
         command_id="c", at=1, action=action, actor="ops", note="", targets=("x",), queue="other"
     )
-    ruling = rule(Delivery(PINNED, Content(), 1, **progress), command, now=2, seen=2)
-    assert (ruling if isinstance(ruling, Objection) else type(ruling[1]).__name__) == result
+    ruling = correct(Delivery(PINNED, Content(), 1, **progress), command, now=2, seen=2)
+    assert (ruling if isinstance(ruling, Objection) else type(ruling).__name__) == result

@@ -9,9 +9,10 @@ from waybill.domain import holds, pacing
 from waybill.domain.commands import Command, Objection
 from waybill.domain.content import Content, File
 from waybill.domain.control import ControlState, Demand, Hold, Pace, Pause, QueueDefinition
-from waybill.domain.corrections import rule
+from waybill.domain.corrections import correct
 from waybill.domain.envelopes import may_resend, request_key, room_for
 from waybill.domain.events import DeliveryRequested, Reason
+from waybill.domain.lifecycle import apply_steps, evolve
 from waybill.domain.outcomes import INTERRUPTED, Situation, decide
 from waybill.domain.priority import PriorityScheduler
 from waybill.domain.replies import Processed, Refusal, Traits, Verdict
@@ -47,6 +48,14 @@ def delivery(name="a", **state):
         delivery_key=name,
     )
     return replace(Delivery(pinned, Content(), 100, first_attempt_at=NOW), **state)
+
+
+def decided(members, frozen, outcome, given):
+    return apply_steps(members, decide(members, frozen, outcome, given), frozen)
+
+
+def corrected(member, action):
+    return evolve(member, correct(member, command(action), NOW))
 
 
 def command(action, **details):
@@ -115,32 +124,32 @@ def test_doubt_goes_again_only_where_the_key_is_surely_remembered_or_a_duplicate
 
 def test_only_the_refused_member_of_a_batch_fails_and_takes_a_new_key():
     outcome = Processed(verdicts=(Verdict(True, "m1"), Verdict(False)))
-    (sent, failed), kept = decide([delivery("a"), delivery("b")], FROZEN, outcome, GIVEN)
+    (sent, failed), kept = decided([delivery("a"), delivery("b")], FROZEN, outcome, GIVEN)
     assert (sent.provider_message_id, failed.delivery_id, failed.reason) == ("m1", "b", "rejected")
     assert [(member.parked, member.generation) for member in kept.members] == [("rejected", 1)]
 
 
 def test_a_batch_refused_whole_is_halved_and_fails_nothing():
-    kept = decide([delivery(n) for n in "abcde"], FROZEN, Refusal(reason=Reason.REJECTED), GIVEN).kept
+    kept = decided([delivery(n) for n in "abcde"], FROZEN, Refusal(reason=Reason.REJECTED), GIVEN).kept
     assert {(member.max_batch, member.parked, member.charged) for member in kept.members} == {(3, "", 0)}
 
 
 @pytest.mark.parametrize("refusal", [THROTTLED, BAD_KEY, INTERRUPTED])
 def test_no_later_refusal_ends_doubt_or_changes_the_key(refusal):
-    kept = decide([delivery()], DOUBTED, refusal, GIVEN).kept
+    kept = decided([delivery()], DOUBTED, refusal, GIVEN).kept
     assert (kept.frozen, kept.members[0].generation) == (DOUBTED, 0)
 
 
 def test_an_envelope_in_doubt_goes_on_until_every_member_is_at_its_limit():
     spent = delivery(charged=2)
-    assert decide([spent, delivery("b")], DOUBTED, THROTTLED, GIVEN).kept.frozen
-    assert decide([spent], DOUBTED, THROTTLED, GIVEN).events[0].reason == "outcome_unknown"
-    assert decide([spent], FROZEN, THROTTLED, GIVEN).events[0].reason == "attempts_exhausted"
+    assert decided([spent, delivery("b")], DOUBTED, THROTTLED, GIVEN).kept.frozen
+    assert decided([spent], DOUBTED, THROTTLED, GIVEN).events[0].reason == "outcome_unknown"
+    assert decided([spent], FROZEN, THROTTLED, GIVEN).events[0].reason == "attempts_exhausted"
 
 
 def test_an_accounts_fault_spends_neither_attempts_nor_age():
     old = delivery(charged=2, first_attempt_at=NOW - 9 * HOUR)
-    (kept,) = decide([old], FROZEN, BAD_KEY, GIVEN).kept.members
+    (kept,) = decided([old], FROZEN, BAD_KEY, GIVEN).kept.members
     assert (kept.parked, kept.charged, kept.generation) == ("", 2, 1)
 
 
@@ -156,7 +165,7 @@ def test_age_runs_from_the_end_of_the_last_pause_or_hold_and_not_during_one():
     ):
         control_state.apply(entry)
         given = GIVEN._replace(last_stoppage=control_state.last_stoppage("q", ["spare", "main"], NOW))
-        reasons.append(decide([old], FROZEN, THROTTLED, given).events[0].reason)
+        reasons.append(decided([old], FROZEN, THROTTLED, given).events[0].reason)
     assert reasons == ["too_old", "rate_limited", "too_old", "rate_limited"]
 
 
@@ -206,7 +215,8 @@ def test_queues_go_by_priority_and_none_is_passed_over_for_ever():
 
 def test_a_replay_keeps_the_key_and_starts_the_limits_afresh():
     dead = delivery(parked="attempts_exhausted", charged=3)
-    revived, event = rule(dead, command("replay", templates={"q": "t2"}), NOW)
+    event = correct(dead, command("replay", templates={"q": "t2"}), NOW)
+    revived = evolve(dead, event)
     assert (request_key([revived]), revived.parked, revived.charged, revived.first_attempt_at) == (
         "a",
         "",
@@ -214,12 +224,12 @@ def test_a_replay_keeps_the_key_and_starts_the_limits_afresh():
         0,
     )
     assert (event.previous_template_revision, event.template_revision) == ("t1", "t2")
-    assert rule(revived, command("replay", templates={"q": "t2"}), NOW) is Objection.NOT_APPLICABLE
+    assert correct(revived, command("replay", templates={"q": "t2"}), NOW) is Objection.NOT_APPLICABLE
 
 
 def test_an_unknown_outcome_needs_an_explicit_choice():
     unknown = delivery(parked="outcome_unknown")
     for action in ("replay", "reassign", "discard", "expire"):
-        assert rule(unknown, command(action), NOW) is Objection.NEEDS_CHOICE
-    assert request_key([rule(unknown, command("send_again"), NOW)[0]]) == "a-g1"
-    assert rule(rule(unknown, command("erase"), NOW)[0], command("send_again"), NOW) is Objection.ERASED
+        assert correct(unknown, command(action), NOW) is Objection.NEEDS_CHOICE
+    assert request_key([corrected(unknown, "send_again")]) == "a-g1"
+    assert correct(corrected(unknown, "erase"), command("send_again"), NOW) is Objection.ERASED

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from hashlib import sha256
 
-from msgspec.structs import replace
-
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Attempted, BroughtForward, FailedOver, Reason
+from waybill.domain.lifecycle import apply_steps
 from waybill.domain.replies import Refusal, Traits
-from waybill.domain.work import MAX_BATCH_BYTES, Delivery, FrozenRequest
+from waybill.domain.work import MAX_BATCH_BYTES, Decision, Delivery, FrozenRequest
 
 _KEY_MEMORY_MARGIN_MS = 600_000
 """Covers the time from this check to the provider's, and the drift between their clocks."""
@@ -43,7 +42,7 @@ def _most_company(delivery: Delivery) -> int:
 
 
 def may_resend(frozen: FrozenRequest, traits: Traits | None, queue: QueueDefinition, steady_now: int) -> bool:
-    """Whether an envelope in doubt can go again without a duplicate that nobody asked for."""
+    """Whether a request in doubt can go again without a duplicate that nobody asked for."""
     if traits is None or traits.endpoint != frozen.endpoint:
         return False
     if not traits.key_memory_ms:
@@ -60,46 +59,35 @@ def may_go_with_links(first: Delivery, frozen: FrozenRequest, refusal: Refusal) 
     """Whether the email certainly did not go, and might without its attachments."""
     about_the_email = refusal.reason is Reason.REJECTED and not refusal.one_mailbox
     certain = not (refusal.in_doubt or frozen.doubt_since)
-    return certain and bool(frozen.attached(first)) and (about_the_email or refusal.may_be_the_files)
+    has_links = bool(frozen.attached(first)) and not first.goes_outside
+    return certain and has_links and (about_the_email or refusal.may_be_the_files)
 
 
-def bring_forward(member: Delivery, now: int) -> tuple[Delivery, BroughtForward]:
-    due = replace(member, seq=member.seq + 1, next_attempt_at=now, backed_off_by="", backed_off_at=0)
-    return due, BroughtForward(**due.step(now), provider=member.backed_off_by, next_attempt_at=now)
+def bring_forward(member: Delivery, now: int) -> BroughtForward:
+    return BroughtForward(**member.next_step(now), provider=member.backed_off_by, next_attempt_at=now)
 
 
-def attempt(
-    members: Sequence[Delivery], frozen: FrozenRequest
-) -> tuple[tuple[Delivery, ...], list[Attempted]]:
-    at = frozen.attempted_at
-    attempted = tuple(
-        replace(
-            member,
-            seq=member.seq + 1,
-            attempt=member.attempt + 1,
-            first_attempt_at=member.first_attempt_at or at,
-            next_attempt_at=0,
-        )
-        for member in members
-    )
-    return attempted, [
+def attempt(members: Sequence[Delivery], frozen: FrozenRequest) -> Decision:
+    steps = [
         Attempted(
             delivery_id=member.pinned.delivery_id,
-            seq=member.seq,
-            at=at,
+            seq=member.seq + 1,
+            at=frozen.attempted_at,
             queue=member.pinned.queue,
-            attempt=member.attempt,
+            attempt=member.attempt + 1,
             provider=frozen.provider,
             request_key=frozen.request_key,
-            batch_size=len(attempted),
+            batch_size=len(members),
             worker=frozen.worker,
         )
-        for member in attempted
+        for member in members
     ]
+    return apply_steps(members, steps, frozen)
 
 
-def fail_over(
-    member: Delivery, previous: str, provider: str, reason: str, now: int
-) -> tuple[Delivery, FailedOver]:
-    moved = replace(member, seq=member.seq + 1)
-    return moved, FailedOver(**moved.step(now), provider=provider, previous_provider=previous, reason=reason)
+def fail_over(members: Sequence[Delivery], previous: str, provider: str, reason: str, now: int) -> Decision:
+    steps = [
+        FailedOver(**member.next_step(now), provider=provider, previous_provider=previous, reason=reason)
+        for member in members
+    ]
+    return apply_steps(members, steps)

@@ -1,15 +1,21 @@
-"""A delivery's state machine: the table of transitions, and what follows from it."""
+"""A delivery's state machine: the table of its transitions, and `evolve`, which alone changes a delivery."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from waybill.domain.commands import Action, Objection
+from waybill.domain.content import Content
 from waybill.domain.events import (
     Attempted,
     BroughtForward,
+    Correction,
     Deferred,
+    DeliveryRequested,
     Discarded,
+    Erased,
     Failed,
     FailedOver,
     MarkedSent,
@@ -22,6 +28,8 @@ from waybill.domain.events import (
     State,
     Step,
 )
+from waybill.domain.retry import DelaySource
+from waybill.domain.work import MAX_MEMBERS, Decision, Delivery, DeliveryBatch, FrozenRequest
 
 
 class Phase(StrEnum):
@@ -93,6 +101,119 @@ PARKED = frozenset({State.FAILED, State.QUARANTINED})
 """The states that only an operator's action leaves."""
 
 _SENDING = (Action.REPLAY, Action.REASSIGN, Action.SEND_AGAIN)
+_ENDINGS = tuple({row.step for row in TRANSITIONS if _STATES[row.after] in FINAL})
+
+
+def evolve(delivery: Delivery, event: Step | Erased) -> Delivery:
+    """The delivery after that event. A snapshot in a shard's topics is its events, folded with this."""
+    match event:
+        case Attempted():
+            first_at = delivery.first_attempt_at or event.at
+            return replace(
+                delivery, seq=event.seq, attempt=event.attempt, first_attempt_at=first_at, next_attempt_at=0
+            )
+        case Deferred():
+            return replace(
+                delivery,
+                seq=event.seq,
+                next_attempt_at=event.next_attempt_at,
+                charged=delivery.charged + event.charged,
+                generation=delivery.generation + event.new_key,
+                max_batch=event.max_batch or delivery.max_batch,
+                link_files=delivery.link_files or event.delay_source == DelaySource.LINKS,
+                backed_off_by=event.provider if event.backed_off_at else "",
+                backed_off_at=event.backed_off_at,
+            )
+        case BroughtForward():
+            return replace(
+                delivery,
+                seq=event.seq,
+                next_attempt_at=event.next_attempt_at,
+                backed_off_by="",
+                backed_off_at=0,
+            )
+        case Reissued():
+            return replace(
+                _afresh(delivery), seq=event.seq, generation=delivery.generation + 1, reissued=True
+            )
+        case Failed():
+            return replace(
+                _without_content(delivery) if event.reason == Reason.LOST else delivery,
+                seq=event.seq,
+                parked=event.reason,
+                next_attempt_at=0,
+                generation=delivery.generation + event.new_key,
+                backed_off_by="",
+                link_files=False,
+            )
+        case Quarantined():
+            return replace(delivery, seq=event.seq, parked=QUARANTINED.value)
+        case Correction():
+            return _corrected(delivery, event)
+        case Erased():
+            return _without_content(delivery)
+        case _:
+            return replace(delivery, seq=event.seq)
+
+
+def _corrected(delivery: Delivery, event: Correction) -> Delivery:
+    """The delivery key stays. A revived delivery starts its limits afresh."""
+    pinned = replace(
+        delivery.pinned,
+        queue=event.queue,
+        owner=event.owner,
+        recipients=event.recipients,
+        template_revision=event.template_revision,
+    )
+    if delivery.parked == QUARANTINED:
+        pinned = vouched_for(pinned)
+    if isinstance(event, Replayed) and event.action == Action.SEND_AGAIN:
+        delivery = replace(
+            delivery, generation=delivery.generation + 1, released_at=event.released_at or event.at
+        )
+    if delivery.parked:
+        delivery = replace(_afresh(delivery), parked="", max_batch=MAX_MEMBERS)
+    return replace(
+        delivery,
+        pinned=pinned,
+        request=b"",
+        seq=event.seq,
+        corrected_seq=event.seq,
+        next_attempt_at=event.next_attempt_at,
+    )
+
+
+def vouched_for(pinned: DeliveryRequested) -> DeliveryRequested:
+    """A form that a person has released from quarantine is no longer suspect."""
+    return replace(pinned, suspect="", quarantined=False)
+
+
+def _afresh(delivery: Delivery) -> Delivery:
+    return replace(delivery, charged=0, first_attempt_at=0, next_attempt_at=0)
+
+
+def _without_content(delivery: Delivery) -> Delivery:
+    return replace(delivery, content=Content(), request=b"", erased=True)
+
+
+def is_ending(event: Step | Erased) -> bool:
+    """Whether nothing need be kept of the delivery after it."""
+    return isinstance(event, _ENDINGS)
+
+
+def apply_steps(
+    members: Sequence[Delivery], steps: Sequence[Step], frozen: FrozenRequest | None = None
+) -> Decision:
+    """Each member takes its step. The request that they share is kept while it is in flight or in doubt."""
+    pairs = zip(members, steps, strict=True)
+    kept = tuple([evolve(member, step) for member, step in pairs if not isinstance(step, _ENDINGS)])
+    match steps:
+        case [Attempted(), *_]:
+            return Decision(steps, DeliveryBatch(kept, frozen))
+        case [Deferred(in_doubt=True), *_] if frozen:
+            return Decision(steps, DeliveryBatch(kept, frozen.doubted()))
+        case _:
+            return Decision(steps, DeliveryBatch(kept))
 
 
 def phase_after(phase: Phase, step: Step) -> Phase | None:
@@ -119,6 +240,13 @@ def phase_of(state: str, reason: str = "") -> Phase:
     if state == State.FAILED and reason in (UNKNOWN, LOST):
         return Phase(reason)
     return WAITING if state in (State.PENDING, State.DEFERRED) else Phase(state)
+
+
+def phase_kept_in(delivery: Delivery) -> Phase:
+    """Of one that shares no frozen request."""
+    if delivery.parked in ("", QUARANTINED):
+        return QUARANTINED if delivery.parked else WAITING
+    return phase_of(State.FAILED, delivery.parked)
 
 
 def objection(action: str, phase: Phase, *, erased: bool = False) -> Objection | None:

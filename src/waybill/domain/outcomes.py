@@ -1,20 +1,23 @@
-"""What a reply means for the members of an envelope."""
+"""Decides what a provider's reply means for each delivery in the request, as the step that it takes next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.envelopes import may_go_with_links, may_reissue, may_resend
-from waybill.domain.events import Deferred, Event, Failed, Reason, Reissued, Sent
+from waybill.domain.events import Deferred, Failed, Reason, Reissued, Sent, Step
 from waybill.domain.holds import ACCOUNT_REASONS
+from waybill.domain.lifecycle import apply_steps
 from waybill.domain.replies import Processed, Refusal, Traits
 from waybill.domain.retry import BACKOFFS, Delay, DelaySource, RetryPolicy, next_delay
-from waybill.domain.work import Delivery, DeliveryBatch, FrozenRequest
+from waybill.domain.work import Decision, Delivery, FrozenRequest
 
 INTERRUPTED = Refusal(reason=Reason.NO_REPLY, error_name="interrupted", in_doubt=True, ours=True)
 """The outcome of an attempt whose worker did not live to record one."""
+OUTSIDE_ADDRESS = "(outside address)"
+"""Stands in the audit for an address that is content."""
 
 _HOLD_DELAY_MS = 1_000
 """After this it waits its turn like the rest of the backlog, for as long as the hold lasts."""
@@ -35,60 +38,42 @@ class Situation(NamedTuple):
         return self.now - max(member.first_attempt_at, self.last_stoppage)
 
 
-class Decision(NamedTuple):
-    """What happened, and the deliveries that are still to be kept."""
-
-    events: Sequence[Event]
-    kept: DeliveryBatch
-
-    @property
-    def may_have_gone(self) -> bool:
-        """Whether the provider may have taken those that are kept."""
-        unknown = any(member.parked == Reason.OUTCOME_UNKNOWN for member in self.kept.members)
-        return bool(self.kept.frozen) or unknown or any(isinstance(event, Reissued) for event in self.events)
-
-
 def decide(
     members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed | Refusal, given: Situation
-) -> Decision:
+) -> Sequence[Step]:
+    """One step for each member, in their order."""
     if isinstance(outcome, Processed):
         return _processed(members, frozen, outcome, given.now)
     given = given._replace(policy=given.policy.within(given.queue.objective_ms))
-    if outcome.in_doubt and not frozen.doubt_since:
-        frozen = replace(frozen, doubt_since=frozen.frozen_at)
+    if outcome.in_doubt:
+        frozen = frozen.doubted()
     if frozen.doubt_since or outcome.reason is Reason.OUTCOME_UNKNOWN:
         return _in_doubt(members, frozen, outcome, given)
     return _refused(members, frozen, outcome, given)
 
 
-def park(members: Iterable[Delivery], reason: Reason, now: int, error_name: str = "") -> Decision:
+def park(members: Sequence[Delivery], reason: Reason, now: int, error_name: str = "") -> Decision:
     """A failure that no reply caused."""
     cause = Refusal(reason=reason, error_name=error_name)
-    return together([_fail(member, reason, "", cause, now) for member in members])
+    return apply_steps(members, [_fail(member, reason, "", cause, now) for member in members])
 
 
-def lapse(members: Iterable[Delivery], frozen: FrozenRequest, queue: QueueDefinition, now: int) -> Decision:
-    """For an envelope in doubt whose key the provider may no longer know."""
+def lapse(members: Sequence[Delivery], frozen: FrozenRequest, queue: QueueDefinition, now: int) -> Decision:
+    """For a request in doubt whose key the provider may no longer know."""
     cause = Refusal(reason=Reason.OUTCOME_UNKNOWN, error_name="key_memory_lapsed")
-    return together(
-        [
-            _reissue(member, frozen, now)
-            if may_reissue(member, frozen, queue)
-            else _fail(member, Reason.OUTCOME_UNKNOWN, "", cause, now)
-            for member in members
-        ]
-    )
+    steps = [
+        Reissued(**member.next_step(now), provider=frozen.provider)
+        if may_reissue(member, frozen, queue)
+        else _fail(member, Reason.OUTCOME_UNKNOWN, "", cause, now)
+        for member in members
+    ]
+    return apply_steps(members, steps)
 
 
-def together(changes: Sequence[tuple[Delivery, Event]], frozen: FrozenRequest | None = None) -> Decision:
-    return Decision(
-        [event for _, event in changes], DeliveryBatch(tuple(member for member, _ in changes), frozen)
-    )
-
-
-def _processed(members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed, now: int) -> Decision:
-    events: list[Event] = []
-    rejected = []
+def _processed(
+    members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed, now: int
+) -> list[Step]:
+    steps: list[Step] = []
     for member, verdict in zip(members, outcome.verdicts, strict=True):
         if verdict.accepted:
             sent = Sent(
@@ -100,22 +85,28 @@ def _processed(members: Sequence[Delivery], frozen: FrozenRequest, outcome: Proc
                 provider=frozen.provider,
                 provider_message_id=verdict.message_id,
                 replayed=outcome.replayed,
-                refused_recipients=verdict.refused_recipients,
+                refused_recipients=verdict.refused_recipients
+                and _for_the_audit(member, verdict.refused_recipients),
             )
-            events.append(sent)
+            steps.append(sent)
         else:
-            cause = Refusal(reason=Reason.REJECTED, status=outcome.status, error_name=verdict.error_name)
-            rejected.append(_fail(_next_generation(member), Reason.REJECTED, frozen.provider, cause, now))
-    failures = together(rejected)
-    return Decision([*events, *failures.events], failures.kept)
+            cause = Refusal(
+                reason=Reason.REJECTED, status=outcome.status, error_name=verdict.error_name, remembered=True
+            )
+            steps.append(_fail(member, Reason.REJECTED, frozen.provider, cause, now))
+    return steps
+
+
+def _for_the_audit(member: Delivery, addresses: tuple[str, ...]) -> tuple[str, ...]:
+    return (OUTSIDE_ADDRESS,) * len(addresses) if member.goes_outside else addresses
 
 
 def _in_doubt(
     members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation
-) -> Decision:
+) -> Sequence[Step]:
     """Doubt is sticky: no later refusal shows that an earlier try sent nothing. The members stay
     together, so they go on until the last of them is at its limit. An emergency's limit is its key's."""
-    members = [_charge(member, frozen, refusal, given) for member in members]
+    refusal = replace(refusal, remembered=False)  # its key must not change
     delay = _delay(members, frozen, refusal, given)
     probably_went = refusal.reason is Reason.OUTCOME_UNKNOWN
     again = [not probably_went and may_reissue(member, frozen, given.queue) for member in members]
@@ -125,38 +116,31 @@ def _in_doubt(
         and not all(_limit_reached(member, frozen, refusal, delay, given) for member in members)
     )
     if may_go_on and not key_is_spent and not probably_went:
-        return together([_defer(member, frozen, refusal, delay, given.now) for member in members], frozen)
-    return together(
-        [
-            _reissue(member, frozen, given.now)
-            if reissued
-            else _fail(member, Reason.OUTCOME_UNKNOWN, frozen.provider, refusal, given.now)
-            for member, reissued in zip(members, again, strict=True)
-        ]
-    )
+        return [_retry(member, frozen, refusal, delay, given) for member in members]
+    return [
+        Reissued(**member.next_step(given.now), provider=frozen.provider)
+        if reissued
+        else _fail(member, Reason.OUTCOME_UNKNOWN, frozen.provider, refusal, given.now)
+        for member, reissued in zip(members, again, strict=True)
+    ]
 
 
 def _refused(
     members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation
-) -> Decision:
-    """Nothing was sent, so the envelope dissolves."""
+) -> Sequence[Step]:
+    """Nothing was sent, so the members need not stay together."""
     if may_go_with_links(members[0], frozen, refusal) and not _awaits_files(members[0], refusal, given):
-        linked = replace(_next_generation(members[0]), link_files=True)
-        return together([_defer(linked, frozen, refusal, Delay(0, DelaySource.LINKS), given.now)])
-    if refusal.remembered:
-        members = [_next_generation(member) for member in members]
+        linked = _defer(members[0], frozen, refusal, Delay(0, DelaySource.LINKS), given.now)
+        return [replace(linked, new_key=True)]
     if refusal.reason is Reason.REJECTED and not refusal.may_be_the_account:
         return _rejected(members, frozen, refusal, given.now)
-    members = [_charge(member, frozen, refusal, given) for member in members]
     delay = _delay(members, frozen, refusal, given)
-    return together(
-        [
-            _fail(member, limit, frozen.provider, refusal, given.now)
-            if (limit := _limit_reached(member, frozen, refusal, delay, given))
-            else _defer(member, frozen, refusal, delay, given.now)
-            for member in members
-        ]
-    )
+    return [
+        _fail(member, limit, frozen.provider, refusal, given.now)
+        if (limit := _limit_reached(member, frozen, refusal, delay, given))
+        else _retry(member, frozen, refusal, delay, given)
+        for member in members
+    ]
 
 
 def _awaits_files(member: Delivery, refusal: Refusal, given: Situation) -> bool:
@@ -169,16 +153,12 @@ def _awaits_files(member: Delivery, refusal: Refusal, given: Situation) -> bool:
     )
 
 
-def _rejected(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, now: int) -> Decision:
+def _rejected(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, now: int) -> list[Step]:
     """A batch is halved until the email at fault stands alone."""
     if len(members) == 1:
-        return together([_fail(members[0], Reason.REJECTED, frozen.provider, refusal, now)])
-    delay = Delay(0, DelaySource.SPLIT)
-    return together([_defer(member, frozen, refusal, delay, now) for member in halved(members)])
-
-
-def halved(members: Sequence[Delivery]) -> list[Delivery]:
-    return [replace(member, max_batch=(len(members) + 1) // 2) for member in members]
+        return [_fail(members[0], Reason.REJECTED, frozen.provider, refusal, now)]
+    delay, half = Delay(0, DelaySource.SPLIT), (len(members) + 1) // 2
+    return [replace(_defer(member, frozen, refusal, delay, now), max_batch=half) for member in members]
 
 
 def _blameless(frozen: FrozenRequest, refusal: Refusal) -> bool:
@@ -191,16 +171,10 @@ def _may_be_a_copy(frozen: FrozenRequest, refusal: Refusal) -> bool:
     return not frozen.keyed and refusal.in_doubt
 
 
-def _charge(member: Delivery, frozen: FrozenRequest, refusal: Refusal, given: Situation) -> Delivery:
+def _is_charged(member: Delivery, frozen: FrozenRequest, refusal: Refusal, given: Situation) -> bool:
     """The tries that a short objective adds are free, or it would also make the queue give up sooner."""
     saved = 0 if _may_be_a_copy(frozen, refusal) else given.policy.time_saved_ms(member.charged)
-    if _blameless(frozen, refusal) or (saved and given.age(member) < saved):
-        return member
-    return replace(member, charged=member.charged + 1)
-
-
-def _next_generation(member: Delivery) -> Delivery:
-    return replace(member, generation=member.generation + 1)
+    return not (_blameless(frozen, refusal) or (saved and given.age(member) < saved))
 
 
 def _delay(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal, given: Situation) -> Delay:
@@ -209,7 +183,9 @@ def _delay(members: Sequence[Delivery], frozen: FrozenRequest, refusal: Refusal,
         return Delay(0, DelaySource.INTERRUPTED)
     if refusal.may_be_the_account:
         return Delay(_RECHECK_MS, DelaySource.RECHECK)
-    tries = min(member.attempt if refusal.ours else member.charged for member in members)
+    tries = min(
+        m.attempt if refusal.ours else m.charged + _is_charged(m, frozen, refusal, given) for m in members
+    )
     delay = next_delay(refusal, tries, given.policy, given.now, given.jitter)
     held = (given.held or frozen.probe) and delay.source in BACKOFFS and _is_the_providers(refusal)
     return Delay(_HOLD_DELAY_MS, DelaySource.HOLD) if held or refusal.reason in ACCOUNT_REASONS else delay
@@ -225,37 +201,29 @@ def _limit_reached(
 ) -> Reason | None:
     if _blameless(frozen, refusal):
         return None
-    if member.charged >= given.queue.max_attempts:
+    if member.charged + _is_charged(member, frozen, refusal, given) >= given.queue.max_attempts:
         return Reason.ATTEMPTS_EXHAUSTED
     if given.age(member) + delay.ms > given.queue.max_age_ms:
         return Reason.TOO_OLD
     return None
 
 
-def _reissue(member: Delivery, frozen: FrozenRequest, now: int) -> tuple[Delivery, Event]:
-    afresh = replace(_next_generation(member), charged=0, first_attempt_at=0, next_attempt_at=0)
-    reissued = replace(afresh, seq=member.seq + 1, reissued=True)
-    return reissued, Reissued(**reissued.step(now), provider=frozen.provider)
+def _retry(
+    member: Delivery, frozen: FrozenRequest, refusal: Refusal, delay: Delay, given: Situation
+) -> Deferred:
+    deferred = _defer(member, frozen, refusal, delay, given.now)
+    return replace(deferred, charged=_is_charged(member, frozen, refusal, given))
 
 
-def _defer(
-    member: Delivery, frozen: FrozenRequest, refusal: Refusal, delay: Delay, now: int
-) -> tuple[Delivery, Event]:
+def _defer(member: Delivery, frozen: FrozenRequest, refusal: Refusal, delay: Delay, now: int) -> Deferred:
     backs_off = delay.source in BACKOFFS and _is_the_providers(refusal)
-    deferred = replace(
-        member,
-        seq=member.seq + 1,
-        next_attempt_at=now + delay.ms,
-        backed_off_by=frozen.provider if backs_off else "",
-        backed_off_at=frozen.attempted_at if backs_off else 0,
-    )
-    return deferred, Deferred(
-        **deferred.step(now),
+    return Deferred(
+        **member.next_step(now),
         attempt=member.attempt,
         reason=refusal.reason.value,
         delay_ms=delay.ms,
         delay_source=delay.source.value,
-        next_attempt_at=deferred.next_attempt_at,
+        next_attempt_at=now + delay.ms,
         provider=frozen.provider,
         status=refusal.status,
         status_class=refusal.status_class,
@@ -263,23 +231,21 @@ def _defer(
         request_id=refusal.request_id,
         retry_after=refusal.retry_after,
         in_doubt=bool(frozen.doubt_since),
+        new_key=refusal.remembered,
+        backed_off_at=frozen.attempted_at if backs_off else 0,
     )
 
 
-def _fail(
-    member: Delivery, reason: Reason, provider: str, cause: Refusal, now: int
-) -> tuple[Delivery, Event]:
+def _fail(member: Delivery, reason: Reason, provider: str, cause: Refusal, now: int) -> Failed:
     if member.reissued:  # whatever stopped this copy, the first may have gone
         reason = Reason.OUTCOME_UNKNOWN
-    failed = replace(
-        member, seq=member.seq + 1, next_attempt_at=0, parked=reason.value, backed_off_by="", link_files=False
-    )
-    return failed, Failed(
-        **failed.step(now),
+    return Failed(
+        **member.next_step(now),
         attempt=member.attempt,
         reason=reason.value,
         provider=provider,
         status=cause.status,
         status_class=cause.status_class if provider else "",
         error_name=cause.error_name,
+        new_key=cause.remembered,
     )

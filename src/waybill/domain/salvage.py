@@ -6,28 +6,23 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from waybill.domain.content import Content
-from waybill.domain.corrections import vouched_for
 from waybill.domain.events import (
     Attempted,
     BroughtForward,
-    Correction,
     Deferred,
     DeliveryRequested,
-    Discarded,
     Duplicate,
     Erased,
     Event,
     Failed,
-    MarkedSent,
     Quarantined,
     Reason,
-    Reissued,
-    Sent,
     State,
     Step,
 )
-from waybill.domain.outcomes import Decision, park
-from waybill.domain.work import Delivery, DeliveryBatch
+from waybill.domain.lifecycle import evolve, is_ending
+from waybill.domain.outcomes import park
+from waybill.domain.work import Decision, Delivery, DeliveryBatch
 
 UNSEEN_STEPS = 1_000
 """The audit may have steps that `events` has lost, and a new one must still count as the last."""
@@ -60,7 +55,7 @@ class Trails:
             case Duplicate() if event.ref in self.unheard_of:
                 self.unheard_of.remove(event.ref)
                 self.repeats.add(event.ref)
-            case Sent() | Discarded() | MarkedSent():
+            case Step() if is_ending(event):
                 self.open.pop(event.delivery_id, None)
             case Step() if event.delivery_id in self.open:
                 self.open[event.delivery_id].steps.append(event)
@@ -88,9 +83,10 @@ def unknown_outcome(members: Iterable[Delivery], now: int) -> Decision:
 
 def restated(member: Delivery, now: int) -> list[Event]:
     """The step that parked it, for when `events` has lost that."""
+    step = replace(member, seq=member.seq - 1).next_step(now)
     if member.parked == State.QUARANTINED:
-        return [Quarantined(**member.step(now), reason=member.pinned.suspect)]
-    return [Failed(**member.step(now), attempt=member.attempt, reason=member.parked)] if member.parked else []
+        return [Quarantined(**step, reason=member.pinned.suspect)]
+    return [Failed(**step, attempt=member.attempt, reason=member.parked)] if member.parked else []
 
 
 def _replayed(trail: Trail, content: Content | None, size: int) -> tuple[Delivery, bool]:
@@ -100,35 +96,8 @@ def _replayed(trail: Trail, content: Content | None, size: int) -> tuple[Deliver
     )
     in_doubt = False
     for step in sorted(trail.steps, key=lambda step: step.seq):
-        delivery = replace(_after(delivery, step), seq=step.seq)
+        delivery = evolve(delivery, step)
         if not isinstance(step, BroughtForward):
             in_doubt = isinstance(step, Attempted) or (isinstance(step, Deferred) and step.in_doubt)
-    # The provider may remember a refusal under any key that it has had.
+    # The provider may remember a refusal under any key that it has had, and format 1 did not record which.
     return replace(delivery, generation=delivery.seq + 1 if delivery.attempt else 0), in_doubt
-
-
-def _after(delivery: Delivery, step: Step) -> Delivery:
-    match step:
-        case Attempted():
-            return replace(delivery, attempt=step.attempt, next_attempt_at=0)
-        case Deferred() | BroughtForward():
-            return replace(delivery, next_attempt_at=step.next_attempt_at)
-        case Reissued():
-            return replace(delivery, reissued=True, next_attempt_at=0)
-        case Failed():
-            return replace(delivery, parked=step.reason, next_attempt_at=0)
-        case Quarantined():
-            return replace(delivery, parked=State.QUARANTINED.value)
-        case Correction():
-            pinned = replace(
-                delivery.pinned,
-                queue=step.queue,
-                owner=step.owner,
-                recipients=step.recipients,
-                template_revision=step.template_revision,
-            )
-            if delivery.parked == State.QUARANTINED:
-                pinned = vouched_for(pinned)
-            return replace(delivery, pinned=pinned, parked="", next_attempt_at=step.next_attempt_at)
-        case _:
-            return delivery

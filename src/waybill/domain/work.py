@@ -1,12 +1,13 @@
 """Open work, as a shard keeps it in its own topics."""
 
-from typing import ClassVar, TypedDict
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, TypedDict
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.domain.content import Content, File
-from waybill.domain.events import DeliveryRequested
+from waybill.domain.events import TO_VISITOR, DeliveryRequested, Event, Reason, Reissued
 
 MAX_MEMBERS = 100
 MAX_BATCH_BYTES = 1024 * 1024
@@ -48,8 +49,15 @@ class Delivery(Progress, frozen=True):
     request: bytes = b""  # that record, or nothing once it is out of date
     next_attempt_at: int = 0
 
-    def amended(self, pinned: DeliveryRequested, content: Content) -> "Delivery":
-        return replace(self, pinned=pinned, content=content, request=b"")
+    @property
+    def goes_outside(self) -> bool:
+        """Whether it is mail to a visitor or a customer, and not to staff."""
+        return self.pinned.source == "api" or self.pinned.cause in TO_VISITOR
+
+    def next_step(self, at: int) -> StepFields:
+        """The fields that every step has."""
+        pinned = self.pinned
+        return {"delivery_id": pinned.delivery_id, "seq": self.seq + 1, "at": at, "queue": pinned.queue}
 
     def step(self, at: int) -> StepFields:
         """The fields that every step has, for the step that brought it to this state."""
@@ -74,6 +82,9 @@ class FrozenRequest(Struct, frozen=True, kw_only=True, rename={"frozen_at": "sea
     files: tuple[File, ...] = ()  # those attached
     lists_files: bool = False  # format 1 did not, and attached them all
 
+    def doubted(self) -> "FrozenRequest":
+        return replace(self, doubt_since=self.doubt_since or self.frozen_at)
+
     def attached(self, first: Delivery) -> tuple[File, ...]:
         return self.files if self.lists_files else first.content.files
 
@@ -91,6 +102,19 @@ class DeliveryBatch(Struct, frozen=True):
     @property
     def size(self) -> int:
         return sum(member.size for member in self.members) + (len(self.frozen.body) if self.frozen else 0)
+
+
+class Decision(NamedTuple):
+    """What happened, and the deliveries that are still to be kept."""
+
+    events: Sequence[Event]
+    kept: DeliveryBatch
+
+    @property
+    def may_have_gone(self) -> bool:
+        """Whether the provider may have taken those that are kept."""
+        unknown = any(member.parked == Reason.OUTCOME_UNKNOWN for member in self.kept.members)
+        return bool(self.kept.frozen) or unknown or any(isinstance(event, Reissued) for event in self.events)
 
 
 class Run(Progress, frozen=True):

@@ -15,7 +15,8 @@ from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
-from waybill.consumers.station import Setup, Station
+from waybill.consumers.live_config import Setup
+from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
 from waybill.ports import Provider
 from waybill.templates import load_templates
@@ -32,7 +33,7 @@ class RunningWorker:
         indexes = resources.enter_context(closing(IndexFolder(settings.data_dir / "index")))
         files = FileStore(settings.files, settings.data_dir)
         self.worker = Worker(
-            Station(name, self.log, SystemClock(), Random(), files, indexes.open, self._setup(settings))
+            WorkerParts(name, self.log, SystemClock(), Random(), files, indexes.open, self._setup(settings))
         )
 
     async def reload(self, settings: Settings) -> None:
@@ -43,12 +44,13 @@ class RunningWorker:
 
     def _setup(self, settings: Settings) -> Setup:
         """A provider whose settings are unchanged keeps its connections."""
-        for provider in settings.providers.values():
+        for provider in settings.reachable_providers.values():
             if provider not in self._providers:
                 self._providers[provider] = open_provider(provider)
                 self._resources.push_async_callback(self._providers[provider].aclose)
         return Setup(
-            settings, {name: self._providers[provider] for name, provider in settings.providers.items()}
+            settings,
+            {name: self._providers[provider] for name, provider in settings.reachable_providers.items()},
         )
 
 

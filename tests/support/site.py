@@ -20,6 +20,7 @@ class Site:
     def __init__(self, folder, provider_url, kafka=None, edits=(), add="", **environment):
         """Without `kafka` it runs an embedded broker of its own. Keywords are settings, as in `ALERTS__INTERVAL`."""
         self.folder = folder
+        self.command = WAYBILL
         self.config = starter(folder, *edits, add=add + "\n" + (kafka_section(kafka) if kafka else ""))
         intake, admin = (f"127.0.0.1:{port}" for port in free_ports(2))
         self.intake, self.admin = f"http://{intake}", f"http://{admin}"
@@ -52,7 +53,7 @@ class Site:
     def start(self, *arguments):
         with self._log.open("a") as log:
             process = subprocess.Popen(
-                [*WAYBILL, *arguments], cwd=self.folder, env=self.environment, stdout=log, stderr=log
+                [*self.command, *arguments], cwd=self.folder, env=self.environment, stdout=log, stderr=log
             )
         self._processes.append(process)
         return process
@@ -74,7 +75,7 @@ class Site:
 
     def attempt(self, *arguments, answer=""):
         return subprocess.run(
-            [*WAYBILL, *arguments],
+            [*self.command, *arguments],
             cwd=self.folder,
             env=self.environment,
             input=answer,

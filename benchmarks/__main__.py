@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from rich.console import Console
@@ -30,7 +31,7 @@ def _arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(compared.WORKLOADS)} (the default); on Waybill alone, {', '.join(alone.WORKLOADS)}",
+        help=f"{', '.join(compared.WORKLOADS)}; on Waybill alone, {', '.join(alone.WORKLOADS)}",
     )
     add("--systems", type=lambda names: names.split(","), default=list(compared.SYSTEMS), metavar="A,B")
     add("--runs", type=int, default=3)
@@ -65,14 +66,18 @@ def _record(
 def main() -> int:
     arguments = _arguments()
     options = Options(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Options)})
-    chosen = arguments.workloads or compared.WORKLOADS
-    shared = [name for name in compared.WORKLOADS if name in chosen]
+    chosen = arguments.workloads or (*compared.TOGETHER, "sustained")
+    shared = [name for name in compared.TOGETHER if name in chosen]
     report = Report()
     # Systems take turns within each run, so that a noisy minute falls on all of them.
     for run in range(arguments.runs):
         print(f"Run {run + 1} of {arguments.runs}", file=sys.stderr)
-        for system in arguments.systems if shared else []:
-            _record(report, system, shared, partial(compared.run, system, shared, options))
+        for system in arguments.systems:
+            if shared and compared.takes_part(system, shared[0]):
+                _record(report, system, shared, partial(compared.run_together, system, shared, options))
+        for name, system in product(compared.APART, arguments.systems):
+            if name in chosen and compared.takes_part(system, name):
+                _record(report, system, [name], partial(compared.run_apart, system, name, options))
         for name in (name for name in alone.WORKLOADS if name in chosen):
             _record(report, "waybill", [name], partial(alone.run, name, options))
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"

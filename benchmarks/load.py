@@ -60,11 +60,13 @@ class _Connection(asyncio.Protocol):
             self.transport.close()
 
 
-async def _flood(ports: list[int], next_request: Callable[[], bytes | None]) -> list[float]:
+async def _flood(
+    ports: list[int], next_request: Callable[[], bytes | None], width: int = CONNECTIONS
+) -> list[float]:
     loop = asyncio.get_running_loop()
     connections = [
         (await loop.create_connection(_Connection, "127.0.0.1", ports[index % len(ports)]))[1]
-        for index in range(CONNECTIONS)
+        for index in range(width)
     ]
     for connection in connections:
         connection.start(next_request)
@@ -77,10 +79,12 @@ async def _flood(ports: list[int], next_request: Callable[[], bytes | None]) -> 
     return [latency for connection in connections for latency in connection.latencies_s]
 
 
-def flood_count(ports: list[int], forms: Forms, count: int) -> list[float]:
+def flood_count(ports: list[int], forms: Forms, count: int, connections: int = CONNECTIONS) -> list[float]:
     """Posts `count` forms, and returns the seconds each took to be acknowledged."""
     last = forms.issued + count
-    return uvloop.run(_flood(ports, lambda: forms.next_request() if forms.issued < last else None))
+    return uvloop.run(
+        _flood(ports, lambda: forms.next_request() if forms.issued < last else None, connections)
+    )
 
 
 def flood_with(ports: list[int], requests: Iterable[bytes]) -> list[float]:

@@ -5,6 +5,7 @@ import random
 import sys
 import time
 import zlib
+from functools import partial
 from http import HTTPStatus
 from typing import cast
 
@@ -13,9 +14,11 @@ import msgspec
 import uvloop
 
 from benchmarks.forms import MARKER
+from benchmarks.smtp_sink import take_mail
 
 LATENCY_S = 0.020
 BATCH_LIMIT = 100
+_SINGLE_PATH = b"/v3/mail/send"  # SendGrid's, which has no batch and no key
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -24,6 +27,7 @@ class Behaviour(msgspec.Struct):
     # Each email's first try gets a 503, with a Retry-After drawn from this range.
     first_try_retry_after_s: tuple[int, int] | None = None
     refuse_all: bool = False
+    needs_key: bool = True
 
 
 class Tally(msgspec.Struct):
@@ -90,7 +94,18 @@ class Account:
         self._tally.throttled += 1
         return _refusal(429, "rate_limit_exceeded", 1).encode(headers)
 
+    def take_one(self, email: bytes) -> None:
+        if marker := MARKER.search(email):
+            self._count([int(marker[1])])
+        else:
+            self._tally.unmarked += 1
+
     def _once(self, path: bytes, key: bytes, body: bytes) -> Reply:
+        if path == _SINGLE_PATH:
+            self.take_one(body)
+            return Reply(202, b"", b"x-message-id: %d\r\n" % self._tally.emails)
+        if not key and not self._behaviour.needs_key:
+            return self._accept(path, body)
         if not key:
             return _refusal(400, "idempotency_key_required")
         checksum = zlib.crc32(body)
@@ -169,12 +184,13 @@ class Connection(asyncio.Protocol):
             self._transport.write(reply)
 
 
-async def serve(port: int) -> None:
+async def serve(port: int, smtp_port: int) -> None:
     account = Account()
     loop = asyncio.get_running_loop()
+    await asyncio.start_server(partial(take_mail, account.take_one, LATENCY_S), "127.0.0.1", smtp_port)
     server = await loop.create_server(lambda: Connection(account), "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1])))
+    uvloop.run(serve(*map(int, sys.argv[1:])))

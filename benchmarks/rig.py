@@ -17,8 +17,10 @@ from benchmarks.errors import NoFigure
 from benchmarks.forms import Fields, Forms
 from benchmarks.processes import Processes, free_port, listening
 from benchmarks.provider import Behaviour, Tally
+from benchmarks.scenario import Scenario
 
 _STALL_S = 90
+_USUAL = Scenario()
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,19 @@ class Options:
 
 
 class Rig:
-    def __init__(self, options: Options, forms: Forms, processes: Processes, http: httpx.Client) -> None:
+    def __init__(
+        self, options: Options, scenario: Scenario, forms: Forms, processes: Processes, http: httpx.Client
+    ) -> None:
         self.options = options
+        self.scenario = scenario
         self.forms = forms
         self.processes = processes
         self.folder = processes.folder
         self.http = http
         self.intake_ports = [free_port()]
-        port = free_port()
+        port, self.smtp_port = free_port(), free_port()
         self.provider_url = f"http://127.0.0.1:{port}"
-        processes.start("provider", [sys.executable, "-m", "benchmarks.provider", port])
+        processes.start("provider", [sys.executable, "-m", "benchmarks.provider", port, self.smtp_port])
         processes.wait_until("the provider", lambda: listening(port))
 
     def post(self, fields: Fields) -> str:
@@ -109,12 +114,13 @@ class Rig:
 
 
 @contextmanager
-def fresh_rig(options: Options, *categories: str) -> Iterator[Rig]:
+def fresh_rig(options: Options, *categories: str, scenario: Scenario = _USUAL) -> Iterator[Rig]:
     # /tmp is often in memory, where syncing to disk costs nothing.
     folder = Path(tempfile.mkdtemp(prefix="waybill-bench-", dir=os.getenv("TMPDIR", "/var/tmp")))
     try:
         with closing(Processes(folder)) as processes, httpx.Client(trust_env=False, timeout=30) as http:
-            rig = Rig(options, Forms(options.forms, *categories), processes, http)
+            forms = Forms(options.forms, *categories, send_api=scenario.send_api)
+            rig = Rig(options, scenario, forms, processes, http)
             yield rig
             rig.tally()
     except (NoFigure, httpx.HTTPError) as fault:

@@ -1,13 +1,17 @@
 """What both peers share: the form endpoint, the email, and the request to the provider."""
 
+import asyncio
 import functools
 import gc
 import os
 import uuid
 from collections.abc import Awaitable, Callable
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
 from urllib.parse import parse_qsl
 
 import aiohttp
+import aiosmtplib
 import minijinja
 import msgspec
 from starlette.requests import Request
@@ -15,9 +19,13 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from benchmarks.forms import QUEUES, Fields
+from benchmarks.scenario import RICH_PADDING, SINGLE_CONNECTIONS, Scenario
 
 # With hundreds of tasks in flight, the default threshold has the collector running all the time.
 gc.set_threshold(50_000)
+
+_SCENARIO = msgspec.json.decode(os.environ["PEER_SCENARIO"], type=Scenario)
+_CONNECTIONS = SINGLE_CONNECTIONS // 2  # for each of two workers
 
 _TEMPLATES = minijinja.Environment(
     templates={
@@ -31,7 +39,9 @@ _TEMPLATES = minijinja.Environment(
             '<!doctype html><html><body style="font-family: sans-serif">'
             "<h1>A new {{ queue }} request</h1><table>{% for name, value in fields|items %}"
             '<tr><th align="left">{{ name }}</th><td style="white-space: pre-wrap">{{ value }}</td></tr>'
-            "{% endfor %}</table><p>Reference: {{ id }}</p></body></html>"
+            "{% endfor %}"
+            + RICH_PADDING * _SCENARIO.rich
+            + "</table><p>Reference: {{ id }}</p></body></html>"
         ),
     }
 )
@@ -53,11 +63,35 @@ def form_route(enqueue: Callable[[str, str, Fields], Awaitable[object]]) -> Rout
 def _session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         os.environ["PEER_PROVIDER_URL"],
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=_CONNECTIONS if _SCENARIO.provider == "single" else 0),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Authorization": "Bearer benchmark", "Content-Type": "application/json"},
         raise_for_status=True,
     )
+
+
+@functools.cache
+def _smtp_pool() -> asyncio.Queue[aiosmtplib.SMTP]:
+    pool: asyncio.Queue[aiosmtplib.SMTP] = asyncio.Queue()
+    for _ in range(_CONNECTIONS):
+        pool.put_nowait(aiosmtplib.SMTP(hostname="127.0.0.1", port=int(os.environ["PEER_SMTP_PORT"])))
+    return pool
+
+
+async def _send_by_smtp(email: dict) -> None:
+    message = MIMEMultipart("alternative")
+    for header in ("from", "subject", "reply_to"):
+        message[header.replace("_", "-")] = email[header]
+    message["to"] = email["to"][0]
+    message.attach(MIMEText(email["text"], "plain", "utf-8"))
+    message.attach(MIMEText(email["html"], "html", "utf-8"))
+    client = await _smtp_pool().get()
+    try:
+        if not client.is_connected:
+            await client.connect()
+        await client.send_message(message)
+    finally:
+        _smtp_pool().put_nowait(client)
 
 
 async def send_email(delivery_id: str, queue: str, fields: Fields) -> None:
@@ -73,6 +107,10 @@ async def send_email(delivery_id: str, queue: str, fields: Fields) -> None:
         "text": text,
         "html": html,
     }
+    if _SCENARIO.provider == "smtp":
+        await _send_by_smtp(email)
+        return
+    path = "/v3/mail/send" if _SCENARIO.provider == "single" else "/emails"
     headers = {"Idempotency-Key": delivery_id}
-    async with _session().post("/emails", data=msgspec.json.encode(email), headers=headers) as reply:
+    async with _session().post(path, data=msgspec.json.encode(email), headers=headers) as reply:
         await reply.read()

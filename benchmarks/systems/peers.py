@@ -1,4 +1,4 @@
-"""PgQueuer on Postgres as shipped, and Taskiq on Redis that syncs every write."""
+"""PgQueuer on Postgres as shipped, and Taskiq and Celery on Redis that syncs every write."""
 
 import asyncio
 import os
@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import asyncpg
+import msgspec
 
 from benchmarks.errors import NoFigure
 from benchmarks.meter import Figures
 from benchmarks.processes import Command, free_port, listening
+from benchmarks.provider import Behaviour
 from benchmarks.rig import Rig
 
 _PROCESSES = 2
@@ -23,14 +25,31 @@ def _program(name: str) -> str:
 
 
 def _start_intake(rig: Rig, module: str, store_url: str) -> None:
-    rig.processes.env |= {"PEER_STORE_URL": store_url, "PEER_PROVIDER_URL": rig.provider_url}
+    rig.processes.env |= {
+        "PEER_STORE_URL": store_url,
+        "PEER_PROVIDER_URL": rig.provider_url,
+        "PEER_SMTP_PORT": str(rig.smtp_port),
+        "PEER_SCENARIO": msgspec.json.encode(rig.scenario).decode(),
+    }
     server = [sys.executable, "-m", "uvicorn", f"benchmarks.peers.{module}:app"]
     tuning = ["--loop=uvloop", "--http=httptools", "--no-access-log", "--no-proxy-headers"]
     # A port each, as behind a balancer: on a shared socket one process can take most of the connections.
-    rig.intake_ports += [free_port() for _ in range(_PROCESSES - 1)]
+    rig.intake_ports += [free_port() for _ in range(rig.scenario.peer_intakes - 1)]
     for port in rig.intake_ports:
         rig.processes.start("intake", [*server, *tuning, "--port", port])
     rig.processes.wait_until("intake", lambda: all(map(listening, rig.intake_ports)))
+
+
+def _start_redis(rig: Rig) -> str:
+    port = free_port()
+    # With no snapshots or rewrites, the append-only file is the only disk work.
+    durable = ["--appendonly", "yes", "--appendfsync", "always"]
+    quiet = ["--save", "", "--auto-aof-rewrite-percentage", "0"]
+    rig.processes.start(
+        "store", [_program("redis-server"), "--bind", "127.0.0.1", "--port", port, *durable, *quiet]
+    )
+    rig.processes.wait_until("Redis", lambda: listening(port))
+    return f"redis://127.0.0.1:{port}"
 
 
 class PgQueuer:
@@ -89,15 +108,7 @@ class Taskiq:
         self._rig = rig
 
     def start(self) -> None:
-        port = free_port()
-        # With no snapshots or rewrites, the append-only file is the only disk work.
-        durable = ["--appendonly", "yes", "--appendfsync", "always"]
-        quiet = ["--save", "", "--auto-aof-rewrite-percentage", "0"]
-        self._rig.processes.start(
-            "store", [_program("redis-server"), "--bind", "127.0.0.1", "--port", port, *durable, *quiet]
-        )
-        self._rig.processes.wait_until("Redis", lambda: listening(port))
-        _start_intake(self._rig, "on_taskiq", f"redis://127.0.0.1:{port}")
+        _start_intake(self._rig, "on_taskiq", _start_redis(self._rig))
 
     def start_workers(self) -> None:
         worker = [sys.executable, "-m", "taskiq", "worker", "benchmarks.peers.on_taskiq:broker"]
@@ -110,6 +121,24 @@ class Taskiq:
         self._rig.processes.start(
             "worker", [*worker, *tuning, "--ack-type=when_executed", "--workers", _PROCESSES]
         )
+
+    def settle(self) -> Figures:
+        return {}
+
+
+class Celery:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def start(self) -> None:
+        self._rig.behave(Behaviour(needs_key=False))  # django-anymail sends none
+        _start_intake(self._rig, "on_celery", _start_redis(self._rig))
+
+    def start_workers(self) -> None:
+        worker = [sys.executable, "-m", "celery", "--app=benchmarks.peers.on_celery:celery", "worker"]
+        tuning = ["--pool=gevent", "--concurrency=50", "--without-gossip", "--without-mingle", "-l", "error"]
+        for number in range(_PROCESSES):
+            self._rig.processes.start("worker", [*worker, *tuning, f"--hostname=worker{number}"])
 
     def settle(self) -> Figures:
         return {}

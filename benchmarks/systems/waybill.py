@@ -15,10 +15,11 @@ from unittest import mock
 import httpx
 import msgspec
 
-from benchmarks.forms import Fields
+from benchmarks.forms import SENDER_KEY, Fields
 from benchmarks.meter import Figures
 from benchmarks.processes import Child, free_port
 from benchmarks.rig import Options, Rig, fresh_rig
+from benchmarks.scenario import RICH_PADDING, SINGLE_CONNECTIONS, Scenario
 
 _WAYBILL = (sys.executable, "-m", "waybill")
 _ROLES_UNDER_UP = {
@@ -48,6 +49,24 @@ class Waybill:
         } | ({"WAYBILL_KAFKA__PARTITIONS": str(shards)} if shards else {})
         rig.processes.env |= self._settings
         rig.processes.run([*_WAYBILL, "init", self.folder])
+        self._arrange(rig.scenario)
+
+    def _arrange(self, scenario: Scenario) -> None:
+        env, main = self._rig.processes.env, "WAYBILL_PROVIDERS__MAIN__"
+        if scenario.provider != "batching":
+            env |= {f"{main}KIND": "sendgrid", f"{main}CONNECTIONS": str(SINGLE_CONNECTIONS)}
+        if scenario.provider == "smtp":
+            env |= {f"{main}KIND": "smtp", f"{main}URL": f"smtp://127.0.0.1:{self._rig.smtp_port}"}
+            env["WAYBILL_INTAKE__PUBLIC_URL"] = f"http://127.0.0.1:{self._rig.intake_ports[0]}"
+            del env[f"{main}API_KEY"]
+        if scenario.rich:
+            html = self.folder / "templates/default.html"
+            html.write_text(html.read_text().replace("</table>", RICH_PADDING + "</table>", 1))
+        if scenario.send_api:
+            with self._config.open("a") as settings:
+                settings.write(
+                    f'[queues.app]\nowner = "app"\n[senders.app]\napi_key = "{SENDER_KEY}"\nqueue = "app"'
+                )
 
     def add_queues(self, names: Iterable[str]) -> None:
         with self._config.open("a") as settings:

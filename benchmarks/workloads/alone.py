@@ -15,7 +15,6 @@ WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "takeover": operating.takeover,
     "audit": auditing.audit,
     "replay": auditing.replay,
-    "smtp": other_paths.smtp,
     "webhooks": other_paths.webhooks,
     "cli": operating.cli,
     "publish": operating.publish,

@@ -1,28 +1,45 @@
-"""The workloads that every system runs. One start of a system serves all four."""
+"""The workloads that Waybill and its peers all run."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from benchmarks.errors import NoFigure
-from benchmarks.load import flood_count, flood_for
+from benchmarks.load import CONNECTIONS, flood_count, flood_for
 from benchmarks.meter import Figures, Meter, percentile
 from benchmarks.rig import Options, Rig, fresh_rig
-from benchmarks.systems.peers import PgQueuer, Taskiq
+from benchmarks.scenario import Scenario
+from benchmarks.systems.peers import Celery, PgQueuer, Taskiq
 from benchmarks.systems.system import System
 from benchmarks.systems.waybill import Waybill
 
-WORKLOADS = ("accept", "drain", "sustained", "idle")
-SYSTEMS: dict[str, Callable[[Rig], System]] = {"waybill": Waybill, "pgqueuer": PgQueuer, "taskiq": Taskiq}
+SYSTEMS: dict[str, Callable[[Rig], System]] = {
+    "waybill": Waybill,
+    "pgqueuer": PgQueuer,
+    "taskiq": Taskiq,
+    "celery": Celery,
+}
+TOGETHER = ("accept", "drain", "warm", "idle")
+"""One start of a system serves all four."""
+APART = {
+    "sustained": Scenario(),
+    "storm": Scenario(),
+    "rich": Scenario(rich=True),
+    "single": Scenario(provider="single"),
+    "smtp": Scenario(provider="smtp"),
+    "send": Scenario(send_api=True),
+}
+WORKLOADS = (*TOGETHER, *APART)
 
 BACKLOG = 200_000
 # A peer needs minutes for the full backlog, and is no faster for it.
 PEER_BACKLOG = 20_000
 
 
-def accept(rig: Rig, backlog: int) -> Figures:
+def accept(rig: Rig, backlog: int, connections: int = CONNECTIONS) -> Figures:
     warm_up = backlog // 5
-    flood_count(rig.intake_ports, rig.forms, warm_up)
+    flood_count(rig.intake_ports, rig.forms, warm_up, connections)
     with Meter(rig.processes) as meter:
-        latencies_s = flood_count(rig.intake_ports, rig.forms, backlog - warm_up)
+        latencies_s = flood_count(rig.intake_ports, rig.forms, backlog - warm_up, connections)
     return {
         "forms/s": len(latencies_s) / meter.seconds,
         "p99, ms": percentile(latencies_s, 0.99) * 1000,
@@ -78,7 +95,7 @@ def _settle(rig: Rig, system: System) -> Figures:
     return system.settle()
 
 
-def run(name: str, workloads: Collection[str], options: Options) -> dict[str, Figures]:
+def run_together(name: str, workloads: Collection[str], options: Options) -> dict[str, Figures]:
     """What `accept` posts is the backlog for `drain`, which in turn proves that none of it was lost."""
     figures = {}
     with fresh_rig(options) as rig:
@@ -93,8 +110,37 @@ def run(name: str, workloads: Collection[str], options: Options) -> dict[str, Fi
             system.start_workers()
             flood_count(rig.intake_ports, rig.forms, 5000)
             _settle(rig, system)
-        if "sustained" in workloads:
-            figures["sustained"] = sustained(rig, system)
+        if "warm" in workloads:
+            figures["warm"] = sustained(rig, system)
         if "idle" in workloads:
             figures["idle"] = idle(rig, system)
     return {workload: figures[workload] for workload in workloads}
+
+
+def takes_part(name: str, workload: str) -> bool:
+    """Celery with django-anymail is the peer for a program's emails, and the others for forms."""
+    return name == "waybill" or (name == "celery") == (workload == "send")
+
+
+def run_apart(name: str, workload: str, options: Options) -> dict[str, Figures]:
+    """A second intake process can starve a peer's workers, so where both run it gets the better of the two."""
+    shares_cores = workload in ("sustained", "send") and name != "waybill"
+    scenarios = [replace(APART[workload], peer_intakes=count) for count in ((1, 2) if shares_cores else (2,))]
+    tries = [_from_cold(name, workload, options, scenario) for scenario in scenarios]
+    return {workload: max(tries, key=lambda figures: figures.get("emails/s", 0))}
+
+
+def _from_cold(name: str, workload: str, options: Options, scenario: Scenario) -> Figures:
+    with fresh_rig(options, scenario=scenario) as rig:
+        system = SYSTEMS[name](rig)
+        system.start()
+        if workload in ("sustained", "send"):
+            system.start_workers()
+            flood_count(rig.intake_ports, rig.forms, 10)
+            rig.wait_for_emails(rig.forms.issued)  # the workers are up
+            return sustained(rig, system)
+        backlog = PEER_BACKLOG * (2 if scenario.provider == "batching" else 0.5)
+        accepted = accept(rig, options.size(int(backlog)), 512 if workload == "storm" else CONNECTIONS)
+        system.start_workers()
+        drained = drain(rig, system)  # which also proves that nothing accepted was lost
+        return accepted if workload == "storm" else drained

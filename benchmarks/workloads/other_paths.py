@@ -1,4 +1,4 @@
-"""Mail out by SMTP, and feedback in by webhook."""
+"""Feedback in by webhook."""
 
 import base64
 import json
@@ -7,38 +7,12 @@ from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
 
-from benchmarks.errors import NoFigure
 from benchmarks.load import flood_with
-from benchmarks.meter import Figures, Meter, percentile
+from benchmarks.meter import Figures, percentile
 from benchmarks.rig import Options, fresh_rig
 from benchmarks.systems.waybill import Waybill
-from tests.support.smtp import SmtpServer
 
 _SECRET = "whsec_" + base64.b64encode(b"a secret for the benchmark").decode()
-
-
-def smtp(options: Options) -> Figures:
-    total = options.size(10_000)
-    with fresh_rig(options) as rig, SmtpServer() as server:
-        waybill = Waybill(rig)
-        rig.processes.env |= {
-            "WAYBILL_PROVIDERS__MAIN__KIND": "smtp",
-            "WAYBILL_PROVIDERS__MAIN__URL": server.url,
-            "WAYBILL_PROVIDERS__MAIN__CONNECTIONS": "9",  # one is kept for emergencies
-        }
-        del rig.processes.env["WAYBILL_PROVIDERS__MAIN__API_KEY"]
-        waybill.start()
-        waybill.submit_file(total)
-        waybill.start_workers()
-        rig.processes.wait_until("a tenth", lambda: len(server.emails) >= total * 0.1)
-        first = len(server.emails)
-        with Meter(rig.processes) as meter:
-            rig.processes.wait_until("nine tenths", lambda: len(server.emails) >= total * 0.9, timeout_s=600)
-            emails = len(server.emails) - first
-        waybill.settle()
-        if len(server.deliveries) != total or len(server.emails) != total:
-            raise NoFigure(f"{len(server.emails)} emails came for {total} forms")
-    return {"emails/s": emails / meter.seconds, **meter.cost(emails)}
 
 
 def _webhook(number: int, now: datetime) -> bytes:

@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from waybill.config.admin import AdminSettings, AlertSettings
 from waybill.config.audit import ClickHouseSettings
 from waybill.config.endpoint import IntakeSettings
 from waybill.config.intake import FileSettings, FormSettings
 from waybill.config.kafka import KafkaSettings
+from waybill.config.linking import with_defaults
 from waybill.config.providers import AnyProvider, ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
+from waybill.config.receipts import ReceiptSettings
 from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
 from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section, local_address
-from waybill.domain.control import URGENT, QueueDefinition
+from waybill.domain.control import QueueDefinition
 
 
 class Settings(Section):
@@ -33,6 +35,7 @@ class Settings(Section):
     clickhouse: ClickHouseSettings = ClickHouseSettings()
     files: FileSettings = FileSettings()
     retry: RetrySettings = RetrySettings()
+    receipts: ReceiptSettings = ReceiptSettings()
     office: OfficeSettings = OfficeSettings()
     providers: dict[Name, AnyProvider] = Field(min_length=1)
     forms: dict[Name, FormSettings] = Field(min_length=1)
@@ -42,11 +45,8 @@ class Settings(Section):
 
     @field_validator("queues")
     @classmethod
-    def _emergencies_are_urgent(cls, queues: dict[str, QueueSettings]) -> dict[str, QueueSettings]:
-        queue = queues.get("emergency")
-        if queue is None or "priority" in queue.model_fields_set:
-            return queues
-        return {**queues, "emergency": queue.model_copy(update={"priority": URGENT})}
+    def _defaults(cls, queues: dict[str, QueueSettings], info: ValidationInfo) -> dict[str, QueueSettings]:
+        return with_defaults(queues, receipts=any(f.receipt for f in info.data.get("forms", {}).values()))
 
     @property
     def email_providers(self) -> dict[str, ProviderSettings]:
@@ -75,6 +75,13 @@ class Settings(Section):
         """Where links in mail point. A live site that has not set one mails no links."""
         trial = "" if self.is_live else f"http://{local_address(self.intake.listen)}"
         return self.intake.public_url or trial
+
+    def provider_for(self, queue: str) -> ProviderSettings:
+        return self.providers[self.queues[queue].provider or self.default_provider]
+
+    def takes_forms(self, queue: str) -> bool:
+        """An email queue with no recipients of its own is for receipts, or for a sender."""
+        return bool(self.queues[queue].to) or not self.provider_for(queue).addressed_by
 
     def definitions(self) -> dict[str, QueueDefinition]:
         return {name: self._definition(name, queue) for name, queue in self.queues.items()}

@@ -8,6 +8,7 @@ from waybill.config.routing import ConditionSettings, ExampleSettings, RuleSetti
 from waybill.config.settings import Settings
 from waybill.config.trials import Trial, taught_by, trial_of
 from waybill.domain.control import URGENT
+from waybill.domain.events import Cause
 from waybill.domain.hazards.detector import Detector
 from waybill.domain.routing import REVIEW, Condition, Route, Routing, Rule
 from waybill.domain.spelling import Keywords, fold, fold_choice
@@ -52,6 +53,7 @@ def _rules_of(settings: Settings, form: str) -> Routing:
         categories={
             fold_choice(category): route_to(settings, name, f"category:{category}")
             for name, queue in settings.queues.items()
+            if settings.takes_forms(name)
             for category in (*queue.categories, name)
         },
         missing=route_to(settings, REVIEW, "review:missing"),
@@ -78,7 +80,11 @@ def rule_names(settings: Settings) -> set[str]:
             *(routing.missing, routing.unknown, routing.contradictory),
         )
     ]
-    return {"forwarded", *(found.rule for found in routes)}
+    return {
+        "forwarded",
+        *(cause.value for cause in Cause if cause != Cause.FORWARD),
+        *(found.rule for found in routes),
+    }
 
 
 def route_to(settings: Settings, name: str, rule: str, to: tuple[str, ...] = ()) -> Route:

@@ -274,6 +274,20 @@ class Erased(Remark, frozen=True, kw_only=True):
     note: str
 
 
+class LegalHoldPlaced(Remark, frozen=True, kw_only=True):
+    """Neither retention nor an erasure may delete the content, until the hold is released."""
+
+    actor: str
+    note: str
+
+
+class LegalHoldReleased(Remark, frozen=True, kw_only=True):
+    """Retention applies again, and an erasure that waited for the hold goes ahead."""
+
+    actor: str
+    note: str
+
+
 class CaseRemark(Remark, frozen=True, kw_only=True):
     """A fact about a form and all that is linked to it. Only the shard's owner writes one, on the form's
     first delivery. `via` is the delivery that it concerns, and `turn` orders those of one case."""
@@ -436,10 +450,29 @@ class FilesExpired(Notice, frozen=True, kw_only=True):
 
 
 class ContentExpired(Notice, frozen=True, kw_only=True):
-    """The shard's `requests` below `offset` passed `content_retention` and were deleted."""
+    """`count` forms passed their retention and were deleted. A legal hold kept `held` others.
+    Format 1 gave instead the `offset` below which a shard's `requests` were deleted."""
 
-    shard: int
-    offset: int
+    shard: int = 0
+    offset: int = 0
+    count: int = 0
+    held: int = 0
+
+
+class ContentSearched(Notice, frozen=True, kw_only=True):
+    """Someone searched what visitors wrote. The words are not recorded."""
+
+    actor: str
+
+
+class ErasureRecorded(Notice, frozen=True, kw_only=True):
+    """An erasure's receipt, as JSON. The `held` deliveries are erased once their legal hold is released."""
+
+    receipt_id: str
+    actor: str
+    note: str
+    held: tuple[str, ...]
+    receipt: str
 
 
 class LogDamaged(Notice, frozen=True, kw_only=True):
@@ -477,6 +510,8 @@ Event = (
     | Feedback
     | ContentRead
     | Erased
+    | LegalHoldPlaced
+    | LegalHoldReleased
     | Linked
     | Acknowledged
     | Closed
@@ -497,6 +532,8 @@ Event = (
     | SetAside
     | FilesExpired
     | ContentExpired
+    | ContentSearched
+    | ErasureRecorded
     | LogDamaged
     | SpamCheckFailed
 )

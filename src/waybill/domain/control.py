@@ -184,6 +184,17 @@ class LinksRevoked(Struct, frozen=True):
     delivery_id: str
 
 
+class ContentStored(Struct, frozen=True, kw_only=True):
+    """The content store holds what the shard's `requests` had below `offset` at the time `at`.
+    The last record that was copied tells whether a damaged log has used those offsets again."""
+
+    shard: int
+    offset: int
+    at: int
+    last_offset: int
+    last_checksum: int
+
+
 Entry = (
     Format
     | TemplateRevision
@@ -200,6 +211,7 @@ Entry = (
     | Restored
     | SigningKey
     | LinksRevoked
+    | ContentStored
 )
 
 
@@ -218,7 +230,7 @@ def subject_of(entry: Entry) -> str:
             return entry.provider
         case LinksRevoked():
             return entry.delivery_id
-        case ShardStatus():
+        case ShardStatus() | ContentStored():
             return str(entry.shard)
         case _:
             assert_never(entry)
@@ -243,6 +255,7 @@ class ControlState:
         self.restored_at = 0
         self.signing_keys: dict[str, SigningKey] = {}
         self.revoked_links: set[str] = set()
+        self.content_stored: dict[int, ContentStored] = {}
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -276,6 +289,8 @@ class ControlState:
                 self.signing_keys[entry.name] = entry
             case LinksRevoked():
                 self.revoked_links.add(entry.delivery_id)
+            case ContentStored():
+                self.content_stored[entry.shard] = entry
             case _:
                 assert_never(entry)
 

@@ -62,6 +62,10 @@ class Inbox:
         self._room.set()
         return Fetched(records, self._requests[0].offset if self._requests else self._read_to)
 
+    async def requests_end(self) -> int:
+        place = Place(topics.REQUESTS, self._shard)
+        return (await self._log.bounds([place]))[place].end
+
     async def read_commands(self, reader: Reader, end: int) -> None:
         async for records in scan(reader, Place(topics.COMMANDS, self._shard), self.commands_read_to, end):
             self._add_commands(records)

@@ -3,14 +3,14 @@
 from contextlib import aclosing, suppress
 
 from waybill.admin.site import Site
-from waybill.consumers.shard.checkpoints import last_checkpoint, unread_part
-from waybill.consumers.shard.queues import resume_from
 from waybill.domain.checkpoint import Position
 from waybill.domain.content import Request
 from waybill.domain.events import DeliveryRequested
 from waybill.journal import scan
 from waybill.ports import Place, Record
 from waybill.schemas import codec, topics
+from waybill.shard_state.checkpoints import last_checkpoint, resume_from
+from waybill.shard_state.open_work import unread_part
 
 
 async def oldest_waiting(site: Site) -> dict[str, int]:

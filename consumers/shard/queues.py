@@ -209,7 +209,7 @@ def _topic_for(delivery: Delivery, in_doubt: bool, now: int) -> str:
     """A wait goes in the longest tier that does not overshoot it, so a tier's head is the next to ripen."""
     if delivery.parked:
         return topics.PARKED
-    if (wait := delivery.next_attempt_at - now) > 0:
+    if (wait := delivery.next_attempt_at - now) > 0 or delivery.timer:
         return next((topic for topic, ms in _LONGEST_FIRST if ms <= wait), _LONGEST_FIRST[-1][0])
     if in_doubt:
         return topics.doubt(delivery.pinned.queue)

@@ -26,6 +26,13 @@ class TemplateRevision(Struct, frozen=True, kw_only=True):
     html: str
 
 
+class CurrentTemplate(Struct, frozen=True):
+    """The revision of a template that a worker gives the copies, escalations and receipts that it makes."""
+
+    name: str
+    revision: str
+
+
 class SettingsRevision(Struct, frozen=True, kw_only=True):
     """The settings as JSON, less secrets, under the hash of that text."""
 
@@ -198,6 +205,7 @@ class ContentStored(Struct, frozen=True, kw_only=True):
 Entry = (
     Format
     | TemplateRevision
+    | CurrentTemplate
     | SettingsRevision
     | QueueDefinition
     | Pause
@@ -222,7 +230,7 @@ def subject_of(entry: Entry) -> str:
             return ""
         case TemplateRevision() | SettingsRevision():
             return entry.revision
-        case QueueDefinition() | SigningKey():
+        case QueueDefinition() | SigningKey() | CurrentTemplate():
             return entry.name
         case Pause() | CaughtUp():
             return entry.queue
@@ -242,6 +250,7 @@ class ControlState:
     def __init__(self) -> None:
         self.format = 0
         self.templates: dict[str, TemplateRevision] = {}
+        self.current_templates: dict[str, CurrentTemplate] = {}
         self.settings_revisions: set[str] = set()
         self.queues: dict[str, QueueDefinition] = {}
         self.pauses: dict[str, Pause] = {}
@@ -263,6 +272,8 @@ class ControlState:
                 self.format = max(self.format, entry.version)
             case TemplateRevision():
                 self.templates[entry.revision] = entry
+            case CurrentTemplate():
+                self.current_templates[entry.name] = entry
             case SettingsRevision():
                 self.settings_revisions.add(entry.revision)
             case QueueDefinition():
@@ -301,6 +312,8 @@ class ControlState:
                 return self.format >= entry.version
             case TemplateRevision():
                 return entry.revision in self.templates
+            case CurrentTemplate():
+                return self.current_templates.get(entry.name) == entry
             case SettingsRevision():
                 return entry.revision in self.settings_revisions
             case QueueDefinition():

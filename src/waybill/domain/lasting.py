@@ -3,6 +3,7 @@
 from waybill.domain.control import (
     CaughtUp,
     ControlState,
+    CurrentTemplate,
     Entry,
     Format,
     LinksRevoked,
@@ -18,6 +19,7 @@ def lasting_entries(control_state: ControlState) -> list[Entry]:
         Format(control_state.format),
         Restored(control_state.restored_at),
         *control_state.templates.values(),
+        *control_state.current_templates.values(),
         *control_state.queues.values(),
         *control_state.pauses.values(),
         *(CaughtUp(queue=queue, until=until) for queue, until in control_state.caught_up.items()),
@@ -38,6 +40,8 @@ def is_newer(entry: Entry, control_state: ControlState) -> bool:
             return entry.at > control_state.restored_at
         case QueueDefinition():
             return entry.name not in control_state.queues
+        case CurrentTemplate():
+            return entry.name not in control_state.current_templates
         case SigningKey():
             return entry.name not in control_state.signing_keys
         case _:

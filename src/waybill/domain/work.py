@@ -38,6 +38,7 @@ class Progress(Struct, frozen=True, kw_only=True, gc=False):
     backed_off_at: int = 0  # when the request that failed was made
     link_files: bool = False  # it did not get through with attachments
     reissued: bool = False  # it may have gone already, under an earlier key
+    timer: str = ""  # it is no delivery but a `Timer`, with the event and content of the one that it watches
 
 
 class Delivery(Progress, frozen=True):

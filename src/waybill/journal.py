@@ -32,6 +32,12 @@ async def scan(reader: Reader, place: Place, start: int, end: int) -> AsyncItera
         yield records
 
 
+async def records_in(reader: Reader, place: Place, bounds: Bounds) -> AsyncIterator[Record]:
+    async for records in scan(reader, place, *bounds):
+        for record in records:
+            yield record
+
+
 async def scan_together(
     reader: Reader, spans: Mapping[Place, Bounds]
 ) -> AsyncIterator[tuple[Place, list[Record]]]:

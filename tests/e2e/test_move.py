@@ -15,7 +15,6 @@ from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.move import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
-from waybill.consumers.shard.checkpoints import require_no_history
 from waybill.control import Control
 from waybill.domain.control import Format, Pause
 from waybill.embedded.broker import Broker
@@ -23,6 +22,7 @@ from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.journal import scan
 from waybill.ports import Place, Write
 from waybill.schemas import topics
+from waybill.shard_state.checkpoints import require_no_history
 from waybill.upkeep.log_checks import check_log
 from waybill.upkeep.patience import patiently
 

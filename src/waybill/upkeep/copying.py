@@ -3,17 +3,10 @@
 from collections.abc import AsyncIterator
 from hashlib import sha256
 
-from waybill.journal import scan
-from waybill.ports import Bounds, Log, Place, Reader, Record, Write
+from waybill.ports import Bounds, Log, Record, Write
 
 _APPEND_BYTES = 1024 * 1024
 _RECORD_OVERHEAD = 64
-
-
-async def records_in(reader: Reader, place: Place, bounds: Bounds) -> AsyncIterator[Record]:
-    async for records in scan(reader, place, *bounds):
-        for record in records:
-            yield record
 
 
 async def begins(held: AsyncIterator[Record], bounds: Bounds, plan: AsyncIterator[Write]) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
 from waybill.config.settings import Settings
-from waybill.consumers.damage.detection import damaged_topics
-from waybill.consumers.shard.checkpoints import last_checkpoint
 from waybill.control import Control
 from waybill.domain.control import FORMAT_VERSION, ControlState
 from waybill.errors import DeniedError, SettingsError, UnavailableError, WaybillError
 from waybill.ports import Clock, Log, Place
 from waybill.schemas import topics
+from waybill.shard_state.checkpoints import last_checkpoint
+from waybill.shard_state.damage import damaged_topics
 from waybill.upkeep.findings import Finding, Grade
 from waybill.upkeep.link_checks import check_links
 from waybill.upkeep.ports import Cluster, Replication, topics_of

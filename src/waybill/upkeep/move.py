@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from waybill.consumers.damage.detection import damaged_topics
-from waybill.consumers.shard.checkpoints import kept_work, last_checkpoint, require_no_history
-from waybill.consumers.shard.queues import resume_from
 from waybill.control import PLACE, Control
 from waybill.domain.checkpoint import Checkpoint, Position, Sightings
 from waybill.domain.control import Pace, ShardStatus
 from waybill.errors import UnavailableError, WaybillError
-from waybill.journal import scan
+from waybill.journal import records_in, scan
 from waybill.ports import Bounds, Log, Place, Reader, Write
 from waybill.schemas import codec, topics
-from waybill.upkeep.copying import append_all, begins, records_in
+from waybill.shard_state.checkpoints import last_checkpoint, require_no_history, resume_from
+from waybill.shard_state.damage import damaged_topics
+from waybill.shard_state.open_work import kept_work
+from waybill.upkeep.copying import append_all, begins
 from waybill.upkeep.patience import patiently
 from waybill.upkeep.ports import Cluster, topics_of
 

@@ -23,7 +23,8 @@ from waybill.adapters.repeats import IndexFolder
 from waybill.config.intake import FileSettings
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import routing_of
-from waybill.consumers.station import Setup, Station
+from waybill.consumers.live_config import Setup
+from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
 from waybill.domain.submission import Submission
 from waybill.embedded.broker import Broker
@@ -132,7 +133,7 @@ def _worker(
     )
     indexes = resources.enter_context(closing(IndexFolder(scratch / "index")))
     files = FileStore(FileSettings(), scratch)
-    return Worker(Station("drill", log, SystemClock(), Random(), files, indexes.open, setup))
+    return Worker(WorkerParts("drill", log, SystemClock(), Random(), files, indexes.open, setup))
 
 
 async def _remove_scratch_topics(cluster: KafkaCluster, own: str) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from waybill.consumers.damage.numbering import checksum
+from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.repeats import Arrival, Repeats
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.consumers.station import Station
 from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.control import URGENT
@@ -19,8 +18,8 @@ from waybill.domain.events import (
     Duplicate,
     Quarantined,
     Reason,
-    State,
 )
+from waybill.domain.lifecycle import evolve
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
 from waybill.domain.salvage import UNSEEN_STEPS
@@ -30,6 +29,7 @@ from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.errors import TooLargeError
 from waybill.ports import Fetched, Record
 from waybill.schemas import codec, topics
+from waybill.shard_state.numbering import checksum
 
 _LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, such as microseconds
 
@@ -37,7 +37,7 @@ _LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, s
 class Admission:
     def __init__(
         self,
-        station: Station,
+        config: LiveConfig,
         transaction: PendingTransaction,
         partitions: PartitionQueues,
         repeats: Repeats,
@@ -49,8 +49,8 @@ class Admission:
         """The offsets beyond `position` that were admitted out of turn."""
         self.reached_at = 0
         """When the last form that was admitted in its turn was accepted."""
-        self.suspects = SuspectAllowance(saved.suspects, station.log.shards)
-        self._station = station
+        self.suspects = SuspectAllowance(saved.suspects, config.shards)
+        self._config = config
         self._transaction = transaction
         self._partitions = partitions
         self._repeats = repeats
@@ -84,20 +84,20 @@ class Admission:
                 self._transaction.set_aside(topics.REQUESTS, record)
         self._repeats.expect(arrivals)
         admitted = [delivery for arrival in arrivals if (delivery := self._admit(arrival))]
-        self._partitions.place(self._partitions.sieve(DeliveryBatch(tuple(admitted))))
+        self._partitions.place(self._partitions.filtered(DeliveryBatch(tuple(admitted))))
         return arrivals
 
     async def _learn(self, requests: list[Request | None]) -> None:
         """A revision is acknowledged before any request names it, so it is in `control` by now or never.
         So is a newer format, which stops this worker before it can set a newer request aside."""
-        control_state = self._station.control_state
+        control_state = self._config.control_state
         if any(
             r is None
             or r.event.queue not in control_state.queues
             or r.event.template_revision not in control_state.templates
             for r in requests
         ):
-            await self._station.control.catch_up()
+            await self._config.control.catch_up()
         await self._partitions.open(control_state.queues)
 
     def _admit(self, arrival: Arrival) -> Delivery | None:
@@ -113,20 +113,20 @@ class Admission:
         delivery = Delivery(event, request.content, len(record.value), record.value)
         self._transaction.events.append(replace(event, offset=record.offset))
         if request.lost:
-            return self._park(replace(delivery, seq=UNSEEN_STEPS, erased=True), Reason.LOST)
+            return self._park(replace(delivery, seq=UNSEEN_STEPS), Reason.LOST)
         if reused and not self._is_emergency(event):
             return self._park(delivery, Reason.KEY_REUSED)
         return self._screen(delivery)
 
     def _is_emergency(self, event: DeliveryRequested) -> bool:
-        queue = self._station.control_state.queues.get(event.queue)
+        queue = self._config.control_state.queues.get(event.queue)
         return bool(event.hazard) or (queue is not None and queue.priority == URGENT)
 
     def _screen(self, delivery: Delivery) -> Delivery:
         pinned = delivery.pinned
         if topics.queue(pinned.queue) not in self._partitions.by_topic:
             return self._park(delivery, Reason.UNKNOWN_QUEUE)
-        if pinned.template_revision not in self._station.control_state.templates:
+        if pinned.template_revision not in self._config.control_state.templates:
             return self._park(delivery, Reason.UNKNOWN_TEMPLATE)
         if pinned.quarantined:
             return self._quarantine(delivery)
@@ -138,23 +138,23 @@ class Admission:
 
     def _quarantine(self, delivery: Delivery) -> Delivery:
         pinned = delivery.pinned
-        delivery = replace(delivery, seq=1, parked=State.QUARANTINED.value)
-        self._transaction.events.append(Quarantined(**delivery.step(pinned.at), reason=pinned.suspect))
-        return delivery
+        return self._take_step(delivery, Quarantined(**delivery.next_step(pinned.at), reason=pinned.suspect))
 
     def _schedule(self, delivery: Delivery) -> Delivery:
         pinned = delivery.pinned
-        delivery = replace(delivery, seq=1, next_attempt_at=pinned.send_at)
         scheduled = Deferred(
-            **delivery.step(pinned.at),
+            **delivery.next_step(pinned.at),
             attempt=0,
             reason=Reason.SCHEDULED.value,
             delay_ms=pinned.send_at - pinned.at,
             delay_source=DelaySource.SCHEDULED.value,
             next_attempt_at=pinned.send_at,
         )
-        self._transaction.events.append(scheduled)
-        return delivery
+        return self._take_step(delivery, scheduled)
+
+    def _take_step(self, delivery: Delivery, step: Quarantined | Deferred) -> Delivery:
+        self._transaction.events.append(step)
+        return evolve(delivery, step)
 
     def _park(self, delivery: Delivery, reason: Reason) -> Delivery:
         decision = park([delivery], reason, self._transaction.time.now())

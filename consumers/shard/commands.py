@@ -9,15 +9,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.in_flight import InFlight, InFlightRequest
 from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.queues import PartitionQueue, PartitionQueues
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.consumers.station import Station
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import Action, Command, Objection
-from waybill.domain.corrections import discarded, emptied, rule
-from waybill.domain.events import CommandApplied, Discarded, Event
+from waybill.domain.corrections import correct, discarded, erased
+from waybill.domain.events import CommandApplied, Discarded, Erased, Event
+from waybill.domain.lifecycle import evolve, is_ending
 from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.journal import read_next
 from waybill.ports import Place, Reader
@@ -46,7 +47,7 @@ class Commands:
 
     def __init__(
         self,
-        station: Station,
+        config: LiveConfig,
         transaction: PendingTransaction,
         partitions: PartitionQueues,
         inbox: Inbox,
@@ -57,7 +58,7 @@ class Commands:
         self.repark_at = saved.repark_at
         self.withdrawn: list[tuple[str, int]] = []
         """Each delivery that was erased or discarded, and when that was asked. The shard drains it."""
-        self._station = station
+        self._config = config
         self._transaction = transaction
         self._partitions = partitions
         self._inbox = inbox
@@ -69,7 +70,7 @@ class Commands:
         self._sweeps: deque[_Sweep] = deque()
         self._requests_end = 0
         self._erased_in_flight: list[InFlightRequest] = []
-        partitions.sieve = self._sieve
+        partitions.add_filter(self._apply)
 
     @property
     def rulings(self) -> tuple[bytes, ...]:
@@ -86,7 +87,7 @@ class Commands:
         return not self._sweeps and not all(call.decided for call in self._erased_in_flight)
 
     def has_taken_up(self, end: int) -> bool:
-        """Whether every command before that offset is done or under way, so that the sieve knows its targets."""
+        """Whether every command before that offset is done or under way, so that the filter knows its targets."""
         return not self._inbox.commands or self._inbox.commands[0].offset >= end
 
     async def run(self, in_flight: InFlight, admitted_to: int) -> None:
@@ -104,10 +105,9 @@ class Commands:
             self._finish()
 
     async def _begin(self, in_flight: InFlight) -> None:
-        await self._station.control.catch_up()  # for the queues and revisions that a command names
-        await self._partitions.open(self._station.control_state.queues)
-        requests = Place(topics.REQUESTS, self._transaction.shard)
-        self._requests_end = (await self._station.log.bounds([requests]))[requests].end
+        await self._config.control.catch_up()  # for the queues and revisions that a command names
+        await self._partitions.open(self._config.control_state.queues)
+        self._requests_end = await self._inbox.requests_end()
         room = _TARGETS_PER_ROUND
         while self._inbox.commands and room > 0:
             record = self._inbox.commands.popleft()
@@ -179,7 +179,7 @@ class Commands:
         So `parked` is rewritten once more, when that file is sure to be closed."""
         if sweep.partition.topic != topics.PARKED or not sweep.rewrite_to:
             return
-        now, segment_age = self._transaction.time.now(), self._station.setup.settings.kafka.segment_age
+        now, segment_age = self._transaction.time.now(), self._config.setup.settings.kafka.segment_age
         if self._round:
             self.repark_at = (*self.repark_at[:1], now + segment_age * 3 // 2 + 1_000)
         else:
@@ -205,11 +205,11 @@ class Commands:
         self.position, self._transaction.moved = self._round_ends, True
         self._transaction.time.wake_in(-1)
 
-    def _sieve(self, batch: DeliveryBatch) -> DeliveryBatch:
+    def _apply(self, batch: DeliveryBatch) -> DeliveryBatch:
         if not self._targets:
             return batch
         if batch.frozen:
-            return self._sieve_in_doubt(batch)
+            return self._apply_in_doubt(batch)
         untouched = []
         for member in batch.members:
             after = self._rule(member)
@@ -219,13 +219,16 @@ class Commands:
                 self._partitions.place(DeliveryBatch((after,)))
         return DeliveryBatch(tuple(untouched))
 
-    def _sieve_in_doubt(self, envelope: DeliveryBatch) -> DeliveryBatch:
+    def _apply_in_doubt(self, envelope: DeliveryBatch) -> DeliveryBatch:
         """Its bytes cannot change, or the others in it could go twice. So it stops only once all are erased."""
         erasures = [self._refuse(member, Objection.IN_DOUBT) for member in envelope.members]
         asked = [ruling for rulings in erasures for ruling in rulings]
         if not asked:
             return envelope
-        members = [emptied(m) if own else m for m, own in zip(envelope.members, erasures, strict=True)]
+        members = [
+            evolve(m, erased(m, self._round[own[0][0]][0])) if own else m
+            for m, own in zip(envelope.members, erasures, strict=True)
+        ]
         stops = all(member.erased for member in members)
         for number, index in asked:
             self._round[number][1][index] = _APPLIED if stops else _CODES[Objection.IN_DOUBT]
@@ -244,14 +247,17 @@ class Commands:
                 self._transaction.time.now(),
                 command.seen[index] if index < len(command.seen) else None,
             )
-            ruling = Objection.SETTLED if delivery is None else rule(delivery, command, now, seen)
-            if not isinstance(ruling, Objection) and not self._has_partition(ruling[0]):
-                ruling = Objection.UNKNOWN_QUEUE
+            ruling = Objection.SETTLED if delivery is None else correct(delivery, command, now, seen)
             if isinstance(ruling, Objection):
                 codes[index] = _CODES[ruling]
+                continue
+            assert delivery
+            after = None if is_ending(ruling) else evolve(delivery, ruling)
+            if self._has_partition(after):
+                codes[index], delivery = _APPLIED, after
+                self._record(None if isinstance(ruling, Erased) else ruling, command)
             else:
-                codes[index], (delivery, event) = _APPLIED, ruling
-                self._record(event, command)
+                codes[index] = _CODES[Objection.UNKNOWN_QUEUE]
         return delivery
 
     def _record(self, event: Event | None, command: Command) -> None:

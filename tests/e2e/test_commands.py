@@ -5,10 +5,10 @@ from collections import Counter
 from itertools import pairwise
 
 from waybill.cli.wiring.backup import run_mark_restored
-from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.control import Pause
 from waybill.sandbox import Fault
 from waybill.schemas import topics
+from waybill.shard_state.open_work import kept_work
 from waybill.upkeep.patience import patiently
 
 

@@ -167,9 +167,7 @@ class ShardStatus(Struct, frozen=True, kw_only=True):
     redirect_to: str = ""
     trim_fault: str = ""  # why finished and expired content is not being deleted
     claims: tuple[Claim, ...] = ()  # its worker's
-    waiting_for: dict[
-        str, bool
-    ] = {}  # each held provider that it has mail for, and whether any is an emergency
+    waiting_for: dict[str, bool] = {}  # the held providers that it has mail for, and whether for an emergency
 
 
 class Restored(Struct, frozen=True):
@@ -202,6 +200,16 @@ class ContentStored(Struct, frozen=True, kw_only=True):
     last_checksum: int
 
 
+class Suppression(Struct, frozen=True, kw_only=True):
+    """No outside mail goes to an address, until `lifted_at` is set. `digest` is a keyed hash of the address."""
+
+    digest: str
+    reason: str  # "bounced" or "complained"
+    at: int
+    delivery_id: str  # whose email that was
+    lifted_at: int = 0
+
+
 Entry = (
     Format
     | TemplateRevision
@@ -219,6 +227,7 @@ Entry = (
     | Restored
     | SigningKey
     | LinksRevoked
+    | Suppression
     | ContentStored
 )
 
@@ -238,6 +247,8 @@ def subject_of(entry: Entry) -> str:
             return entry.provider
         case LinksRevoked():
             return entry.delivery_id
+        case Suppression():
+            return entry.digest
         case ShardStatus() | ContentStored():
             return str(entry.shard)
         case _:
@@ -264,6 +275,7 @@ class ControlState:
         self.restored_at = 0
         self.signing_keys: dict[str, SigningKey] = {}
         self.revoked_links: set[str] = set()
+        self.suppressions: dict[str, Suppression] = {}
         self.content_stored: dict[int, ContentStored] = {}
 
     def apply(self, entry: Entry) -> None:
@@ -300,6 +312,8 @@ class ControlState:
                 self.signing_keys[entry.name] = entry
             case LinksRevoked():
                 self.revoked_links.add(entry.delivery_id)
+            case Suppression():
+                self.suppressions[entry.digest] = entry
             case ContentStored():
                 self.content_stored[entry.shard] = entry
             case _:

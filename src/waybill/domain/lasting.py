@@ -11,6 +11,7 @@ from waybill.domain.control import (
     QueueDefinition,
     Restored,
     SigningKey,
+    Suppression,
 )
 
 
@@ -25,6 +26,7 @@ def lasting_entries(control_state: ControlState) -> list[Entry]:
         *(CaughtUp(queue=queue, until=until) for queue, until in control_state.caught_up.items()),
         *control_state.signing_keys.values(),
         *map(LinksRevoked, control_state.revoked_links),
+        *control_state.suppressions.values(),
     ]
 
 
@@ -34,6 +36,9 @@ def is_newer(entry: Entry, control_state: ControlState) -> bool:
         case Pause():
             shown = control_state.pauses.get(entry.queue)
             return shown is None or _order(entry) > _order(shown)
+        case Suppression():
+            known = control_state.suppressions.get(entry.digest)
+            return known is None or (entry.at, entry.lifted_at) > (known.at, known.lifted_at)
         case CaughtUp():
             return entry.until > control_state.caught_up.get(entry.queue, 0)
         case Restored():

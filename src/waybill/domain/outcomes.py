@@ -12,13 +12,11 @@ from waybill.domain.holds import ACCOUNT_REASONS
 from waybill.domain.lifecycle import apply_steps
 from waybill.domain.replies import Processed, Refusal, Traits
 from waybill.domain.retry import BACKOFFS, Delay, DelaySource, RetryPolicy, next_delay
+from waybill.domain.suppression import OUTSIDE_ADDRESS
 from waybill.domain.work import Decision, Delivery, FrozenRequest
 
 INTERRUPTED = Refusal(reason=Reason.NO_REPLY, error_name="interrupted", in_doubt=True, ours=True)
 """The outcome of an attempt whose worker did not live to record one."""
-OUTSIDE_ADDRESS = "(outside address)"
-"""Stands in the audit for an address that is content."""
-
 _HOLD_DELAY_MS = 1_000
 """After this it waits its turn like the rest of the backlog, for as long as the hold lasts."""
 _RECHECK_MS = 2_000

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import structlog
 
-from waybill.consumers.shard.checkpoints import Saved
+from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.repeats import KEYED_WINDOW_MS, Repeats
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.consumers.station import Station
 from waybill.domain.events import ContentExpired
 from waybill.errors import UnavailableError
 from waybill.ports import Place
 from waybill.schemas import topics
+from waybill.shard_state.checkpoints import Saved
 
 _TRIM_EVERY_MS = 60_000
 _RETRY_MS = 10_000
@@ -27,7 +27,7 @@ logger = structlog.get_logger()
 class Trimmer:
     def __init__(
         self,
-        station: Station,
+        config: LiveConfig,
         transaction: PendingTransaction,
         partitions: PartitionQueues,
         repeats: Repeats,
@@ -36,7 +36,7 @@ class Trimmer:
         self.filled_at = filled_at
         self.fault = ""
         """Why nothing is being deleted."""
-        self._station = station
+        self._config = config
         self._transaction = transaction
         self._partitions = partitions
         self._repeats = repeats
@@ -44,7 +44,7 @@ class Trimmer:
 
     @property
     def _interval_ms(self) -> int:
-        return self._station.setup.settings.kafka.segment_age // 2
+        return self._config.setup.settings.kafka.segment_age // 2
 
     async def run(self) -> None:
         """Bytes leave the disk only with their file, and Kafka closes a file only on a write."""
@@ -79,8 +79,8 @@ class Trimmer:
         self.fault = fault
 
     async def _trim(self, saved: Saved) -> None:
-        log, shard, now = self._station.log, self._transaction.shard, self._transaction.time.now()
-        retained_from = now - self._station.setup.settings.content_retention
+        log, shard, now = self._config.log, self._transaction.shard, self._transaction.time.now()
+        retained_from = now - self._config.setup.settings.content_retention
         requests, repeats, unreadable = (
             Place(t, shard) for t in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE)
         )

@@ -12,9 +12,9 @@ from waybill.admin.desk import Desk
 from waybill.audit import NotFoundError
 from waybill.domain.attaching import FileTerms
 from waybill.domain.content import Field, File
-from waybill.domain.corrections import vouched_for
 from waybill.domain.events import ContentRead, DeliveryRequested, Reason
 from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.domain.lifecycle import vouched_for
 from waybill.journal import record_events
 from waybill.rendering import Renderer, RenderError
 from waybill.schemas.clickhouse import Row

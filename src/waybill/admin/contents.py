@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from waybill.admin.desk import Desk
 from waybill.audit.wording import milliseconds
-from waybill.consumers.shard.checkpoints import kept_work, last_checkpoint
 from waybill.domain.content import Content, Request
 from waybill.domain.events import DeliveryRequested, Reason, State
 from waybill.domain.headers import parse_mailbox, visible
@@ -17,6 +16,8 @@ from waybill.journal import read_next, scan
 from waybill.ports import Log, Place, Record
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
+from waybill.shard_state.checkpoints import last_checkpoint
+from waybill.shard_state.open_work import kept_work
 
 _KEPT_BYTES = 4 * 1024 * 1024
 _LOWER_CASE = bytes(range(256)).lower()

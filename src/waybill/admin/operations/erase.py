@@ -15,7 +15,6 @@ from waybill.admin.shard_commands import Order, progress
 from waybill.audit import Filters
 from waybill.audit.spans import chunks
 from waybill.audit.wording import iso
-from waybill.consumers.shard.checkpoints import kept_work
 from waybill.domain.commands import Action
 from waybill.domain.content import Content
 from waybill.domain.control import LinksRevoked
@@ -25,6 +24,7 @@ from waybill.journal import event_writes
 from waybill.ports import Place
 from waybill.schemas import topics
 from waybill.schemas.clickhouse import Row, query
+from waybill.shard_state.open_work import kept_work
 
 _PATIENCE_MS = 30_000
 _WRITTEN_WITHIN_MS = 10_000

@@ -14,10 +14,10 @@ from typing import Protocol
 from waybill.domain.submission import Submission
 from waybill.errors import SubmissionError
 from waybill.ports import Clock
-from waybill.producers.acceptance import Acceptance
-from waybill.producers.batches import PINNED_AT_ONCE, Batch, send_in_batches
+from waybill.producers.bulk_submit import PINNED_AT_ONCE, Batch, send_in_batches
+from waybill.producers.import_file import Row
 from waybill.producers.pinning import Checked, Pinned, Pinner
-from waybill.producers.rows import Row
+from waybill.producers.request_writer import RequestWriter
 
 KEY_MEMORY_MS = 23 * 3_600_000
 """An hour short of the pipeline's, for clocks that differ."""
@@ -78,7 +78,7 @@ class Import:
                 self._refuse(line, str(error))
 
     async def run(
-        self, rows: Iterable[Row], acceptance: Acceptance, ledger: Ledger, progress: Callable[[int], None]
+        self, rows: Iterable[Row], writer: RequestWriter, ledger: Ledger, progress: Callable[[int], None]
     ) -> None:
         started, lines = self.clock.now(), deque[int]()
 
@@ -89,13 +89,13 @@ class Import:
 
         async def send(batch: list[Pinned]) -> None:
             own_lines = [lines.popleft() for _ in batch]
-            await self._send(batch, own_lines, started, acceptance, ledger)
+            await self._send(batch, own_lines, started, writer, ledger)
             progress(own_lines[-1])
 
         await send_in_batches(stream(), Batch(self.pinner, self.form), send)
 
     async def _send(
-        self, batch: list[Pinned], lines: list[int], started: int, acceptance: Acceptance, ledger: Ledger
+        self, batch: list[Pinned], lines: list[int], started: int, writer: RequestWriter, ledger: Ledger
     ) -> None:
         now = self.clock.now()
         known = ledger.find([pinned.key for pinned in batch])
@@ -112,7 +112,7 @@ class Import:
                 fresh[pinned.key] = pinned
         if fresh:
             number = ledger.begin(fresh, now)
-            await acceptance.append(list(fresh.values()))
+            await writer.append(list(fresh.values()))
             ledger.confirm(number, fresh.keys() & known.keys())
             self.tally.submitted += len(fresh)
 

@@ -5,30 +5,25 @@ import ssl
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import json, msgpack
+from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
 from waybill.config.load import settings_revision
+from waybill.config.queues import QueueSettings
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to, routing_of
 from waybill.domain.content import MAX_REQUEST_BYTES, Content, File, Request
 from waybill.domain.control import SigningKey, TemplateRevision
-from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, DeliveryRequested
+from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE, Cause, DeliveryRequested
+from waybill.domain.form_fields import flatten, is_text, text_bytes
+from waybill.domain.form_reading import read_form
 from waybill.domain.hazards.detector import Verdict
 from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
 from waybill.domain.routing import Answers, Route, Routing, route_given, verdicts
 from waybill.domain.spelling import did_you_mean, fold
-from waybill.domain.submission import (
-    Receipt,
-    Submission,
-    check_files,
-    flatten,
-    is_text,
-    read_form,
-    text_bytes,
-)
+from waybill.domain.submission import Receipt, Submission, check_files
 from waybill.errors import SubmissionError, TooLargeError, UnknownFormError, WaybillError
 from waybill.ports import Write
 from waybill.schemas import codec, topics
@@ -40,17 +35,20 @@ MAX_DAYS_AHEAD = 30
 _is_contact = re.compile(r"mail|phone|mobile|^tel|^(?:unit|flat|apartment)").search
 
 
-class Checked(NamedTuple):
+class Checked(Struct, frozen=True, gc=False):
     """A submission that has passed every check, and is yet to be routed."""
 
     content: Content
     answers: Answers
     at: int
     send_at: int
+    asked_for: float  # its send time as given, even once that has passed
     suspect: str
     keyed: bool
-    identity: bytes  # what makes another a repeat of it
+    identity: bytes  # what makes another a repeat of it: its key, or else its text
     by_hand: bool
+    source: str
+    verdict: Verdict | None = None  # on its hazards, if it has been judged already
 
 
 class Pinned(NamedTuple):
@@ -59,6 +57,7 @@ class Pinned(NamedTuple):
     size: int  # a little over that of its record
     urgent: bool = False  # an emergency, to be sent now
     shard_key: bytes = b""  # the same for one visitor's forms, so that one worker sees them in order
+    on_shard: int | None = None  # that of the case which it joins
 
     @property
     def value(self) -> bytes:
@@ -77,7 +76,7 @@ class Pinned(NamedTuple):
         return self.request.event.delivery_id
 
     def shard(self, shards: int) -> int:
-        return topics.shard_of(self.shard_key or self.key, shards)
+        return topics.shard_of(self.shard_key or self.key, shards) if self.on_shard is None else self.on_shard
 
     def write(self, shards: int) -> Write:
         """As a record of its own."""
@@ -87,6 +86,7 @@ class Pinned(NamedTuple):
 class _Form(NamedTuple):
     routing: Routing
     audit_fields: dict[str, str]  # from the folded name to the one in the settings
+    receipt: bool
 
 
 class Pinner:
@@ -102,13 +102,15 @@ class Pinner:
         self.templates = templates
         self.revision = settings_revision(settings)
         self._random = random
-        self._timezone = settings.office.timezone
         self._forms = {
-            name: _Form(routing_of(settings, name), {fold(field): field for field in form.audit_fields})
+            name: _Form(
+                routing_of(settings, name), {fold(field): field for field in form.audit_fields}, form.receipt
+            )
             for name, form in settings.forms.items()
         }
         self._queues = {
-            name: (queue.owner, templates[queue.template].revision) for name, queue in settings.queues.items()
+            name: _pinned_by(name, queue, templates, self.revision.revision, settings.office.timezone)
+            for name, queue in settings.queues.items()
         }
 
     def new_signing_key(self) -> SigningKey:
@@ -150,26 +152,42 @@ class Pinner:
         else:
             # A spam check's token differs each time that the same form is sent, so controls are left out.
             shown = text if content.fields == tuple(fields) else text_bytes(content.fields)
-            keyed, identity = False, _about(submission, content) + shown
-        return Checked(content, answers, now, send_at, suspect, keyed, identity, by_hand)
+            keyed, identity = False, shown
+        asked_for = submission.send_at.timestamp() if submission.send_at else 0
+        source = "" if imported_as is None else "import"
+        return Checked(content, answers, now, send_at, asked_for, suspect, keyed, identity, by_hand, source)
+
+    def judged(self, form: str, checked: Checked) -> Checked:
+        """For a form that is pinned twice, as when its text decides what becomes of its files."""
+        return replace(checked, verdict=verdicts(self._forms[form].routing, [checked.answers])[0])
 
     def pin_all(self, form: str, forms: Sequence[Checked]) -> list[Pinned]:
         """Looking for hazards in many forms at once is several times quicker than in each alone."""
-        found = verdicts(self._forms[form].routing, [checked.answers for checked in forms])
-        return [self._pin(form, checked, verdict) for checked, verdict in zip(forms, found, strict=True)]
+        found = iter(verdicts(self._forms[form].routing, [c.answers for c in forms if c.verdict is None]))
+        return [self._pin(form, checked, checked.verdict or next(found)) for checked in forms]
 
     def _pin(self, form: str, checked: Checked, verdict: Verdict) -> Pinned:
-        routing, audit_fields = self._forms[form]
-        content, answers, now, send_at, suspect, keyed, identity, by_hand = checked
-        chosen = route_given(verdict, routing, answers, send_at or now)
+        routing, audit_fields, receipt = self._forms[form]
+        content, answers, keyed, suspect = checked.content, checked.answers, checked.keyed, checked.suspect
+        chosen = route_given(verdict, routing, answers, checked.send_at or checked.at)
         if suspect == SPAM_CHECK_UNAVAILABLE and chosen.urgent:
             suspect = ""
-        key = _digest(identity) if keyed else _content_key(form, suspect, identity)
+        key = digest(checked.identity) if keyed else _content_key(form, suspect, checked)
         visitor = b"" if keyed else _visitor(form, content, answers)
-        audited = _audited(audit_fields, answers) if audit_fields else {}
-        event = self._event(form, chosen, now, suspect, audited, send_at, new_reference(key))
-        request = Request(event, content, keyed, visitor if by_hand else b"")
-        return Pinned(request, key, _size(request), chosen.urgent and not send_at, visitor)
+        event = self.event(
+            chosen,
+            checked.at,
+            form=form,
+            send_at=checked.send_at,
+            suspect=suspect,
+            quarantined=bool(suspect) and not chosen.urgent,
+            audit_fields=_audited(audit_fields, answers) if audit_fields else {},
+            reference=new_reference(key),
+            source=checked.source,
+            receipt=receipt,
+        )
+        request = Request(event, content, keyed, visitor if checked.by_hand else b"")
+        return Pinned(request, key, size_of(request), chosen.urgent and not checked.send_at, visitor)
 
     def forward(
         self,
@@ -179,51 +197,70 @@ class Pinner:
         now: int,
         to: tuple[str, ...] = (),
         round: int = 0,
+        shard: int | None = None,
     ) -> Pinned:
-        """A new delivery of the same content, for `to` or else the queue's own recipients.
+        """A new delivery of the same content, for `to` or else the queue's own recipients. `shard` is the
+        original's, whose owner keeps the case.
 
         Forwarding it to that queue again within 24 hours, in the same `round`, is a repeat.
         """
         if queue not in self._queues:
             raise WaybillError(f"There is no queue named {queue!r}. {did_you_mean(queue, self._queues)}")
+        if content.message:
+            raise WaybillError(
+                "An email from the send API names its own recipients, and cannot be forwarded."
+            )
         chosen = route_to(self.settings, queue, "forwarded", to)
-        event = self._event(original.form, chosen, now, "", original.audit_fields, 0, original.reference)
-        request = Request(replace(event, forwarded_from=original.delivery_id), content, keyed=True)
+        event = self.event(
+            chosen,
+            now,
+            form=original.form,
+            audit_fields=original.audit_fields,
+            reference=original.reference,
+            forwarded_from=original.delivery_id,
+            case_id=original.case,
+            cause=Cause.FORWARD.value,
+        )
+        request = Request(event, content, keyed=True)
         identity = f"forward\0{original.delivery_id}\0{queue}" + (f"\0{round}" if round else "")
-        return Pinned(request, _digest(identity.encode()), _size(request), chosen.urgent)
+        return Pinned(request, digest(identity.encode()), size_of(request), chosen.urgent, on_shard=shard)
 
-    def _event(
-        self,
-        form: str,
-        chosen: Route,
-        now: int,
-        suspect: str,
-        audited: dict[str, str],
-        send_at: int,
-        reference: str,
-    ) -> DeliveryRequested:
-        owner, template_revision = self._queues[chosen.queue]
+    def event(self, chosen: Route, now: int, **own: Any) -> DeliveryRequested:
+        """With a new id, all that its route and queue decide, and the fields that are its `own`."""
         delivery_id = new_id(now, self._random(RANDOM_BYTES))
-        return DeliveryRequested(
+        return replace(
+            self._queues[chosen.queue],
             delivery_id=delivery_id,
+            delivery_key=delivery_id,
             at=now,
-            form=form,
-            queue=chosen.queue,
-            owner=owner,
             recipients=chosen.recipients,
             rule=chosen.rule,
-            settings_revision=self.revision.revision,
-            template_revision=template_revision,
-            delivery_key=delivery_id,
-            send_at=send_at,
-            suspect=suspect,
-            quarantined=bool(suspect) and not chosen.urgent,
-            audit_fields=audited,
-            reference=reference,
             hazard=chosen.hazard,
             possible_hazard=chosen.possible_hazard,
-            timezone=self._timezone,
+            **own,
         )
+
+
+def _pinned_by(
+    name: str, queue: QueueSettings, templates: Mapping[str, TemplateRevision], revision: str, timezone: str
+) -> DeliveryRequested:
+    """What every delivery to this queue has in common."""
+    return DeliveryRequested(
+        delivery_id="",
+        delivery_key="",
+        at=0,
+        form="",
+        recipients=(),
+        rule="",
+        queue=name,
+        owner=queue.owner,
+        settings_revision=revision,
+        template_revision=templates[queue.template].revision,
+        timezone=timezone,
+        acknowledge_within_ms=queue.acknowledge_within or 0,
+        escalate_to=queue.escalate_to,
+        copy_to=tuple(queue.copy_to),
+    )
 
 
 def send_time(when: datetime, now: int) -> int:
@@ -236,32 +273,29 @@ def send_time(when: datetime, now: int) -> int:
     return at if at > now else 0
 
 
-def _size(request: Request) -> int:
+def size_of(request: Request) -> int:
     size = len(msgpack.encode(request))  # longer than the Avro, since it names each field, and far quicker
     if size > MAX_REQUEST_BYTES:
         raise TooLargeError(f"The form comes to more than {MAX_REQUEST_BYTES // 1024} KiB.")
     return size
 
 
-def _digest(identity: bytes) -> bytes:
+def digest(identity: bytes) -> bytes:
     return sha256(identity).digest()[:16]
 
 
-def _about(submission: Submission, content: Content) -> bytes:
-    asked_for = submission.send_at.timestamp() if submission.send_at else 0  # even once it has passed
-    hashes = ",".join([file.sha256 for file in content.files])
-    return f"{asked_for}\0{hashes}\0{content.subject}\0".encode()
-
-
-def _content_key(form: str, suspect: str, identity: bytes) -> bytes:
+def _content_key(form: str, suspect: str, checked: Checked) -> bytes:
     is_spam = suspect not in ("", OVER_RATE_LIMIT)  # the second tap may be the one that passes the limit
-    return _digest(f"content\0{form}\0{is_spam}\0".encode() + identity)
+    content = checked.content
+    hashes = ",".join([file.sha256 for file in content.files])
+    about = f"content\0{form}\0{is_spam}\0{checked.asked_for}\0{hashes}\0{content.subject}\0"
+    return digest(about.encode() + checked.identity)
 
 
 def _visitor(form: str, content: Content, answers: Answers) -> bytes:
     who = content.reply_to or content.reply_name
     who = who or next((values[0] for name, values in answers.items() if _is_contact(name)), "")
-    return _digest(f"visitor\0{form}\0{who.lower()}".encode()) if who else b""
+    return digest(f"visitor\0{form}\0{who.lower()}".encode()) if who else b""
 
 
 def _client_key(key: object) -> str:

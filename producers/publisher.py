@@ -14,12 +14,13 @@ from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.load import load_settings
-from waybill.domain.submission import Attachment, Fields, Receipt, Submission
+from waybill.domain.form_fields import Fields
+from waybill.domain.submission import Attachment, Receipt, Submission
 from waybill.errors import WaybillError
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.attachments import with_stored_files
-from waybill.producers.batches import Batch, send_in_batches
+from waybill.producers.bulk_submit import Batch, send_in_batches
 from waybill.producers.pinning import Checked, Pinned, Pinner
+from waybill.producers.request_writer import RequestWriter
 from waybill.templates import load_templates
 
 T = TypeVar("T")
@@ -54,11 +55,11 @@ class _Connection:
         settings = pinner.settings
         self.log = KafkaLog(settings.kafka, settings.data_dir)
         self.store = FileStore(settings.files, settings.data_dir)
-        self.acceptance = Acceptance(pinner, self.log, SystemClock(), guest=True)
+        self.writer = RequestWriter(pinner, self.log, SystemClock(), guest=True)
 
     async def append(self, batch: Sequence[Pinned]) -> list[Receipt]:
         if batch:
-            await self.acceptance.append(batch)
+            await self.writer.append(batch)
         return [pinned.receipt for pinned in batch]
 
 
@@ -109,7 +110,7 @@ class AsyncPublisher(_Configured):
     async def _check(self, form: str, submission: Submission) -> Checked:
         if submission.files:
             submission = await with_stored_files(submission, self._connection.store)
-        return self._connection.acceptance.check(form, submission)
+        return self._connection.writer.check(form, submission)
 
 
 class Publisher(_Configured):
@@ -181,7 +182,7 @@ class _Runner:
         """On the caller's thread, to which its fields may belong."""
         if submission.files:
             submission = self._start(with_stored_files(submission, self._connection.store)).result()
-        return self._connection.acceptance.check(form, submission)
+        return self._connection.writer.check(form, submission)
 
     def append(self, batch: Sequence[Pinned]) -> Future[list[Receipt]]:
         return self._start(self._connection.append(batch))

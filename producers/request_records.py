@@ -13,14 +13,18 @@ _LIST_BYTES = 512 * 1024
 
 
 def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
-    """Each shard's requests keep their order. Signals come last, so that each finds its emergency."""
+    """An emergency is alone in its record, so that a worker can admit it ahead of a backlog. The others
+    keep their order."""
     by_shard: dict[int, list[Pinned]] = defaultdict(list)
+    writes, signals = [], []
     for pinned in batch:
-        by_shard[pinned.shard(shards)].append(pinned)
-    writes = [one_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
-    return writes + [
-        _signal(p, shard) for shard, members in by_shard.items() for p in members if p.goes_first
-    ]
+        if pinned.goes_first:
+            writes.append(pinned.write(shards))
+            signals.append(_signal(pinned, writes[-1].shard))
+        else:
+            by_shard[pinned.shard(shards)].append(pinned)
+    writes += [one_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
+    return writes + signals
 
 
 def one_record(members: Sequence[Pinned], shard: int) -> Write:
@@ -32,16 +36,14 @@ def one_record(members: Sequence[Pinned], shard: int) -> Write:
 
 
 def _lists(members: list[Pinned]) -> Iterator[list[Pinned]]:
-    """An emergency is alone in its record, so that a worker can admit it ahead of its neighbours."""
     part: list[Pinned] = []
     room = _LIST_BYTES
     for pinned in members:
-        size = _LIST_BYTES if pinned.goes_first else pinned.size
-        if part and (size > room or len(part) == MAX_LIST_REQUESTS):
+        if part and (pinned.size > room or len(part) == MAX_LIST_REQUESTS):
             yield part
             part, room = [], _LIST_BYTES
         part.append(pinned)
-        room -= size
+        room -= pinned.size
     yield part
 
 

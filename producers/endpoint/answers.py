@@ -7,24 +7,25 @@ import msgspec
 
 from waybill.config.endpoint import SAMPLE_PHONE
 from waybill.domain.control import SigningKey
+from waybill.domain.form_fields import Fields, flatten
+from waybill.domain.form_reading import next_field
 from waybill.domain.links import sign, verified
-from waybill.domain.submission import Fields, flatten, next_field
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
 from waybill.producers.endpoint.browsers import REFERENCE_HEADER, is_browser, next_page
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.problems import Problem
 from waybill.producers.endpoint.seldom import warn_seldom
 from waybill.producers.pinning import Pinned
+from waybill.producers.request_writer import RequestWriter
 
 JSON = (("content-type", "application/json"),)
 CHECK_PAGE = "Run `waybill check --page` on the page that has this form."
 
 
-class Answers:
-    def __init__(self, acceptance: Acceptance) -> None:
-        self._acceptance = acceptance
-        settings = acceptance.pinner.settings
+class Responder:
+    def __init__(self, writer: RequestWriter) -> None:
+        self._writer = writer
+        settings = writer.pinner.settings
         phone = settings.intake.emergency_phone
         self._phone = "" if phone == SAMPLE_PHONE and settings.is_live else phone
         self._allowed_origins = settings.intake.allowed_origins
@@ -50,7 +51,7 @@ class Answers:
 
     def follow_link(self, exchange: Exchange) -> bool:
         """Shows the thank-you page, if the request's link is one that was issued."""
-        thanks = _thanks_in(exchange.scope.query_string, self._acceptance.control_state.signing_keys)
+        thanks = _thanks_in(exchange.scope.query_string, self._writer.control_state.signing_keys)
         if thanks:
             exchange.answer(200, pages.HEADERS, pages.thanks_page(thanks, self._phone))
         return thanks is not None
@@ -81,7 +82,7 @@ class Answers:
             exchange.answer(303, [("location", page)])
 
     def _link(self, form: str, thanks: pages.Thanks) -> str:
-        keys = self._acceptance.control_state.signing_keys
+        keys = self._writer.control_state.signing_keys
         token = sign(keys, f"thanks {thanks.id}", msgspec.msgpack.encode(thanks[1:]))
         return f"/forms/{form}/thanks?receipt={token}&ref={thanks.id}"
 

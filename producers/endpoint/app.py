@@ -11,14 +11,13 @@ import structlog
 from waybill.errors import UnavailableError
 from waybill.journal import record_events
 from waybill.ports import Clock, Log
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
 from waybill.producers.endpoint.answers import JSON
 from waybill.producers.endpoint.browsers import cors_headers, preflight_headers
 from waybill.producers.endpoint.disk_room import REFUSING, Disk, Rank
 from waybill.producers.endpoint.downloads import Downloads
 from waybill.producers.endpoint.exchange import Allowance, Exchange
-from waybill.producers.endpoint.forms import Desk, Forms, foreign_origin
+from waybill.producers.endpoint.forms import Forms, Shared, foreign_origin
 from waybill.producers.endpoint.problems import UNCONFIRMED, Problem, unavailable
 from waybill.producers.endpoint.readiness import Readiness
 from waybill.producers.endpoint.spam import SpamCheck, Verifier
@@ -27,6 +26,7 @@ from waybill.producers.endpoint.uploads import Store
 from waybill.producers.endpoint.visitors import Limiter
 from waybill.producers.feedback import MAX_WEBHOOK_BYTES, UnreadableWebhookError, WebhookError, read_feedback
 from waybill.producers.pinning import Pinner
+from waybill.producers.request_writer import RequestWriter
 
 # Formspree's clients post to `/f/{form}`, or with a project to `/p/{project}/f/{form}`.
 _FORM = re.compile(r"/(?:forms|(f|p/[^/]+/f))/([^/]+)/?")
@@ -46,7 +46,7 @@ class Endpoint:
         disk = Disk(
             data_dir / "files", None if pinner.settings.kafka.bootstrap_servers else data_dir / "kafka"
         )
-        self._desk = Desk(
+        self._shared = Shared(
             store=store,
             clock=clock,
             readiness=self._readiness,
@@ -57,17 +57,17 @@ class Endpoint:
         )
         self._downloads = Downloads(log, store, clock)
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
-        self._forms = Forms(Acceptance(pinner, log, clock), self._desk)
+        self._forms = Forms(RequestWriter(pinner, log, clock), self._shared)
         self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
 
     async def watch(self) -> None:
         """Must run for as long as the endpoint serves."""
-        watching = self._readiness.watch(lambda: self._forms.acceptance)
+        watching = self._readiness.watch(lambda: self._forms.writer)
         duties = (
             watching,
             self._allowance.enforce(),
-            self._desk.spam_check.report(self._log),
-            self._desk.disk.watch(),
+            self._shared.spam_check.report(self._log),
+            self._shared.disk.watch(),
         )
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
@@ -78,9 +78,9 @@ class Endpoint:
 
     async def reload(self, pinner: Pinner) -> None:
         """The old settings serve until the log holds the new, and stay if it cannot be reached."""
-        acceptance = self._forms.acceptance.reloaded(pinner)
-        await acceptance.open()
-        self._forms = Forms(acceptance, self._desk)
+        writer = self._forms.writer.reloaded(pinner)
+        await writer.open()
+        self._forms = Forms(writer, self._shared)
 
     async def __call__(self, scope: Any, protocol: Any) -> None:
         forms = self._forms
@@ -98,7 +98,7 @@ class Endpoint:
             else:
                 await self._route(exchange, scope.path)
         except Problem as problem:
-            forms.answers.refuse(exchange, problem)
+            forms.responder.refuse(exchange, problem)
         except Exception as error:
             # An exception's text may quote the form, so only its place is logged.
             logger.error(
@@ -107,7 +107,7 @@ class Endpoint:
             failure = Problem(
                 500, "Something went wrong on our side. Send it again in a moment.", code=UNCONFIRMED
             )
-            forms.answers.refuse(exchange, failure, pages.NOTHING_TYPED)
+            forms.responder.refuse(exchange, failure, pages.NOTHING_TYPED)
         finally:
             exchange.release()
         await exchange.finish()
@@ -121,7 +121,7 @@ class Endpoint:
             exchange.answer(200, JSON, self._ready() if path == "/readyz" else _OK)
         elif path.startswith("/files/"):
             _allow(exchange, "GET", "HEAD")
-            settings = self._forms.acceptance.pinner.settings
+            settings = self._forms.writer.pinner.settings
             await self._downloads.serve(exchange, path.removeprefix("/files/"), settings)
         elif _THANKS.fullmatch(path):
             _allow(exchange, "GET", "HEAD")
@@ -131,7 +131,7 @@ class Endpoint:
 
     def _ready(self) -> bytes:
         """It stays ready while it takes emergencies, or a balancer would stop sending them."""
-        rank = self._desk.disk.lowest_taken()
+        rank = self._shared.disk.lowest_taken()
         refusing = (
             f"The disk of data_dir is nearly full, so intake is refusing {REFUSING[rank]}." if rank else ""
         )
@@ -141,20 +141,20 @@ class Endpoint:
 
     async def _thanks(self, exchange: Exchange) -> None:
         forms = self._forms
-        if forms.answers.follow_link(exchange):
+        if forms.responder.follow_link(exchange):
             return
         # An intake that first started beside this one may have signed it with a key of its own.
-        if not self._readiness.fault and not self._refreshes.wait_ms(b"", 1, self._desk.clock.elapsed()):
+        if not self._readiness.fault and not self._refreshes.wait_ms(b"", 1, self._shared.clock.elapsed()):
             try:
-                await forms.acceptance.refresh()
+                await forms.writer.refresh()
             except UnavailableError as error:
                 logger.warning("signing_keys_not_read", cause=str(error))
-        if not forms.answers.follow_link(exchange):
+        if not forms.responder.follow_link(exchange):
             raise Problem(404, "We do not recognise this link. It does not show whether a message was sent.")
 
     async def _webhook(self, exchange: Exchange, name: str) -> None:
-        acceptance = self._forms.acceptance
-        provider = acceptance.pinner.settings.providers.get(name)
+        writer = self._forms.writer
+        provider = writer.pinner.settings.providers.get(name)
         if provider is None:
             raise Problem(404, "There is no provider of that name.")
         body = await _webhook_body(exchange)
@@ -163,7 +163,7 @@ class Endpoint:
         except WebhookError as error:
             raise Problem(400 if isinstance(error, UnreadableWebhookError) else 401, str(error)) from None
         if events:
-            if not acceptance.ready:
+            if not writer.ready:
                 raise unavailable()
             try:
                 await record_events(self._log, events)

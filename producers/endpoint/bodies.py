@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 import webencodings
 from python_multipart.multipart import parse_options_header
 
-from waybill.domain.submission import Fields, parse_json
+from waybill.domain.form_fields import Fields, parse_json
 from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode_all, form_codec, undecodable
 from waybill.producers.endpoint.exchange import OWN_BYTES, Exchange
 from waybill.producers.endpoint.limits import MAX_PARTS, MAX_TEXT_BODY_BYTES, too_many_fields, too_much_text

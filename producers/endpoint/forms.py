@@ -8,12 +8,12 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from waybill.domain.submission import Fields, Submission, flatten
+from waybill.domain.form_fields import Fields, flatten
+from waybill.domain.submission import Submission
 from waybill.errors import SubmissionError, UnavailableError
 from waybill.ports import Clock
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.endpoint import pages
-from waybill.producers.endpoint.answers import CHECK_PAGE, Answers
+from waybill.producers.endpoint.answers import CHECK_PAGE, Responder
 from waybill.producers.endpoint.bodies import RESEND, Body, open_body, query_fields
 from waybill.producers.endpoint.browsers import is_browser, is_script_in_page
 from waybill.producers.endpoint.charsets import Pairs, marked, still_marked
@@ -26,15 +26,16 @@ from waybill.producers.endpoint.spam import SpamCheck
 from waybill.producers.endpoint.triage import OVER_LIMIT_FILE_BYTES, OVER_LIMIT_TEXT_BYTES, OverLimit, Triage
 from waybill.producers.endpoint.uploads import Store, Uploads
 from waybill.producers.endpoint.visitors import Limiter, network_of, visitor_address
-from waybill.producers.pinning import Pinned
+from waybill.producers.pinning import Checked, Pinned
+from waybill.producers.request_writer import RequestWriter
 
 _OPENING_S = 4.5
 
 logger = structlog.get_logger()
 
 
-class Desk(msgspec.Struct, frozen=True):
-    """What outlasts a reload."""
+class Shared(msgspec.Struct, frozen=True):
+    """What requests share, which outlasts a reload."""
 
     store: Store
     clock: Clock
@@ -51,21 +52,21 @@ class Desk(msgspec.Struct, frozen=True):
 class Forms:
     """Under one revision of the settings. A request keeps the one that it began with."""
 
-    def __init__(self, acceptance: Acceptance, desk: Desk) -> None:
-        self.acceptance = acceptance
-        self.answers = Answers(acceptance)
-        self.settings = settings = acceptance.pinner.settings.intake
-        self._desk = desk
+    def __init__(self, writer: RequestWriter, shared: Shared) -> None:
+        self.writer = writer
+        self.responder = Responder(writer)
+        self.settings = settings = writer.pinner.settings.intake
+        self._shared = shared
         self._proxies = [ip_network(proxy) for proxy in settings.trusted_proxies]
         self._proxy_noticed = False
-        self._forms = forms = acceptance.pinner.settings.forms
+        self._forms = forms = writer.pinner.settings.forms
         self._checked = {name for name in forms if forms[name].spam_check and settings.spam_check.secret}
         self._charsets = {name: form.charset.encode() for name, form in forms.items() if form.charset}
 
     async def post(self, exchange: Exchange, form: str, *, formspree: bool) -> None:
         body = over = None
         try:
-            body = open_body(exchange, self._desk.uploads, self._charset(exchange, form))
+            body = open_body(exchange, self._shared.uploads, self._charset(exchange, form))
             self._admit(exchange, form)
             over = self._count(exchange) if self.settings.rate_limit else None
             fields = await (_read_briefly(body, over) if over else body.read())
@@ -75,7 +76,7 @@ class Forms:
         except SubmissionError as error:
             await self._refuse(exchange, form, over.refusal() if over else refused(error), body)
         else:
-            self.answers.thank(exchange, fields, pinned, formspree=formspree)
+            self.responder.thank(exchange, fields, pinned, formspree=formspree)
         finally:
             if body:
                 body.close()
@@ -86,7 +87,7 @@ class Forms:
         if not fields:
             raise problem
         problem.advice = RESEND
-        self.answers.refuse(exchange, problem, self._typed(exchange, form, fields, True, False))
+        self.responder.refuse(exchange, problem, self._typed(exchange, form, fields, True, False))
 
     def _charset(self, exchange: Exchange, form: str) -> bytes:
         """The setting is about the site's page. Scripts send UTF-8 from any page, and so does our own."""
@@ -95,7 +96,7 @@ class Forms:
         return self._charsets[form]
 
     def _admit(self, exchange: Exchange, form: str) -> None:
-        self.acceptance.pinner.check_form(form)
+        self.writer.pinner.check_form(form)
         # Such a script could not read the answer, and would report an accepted form as failed.
         if not exchange.cors and exchange.header("origin") and not is_browser(exchange):
             raise foreign_origin()
@@ -108,7 +109,9 @@ class Forms:
                 "proxy_not_trusted", advice="Its visitors share one limit. Set intake.trusted_proxies."
             )
         visitor = network_of(visitor_address(exchange.scope.client, forwarded, self._proxies))
-        wait_ms = self._desk.limiter.wait_ms(visitor, self.settings.rate_limit, self._desk.clock.elapsed())
+        wait_ms = self._shared.limiter.wait_ms(
+            visitor, self.settings.rate_limit, self._shared.clock.elapsed()
+        )
         return OverLimit(visitor, wait_ms) if wait_ms else None
 
     async def _accept(
@@ -117,35 +120,39 @@ class Forms:
         if _is_resent(exchange):
             fields = self._mended(form, fields)
         submission = Submission(fields, (), _client_key(exchange))
-        if over or uploads or form in self._checked or self._desk.disk.lowest_taken():
-            submission = await self._triaged(form, submission, uploads, over)
-        self._desk.disk.count_text(exchange.received - (uploads.received if uploads else 0))
-        return await self._write(form, submission)
+        triaged = None
+        if over or uploads or form in self._checked or self._shared.disk.lowest_taken():
+            triaged = await self._triaged(form, submission, uploads, over)
+        self._shared.disk.count_text(exchange.received - (uploads.received if uploads else 0))
+        return await self._write(form, triaged or submission)
 
     async def _triaged(
         self, form: str, submission: Submission, uploads: Uploads | None, over: OverLimit | None
-    ) -> Submission:
+    ) -> Checked:
         """The text is judged first: one that will be refused must not spend its token, or leave files."""
-        desk = self._desk
-        text = self.acceptance.pin(form, replace(submission, not_received=("",) if uploads else ()))
+        shared, pinner = self._shared, self.writer.pinner
+        submission = replace(submission, not_received=("",) if uploads else ())  # files alone are a form too
+        checked = pinner.judged(form, self.writer.check(form, submission, by_hand=True))
+        [text] = pinner.pin_all(form, [checked])
         if uploads and uploads.fault and not text.urgent:
             raise over.refusal() if over else uploads.fault
         check = None
         if form in self._checked:
-            check = partial(desk.spam_check.suspicion, self.settings.spam_check, flatten(submission.fields))
-        suspect = await desk.triage.suspicion(text, check, over)
-        return await desk.triage.taken(replace(submission, suspect=suspect), text, uploads)
+            check = partial(shared.spam_check.suspicion, self.settings.spam_check, flatten(submission.fields))
+        suspect = await shared.triage.suspicion(text, check, over)
+        content = await shared.triage.taken(text, suspect, uploads)
+        return replace(checked, content=content, suspect=suspect, at=shared.clock.now())
 
-    async def _write(self, form: str, submission: Submission) -> Pinned:
-        accepting = self.acceptance.accepted(form, submission)
+    async def _write(self, form: str, submission: Submission | Checked) -> Pinned:
+        accepting = self.writer.accept(form, submission)
         try:
             # A write has its own deadline, but making the topics can take longer than a visitor should wait.
-            return await (accepting if self.acceptance.ready else asyncio.wait_for(accepting, _OPENING_S))
+            return await (accepting if self.writer.ready else asyncio.wait_for(accepting, _OPENING_S))
         except UnavailableError as error:
-            self._desk.readiness.write_failed(error)
+            self._shared.readiness.write_failed(error)
         except TimeoutError:
             pass  # `Readiness` reports why the topics cannot be made
-        raise unconfirmed() if self.acceptance.ready else unavailable()
+        raise unconfirmed() if self.writer.ready else unavailable()
 
     def _mended(self, form: str, fields: Fields) -> Fields:
         """What the error page marked as unreadable must be typed again, unless there is no time for that."""
@@ -156,7 +163,7 @@ class Forms:
 
     def _is_emergency(self, form: str, fields: Pairs) -> bool:
         try:
-            return self.acceptance.pin(form, Submission(fields)).urgent
+            return self.writer.pin(form, Submission(fields)).urgent
         except SubmissionError:
             return False
 
@@ -167,13 +174,13 @@ class Forms:
                 warn_seldom("page_fault", form=form, fault=problem.code, advice=CHECK_PAGE)
             fields, whole = await body.salvage()
             typed = self._typed(exchange, form, fields, whole, bool(body.uploads))
-        self.answers.refuse(exchange, problem, typed)
+        self.responder.refuse(exchange, problem, typed)
 
     def _typed(
         self, exchange: Exchange, form: str, fields: Pairs, whole: bool, had_files: bool
     ) -> pages.Typed:
         # A relative `_next` would start at the error page when that is sent.
-        fields = [(n, self.answers.next_page(exchange, v) if n == "_next" else v) for n, v in fields]
+        fields = [(n, self.responder.next_page(exchange, v) if n == "_next" else v) for n, v in fields]
         category_field = self._forms[form].category_field if form in self._forms else ""
         return pages.Typed(fields, whole, had_files, self._is_emergency(form, fields), category_field)
 

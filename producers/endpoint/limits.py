@@ -1,6 +1,7 @@
 """Limits on a body as it arrives. Those on the form that it decodes to are the domain's."""
 
-from waybill.domain.submission import MAX_FIELDS, MAX_FILE_BYTES, MAX_FILES, MAX_TEXT_BYTES
+from waybill.domain.form_fields import MAX_FIELDS, MAX_TEXT_BYTES
+from waybill.domain.submission import MAX_FILE_BYTES, MAX_FILES
 from waybill.producers.endpoint.problems import Problem
 
 MAX_TEXT_BODY_BYTES = 4 * MAX_TEXT_BYTES

@@ -16,7 +16,7 @@ from waybill.producers.endpoint.charsets import UTF8, Pairs, codec_named, decode
 from waybill.producers.endpoint.exchange import MAX_SKIPPED_BYTES, TOO_SLOW, Exchange
 from waybill.producers.endpoint.problems import Problem, unavailable
 from waybill.producers.endpoint.seldom import warn_seldom
-from waybill.producers.endpoint.uploads import NO_ROOM, Upload, Uploads
+from waybill.producers.endpoint.uploads import NO_ROOM, IncomingFile, Uploads
 
 _ESCAPED = re.compile(rb"%(?:22|0D|0A)")  # all that a browser escapes in a name
 _CUT_OFF = "its upload was cut off, with any fields that came after it"
@@ -33,7 +33,7 @@ class _Part:
     content_type: bytes
     charset: bytes
     text: bytearray = field(default_factory=bytearray)
-    upload: Upload | None = None  # once it has a byte
+    upload: IncomingFile | None = None  # once it has a byte
 
 
 class Multipart:
@@ -162,7 +162,9 @@ class Multipart:
             part.text += data
         elif data:
             if part.upload is None:
-                part.upload = Upload(partial(self._label, part.filename), part.content_type.decode("latin-1"))
+                part.upload = IncomingFile(
+                    partial(self._label, part.filename), part.content_type.decode("latin-1")
+                )
             self.uploads.write(part.upload, data)
 
     def _on_end(self) -> None:

@@ -7,7 +7,7 @@ import structlog
 
 from waybill.errors import UnavailableError
 from waybill.ports import Log, Place, Write
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.request_writer import RequestWriter
 from waybill.schemas import topics
 
 _STARTING = "Intake is starting."
@@ -27,11 +27,11 @@ class Readiness:
         self._write_failed = True
         self._report(str(error))
 
-    async def watch(self, acceptance: Callable[[], Acceptance]) -> None:
+    async def watch(self, writer: Callable[[], RequestWriter]) -> None:
         """Runs through any outage. Raises `SettingsError` if the topics are not ones that it may use."""
         while True:
             try:
-                await acceptance().open()
+                await writer().open()
                 await self._probe()
             except UnavailableError as error:
                 self._report(str(error))

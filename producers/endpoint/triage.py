@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from waybill.domain.content import Content
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE
-from waybill.domain.submission import Submission
 from waybill.ports import Clock
 from waybill.producers.endpoint.disk_room import Disk, Rank
 from waybill.producers.endpoint.problems import Problem, unavailable
@@ -63,20 +63,20 @@ class Triage:
             raise over.refusal()
         return OVER_RATE_LIMIT if over else suspect
 
-    async def taken(self, submission: Submission, text: Pinned, uploads: Uploads | None) -> Submission:
+    async def taken(self, text: Pinned, suspect: str, uploads: Uploads | None) -> Content:
         """With those of its files that could be stored. Raises `Problem` if there is no room for the text,
         or if the visitor had better be asked what to do about the files."""
-        is_junk = submission.suspect not in ("", OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE)
+        is_junk = suspect not in ("", OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE)
         if _rank(text, is_junk) < self._disk.lowest_taken():
             raise unavailable()
         if not uploads:
-            return submission
-        if not self._may_keep(submission.suspect, uploads):
+            return text.request.content
+        if not self._may_keep(suspect, uploads):
             uploads.lose_all(NO_ROOM)
         files = await uploads.store(hurry=text.urgent)
         if uploads.fault and not (text.urgent or is_junk):
             raise uploads.fault
-        return replace(submission, files=files, not_received=uploads.not_received())
+        return replace(text.request.content, files=tuple(files), not_received=uploads.not_received())
 
     def _may_keep(self, suspect: str, uploads: Uploads) -> bool:
         if suspect in ("", SPAM_CHECK_UNAVAILABLE):

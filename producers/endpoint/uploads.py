@@ -26,14 +26,14 @@ _STORE_BYTES_PER_SECOND = 2_000_000
 logger = structlog.get_logger()
 
 
-class Draft(Protocol):
+class Spool(Protocol):
     def write(self, chunk: bytes) -> None: ...
 
     def close(self) -> None: ...
 
 
 class Store(Protocol):
-    def draft(self) -> Draft: ...
+    def draft(self) -> Spool: ...
 
     async def keep(self, draft: Any, filename: str, content_type: str) -> File: ...
 
@@ -41,10 +41,10 @@ class Store(Protocol):
 
 
 @dataclass(slots=True, eq=False)
-class Upload:
+class IncomingFile:
     filename: Callable[[], str]  # the form's charset is known only at its end
     content_type: str
-    draft: Draft | None = None
+    draft: Spool | None = None
     size: int = 0
     lost: str = ""  # why it was not taken
 
@@ -57,8 +57,8 @@ class Uploads:
         self.fault: Problem | None = None  # why the first was lost, for a form that must be whole
         self.disk = disk
         self._store = store
-        self._held: list[Upload] = []
-        self._lost: list[Upload] = []
+        self._held: list[IncomingFile] = []
+        self._lost: list[IncomingFile] = []
         self._shut = ""  # why no more are taken
 
     def __bool__(self) -> bool:
@@ -69,7 +69,7 @@ class Uploads:
     def memory(self) -> int:
         return sum(min(upload.size, _DRAFT_MEMORY_BYTES) for upload in self._held)
 
-    def write(self, upload: Upload, data: bytes) -> None:
+    def write(self, upload: IncomingFile, data: bytes) -> None:
         """Never raises, since the parser could not go on to the text that follows."""
         self.received += len(data)
         if upload.lost:
@@ -83,7 +83,7 @@ class Uploads:
         else:
             self._spool(upload, data)
 
-    def lose(self, upload: Upload, why: str, fault: Problem) -> None:
+    def lose(self, upload: IncomingFile, why: str, fault: Problem) -> None:
         self.fault = self.fault or fault
         self._release(upload)
         if not upload.lost:
@@ -118,7 +118,7 @@ class Uploads:
         for upload in list(self._held):
             self._release(upload)
 
-    def _spool(self, upload: Upload, data: bytes) -> None:
+    def _spool(self, upload: IncomingFile, data: bytes) -> None:
         try:
             if upload.draft is None:
                 upload.draft = self._store.draft()
@@ -136,7 +136,7 @@ class Uploads:
         logger.error("file_store_failed", cause=cause)
         self.lose_all(_STORE_FAILED)
 
-    def _release(self, upload: Upload) -> None:
+    def _release(self, upload: IncomingFile) -> None:
         if upload.draft:
             upload.draft.close()
             upload.draft = None

@@ -34,7 +34,7 @@ from waybill.control import Control
 from waybill.domain.content import Request
 from waybill.journal import scan
 from waybill.ports import Place
-from waybill.producers import acceptance, batches
+from waybill.producers import bulk_submit, request_writer
 from waybill.schemas import codec, topics
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -123,7 +123,7 @@ async def test_the_record_is_as_the_docs_describe_it_to_other_languages(config, 
 
 
 async def test_only_the_service_redefines_a_queue(config, log, monkeypatch):
-    service = acceptance.Acceptance(pinner_of(config), log, SystemClock())
+    service = request_writer.RequestWriter(pinner_of(config), log, SystemClock())
     await service.open()
     monkeypatch.setenv("WAYBILL_QUEUES__LEASING__MAX_ATTEMPTS", "2")
     async with AsyncPublisher.from_config(config) as publisher:
@@ -137,7 +137,7 @@ async def test_only_the_service_redefines_a_queue(config, log, monkeypatch):
 
 @pytest.fixture(params=["sync", "async"])
 async def submit_many(request, config, monkeypatch):
-    monkeypatch.setattr(batches, "_BATCH_COUNT", 7)
+    monkeypatch.setattr(bulk_submit, "_BATCH_COUNT", 7)
     if request.param == "async":
         async with AsyncPublisher.from_config(config) as publisher:
             yield lambda items: publisher.submit_many("contact", items)

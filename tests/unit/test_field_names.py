@@ -3,7 +3,8 @@
 import pytest
 
 from waybill.domain.content import Content, Field
-from waybill.domain.submission import flatten, read_form, unusable_address, written_from
+from waybill.domain.form_fields import flatten
+from waybill.domain.form_reading import read_form, unusable_address, written_from
 
 ANN = "ann@example.org"
 ANSWERS = {"Name": "Ann Lee", "Email": ANN, "Category": "repair", "Message": "The tap drips"}

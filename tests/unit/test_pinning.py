@@ -11,7 +11,8 @@ from werkzeug.datastructures import MultiDict
 from tests.support.starter import pinner_of, starter
 from waybill import Submission, SubmissionError, TooLargeError, UnknownFormError
 from waybill.domain.content import File, Request
-from waybill.domain.submission import MAX_FIELDS, MAX_FILES, MAX_TEXT_BYTES, parse_json
+from waybill.domain.form_fields import MAX_FIELDS, MAX_TEXT_BYTES, parse_json
+from waybill.domain.submission import MAX_FILES
 from waybill.rendering import Renderer
 from waybill.schemas import codec
 

@@ -12,8 +12,8 @@ from waybill.cli.printing import progress_bar
 from waybill.errors import SettingsError, SubmissionError, UnavailableError
 
 if TYPE_CHECKING:
+    from waybill.producers.import_file import ImportFile
     from waybill.producers.importing import Import, Tally
-    from waybill.producers.rows import RowFile
 
 _LISTED_FAULTS = 1_000
 
@@ -47,9 +47,9 @@ def submit(
     from waybill.adapters.clock import SystemClock
     from waybill.cli.wiring.publishing import load_pinner, parse_time
     from waybill.config.taxonomy import routing_of
+    from waybill.producers.import_file import ImportFile
     from waybill.producers.importing import Import
     from waybill.producers.pinning import send_time
-    from waybill.producers.rows import RowFile
 
     faults: list[dict[str, object]] = []
 
@@ -67,7 +67,7 @@ def submit(
     except SubmissionError as error:
         raise SettingsError(str(error)) from None
     routing = routing_of(pinner.settings, form)
-    rows = RowFile(file, encoding, routing.category_field, routing.categories, header_line or 0)
+    rows = ImportFile(file, encoding, routing.category_field, routing.categories, header_line or 0)
     if rows.header and rows.header.line > 1:
         print(f"The header is line {rows.header.line}. What is above it is skipped.", file=sys.stderr)
     job = Import(pinner, clock, form, report, label, when, resend_unsure)
@@ -79,7 +79,7 @@ def submit(
     raise typer.Exit(1 if job.tally.refused else 0)
 
 
-def _show(job: "Import", rows: "RowFile", as_json: bool) -> None:
+def _show(job: "Import", rows: "ImportFile", as_json: bool) -> None:
     """A row to a line: as JSON Lines with `as_json`."""
     for line, pinned in job.pinned(rows):
         event, fields = pinned.request.event, [(f.name, f.value) for f in pinned.request.content.fields]
@@ -89,7 +89,7 @@ def _show(job: "Import", rows: "RowFile", as_json: bool) -> None:
             print(f"{event.queue} ({event.rule}):", *(f"{name!r}={value!r}" for name, value in fields))
 
 
-def _run(job: "Import", rows: "RowFile") -> None:
+def _run(job: "Import", rows: "ImportFile") -> None:
     import asyncio
 
     from waybill.cli.wiring.publishing import run_import

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 from waybill.config.page_forms import PageForm
 from waybill.config.settings import Settings
+from waybill.domain.form_fields import flatten
+from waybill.domain.form_reading import read_form
 from waybill.domain.hidden import HONEYPOT, TOKEN_FIELDS
 from waybill.domain.origins import needs_page, origin_of
-from waybill.domain.submission import flatten, read_form
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from waybill.domain.csv_reader import DELIMITERS, QuoteError, csv_records
+from waybill.domain.form_fields import MAX_NAME_LENGTH
 from waybill.domain.spelling import fold
-from waybill.domain.submission import MAX_NAME_LENGTH
 
 HEAD_LINES = 100
 

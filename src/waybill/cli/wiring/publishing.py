@@ -9,10 +9,10 @@ from waybill.config.load import load_settings, revision_of
 from waybill.config.routing import OfficeSettings
 from waybill.config.values import parse_duration
 from waybill.errors import SettingsError
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.import_file import Row
 from waybill.producers.importing import Import
 from waybill.producers.pinning import Pinner
-from waybill.producers.rows import Row
+from waybill.producers.request_writer import RequestWriter
 from waybill.templates import load_templates
 
 
@@ -42,7 +42,7 @@ async def run_import(job: Import, rows: Iterable[Row], progress: Callable[[int],
     # By prefix and not by broker: a broker's address changes while its topics stay.
     path = settings.data_dir / "imports" / f"{revision_of(settings.kafka.topic_prefix)}.sqlite"
     async with aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log:
-        acceptance = Acceptance(job.pinner, log, job.clock, guest=True)
-        await acceptance.open()
+        writer = RequestWriter(job.pinner, log, job.clock, guest=True)
+        await writer.open()
         with closing(SqliteLedger(path)) as ledger:
-            await job.run(rows, acceptance, ledger, progress)
+            await job.run(rows, writer, ledger, progress)

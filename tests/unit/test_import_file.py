@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support.starter import pinner_of, starter
 from waybill import UnavailableError, WaybillError
 from waybill.adapters.ledger import SqliteLedger
+from waybill.producers.import_file import ImportFile, Row
 from waybill.producers.importing import Import, Tally
-from waybill.producers.rows import Row, RowFile
 
 CLEAN = 'name,category,message\nJosé,repair,"Drips, a lot;\nand ""more"""\nBo,rent,\n'
 ROWS = [
@@ -26,7 +26,7 @@ def delimited(by):
 
 def read(folder, data, name="rows.csv", encoding="utf-8", header_line=0):
     (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return list(RowFile(folder / name, encoding, "category", ["repair", "rent"], header_line))
+    return list(ImportFile(folder / name, encoding, "category", ["repair", "rent"], header_line))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ Avro writes a record as its fields, one after another. The events of a batch dif
 ids, so fastavro encodes each stretch of the other fields once, and the ids are set in between.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from io import BytesIO
 from itertools import chain, groupby
@@ -31,7 +31,7 @@ def long(number: int) -> bytes:
     return bytes(out)
 
 
-def _string(text: str) -> bytes:
+def string(text: str) -> bytes:
     data = text.encode()
     return long(len(data)) + data
 
@@ -43,17 +43,19 @@ class CachedEncoder:
             fields = list(neighbours)
             self._parts += map(_own, fields) if own else [_stretch(fields)]
 
-    def one(self, event: object) -> bytes:
-        return b"".join([encode(take(event)) for take, encode in self._parts])
+    def each(self, events: Sequence[object]) -> Iterator[bytes]:
+        return map(b"".join, self._rows(events))
 
     def array(self, events: Sequence[object]) -> bytes:
         """Of one event or more."""
-        columns = [map(encode, map(take, events)) for take, encode in self._parts]
-        return b"".join([long(len(events)), *chain.from_iterable(zip(*columns, strict=True)), long(0)])
+        return b"".join([long(len(events)), *chain.from_iterable(self._rows(events)), long(0)])
+
+    def _rows(self, events: Sequence[object]) -> Iterator[tuple[bytes, ...]]:
+        return zip(*[map(encode, map(take, events)) for take, encode in self._parts], strict=True)
 
 
 def _own(field: Any) -> _Part:
-    return attrgetter(field["name"]), long if field["type"] == "long" else _string
+    return attrgetter(field["name"]), long if field["type"] == "long" else string
 
 
 def _stretch(fields: list[Any]) -> _Part:

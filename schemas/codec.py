@@ -24,7 +24,7 @@ from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
 from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
 from waybill.ports import Record
-from waybill.schemas.cached_encoder import CachedEncoder, long
+from waybill.schemas.cached_encoder import CachedEncoder, long, string
 
 AVRO = Path(__file__).parent / "avro"
 HEADER_BYTES = 10
@@ -126,25 +126,40 @@ def _write(start: bytes, schema: Any, value: object) -> bytes:
 
 def encode(value: msgspec.Struct) -> bytes:
     if isinstance(value, Request):
-        return _head(value) + _tail(value)
+        return _heads([value])[0] + _tail(value)
     stored = _stored(value) if isinstance(value, DeliveryBatch) else value
     layout = current(type(stored))
     return _write(layout.header, layout.parsed, stored)
 
 
-def _head(request: Request) -> bytes:
-    return current(Request).header + _encoder(DeliveryRequested).one(request.event)
+def _heads(requests: Sequence[Request]) -> list[bytes]:
+    header = current(Request).header
+    return [header + event for event in _encoder(DeliveryRequested).each([each.event for each in requests])]
 
 
 def _tail(request: Request) -> bytes:
-    rest = msgspec.structs.asdict(request)
-    del rest["event"]
-    return _write(b"", _after_event(), rest)
+    """All but the event. For a form of text alone, this gives fastavro's bytes in a fifth of the time."""
+    content = request.content
+    if content.files or content.not_received or content.message or not content.fields:
+        rest = msgspec.structs.asdict(request)
+        del rest["event"]
+        return _write(b"", _after_event(), rest)
+    return b"%b%b\0\0%b%b%b\0\0%c%b%b%c" % (
+        long(len(content.fields)),
+        b"".join([string(field.name) + string(field.value) for field in content.fields]),
+        string(content.reply_to),
+        string(content.reply_name),
+        string(content.subject),
+        request.keyed,
+        long(len(request.visitor)),
+        request.visitor,
+        request.lost,
+    )
 
 
 def encode_requests(keys: list[bytes], requests: Sequence[Request]) -> bytes:
     """One record for several requests of one shard, each with the Kafka key that it would have alone."""
-    heads = [_head(request) for request in requests]
+    heads = _heads(requests)
     whole = [head + _tail(request) for head, request in zip(heads, requests, strict=True)]
     return encode(RequestList(keys, [len(head) for head in heads], whole))
 

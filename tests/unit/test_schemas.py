@@ -14,6 +14,7 @@ from waybill.domain.content import Content, Field, Request
 from waybill.domain.control import FORMAT_VERSION
 from waybill.domain.events import CommandApplied, DeliveryRequested, HoldLifted, Resumed
 from waybill.domain.work import Delivery, DeliveryBatch
+from waybill.ports import Record
 from waybill.schemas import codec, generate, topics
 
 REQUEST = Request(
@@ -151,8 +152,10 @@ def test_events_are_written_exactly_as_fastavro_writes_them(cls, data):
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
-@given(avro_values(codec.current(Request).schema))
-def test_a_request_is_written_exactly_as_fastavro_writes_it(value):
+@given(avro_values(codec.current(Request).schema), st.booleans())
+def test_a_request_is_written_exactly_as_fastavro_writes_it(value, text_alone):
+    if text_alone:
+        value["content"] |= {"files": [], "not_received": [], "message": None}
     assert codec.encode(msgspec.convert(value, Request)) == written_with(codec.current(Request).schema, value)
 
 
@@ -166,3 +169,17 @@ def test_no_schema_changes_unless_the_format_s_number_does():
     }
     assert current == formats[str(FORMAT_VERSION)]
     assert known == {header for headers in formats.values() for header in headers.values()}
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.lists(avro_values(codec.current(Request).schema), min_size=1, max_size=3))
+def test_a_list_gives_each_request_as_it_would_be_alone_and_the_events_without_content(values):
+    requests = msgspec.convert(values, list[Request])
+    keys = [b"%d" % number for number in range(len(requests))]
+    listed = codec.encode_requests(keys, requests)
+    alone = [Record(7, key, codec.encode(request)) for key, request in zip(keys, requests, strict=True)]
+    assert codec.split_requests([Record(7, None, listed)]) == codec.split_requests(alone) == alone
+    assert codec.count_requests(listed) == len(requests)
+    for record, held in ((listed, requests), (alone[0].value, requests[:1])):
+        [events] = codec.encode_events([request.event for request in held])
+        assert codec.requested_events(record) == (codec.current(Request), events[codec.HEADER_BYTES :])

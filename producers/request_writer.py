@@ -76,7 +76,7 @@ class RequestWriter:
     async def append(self, batch: Sequence[Pinned]) -> None:
         if not self.ready:
             await self.open()
-        await self._log.append([w for pinned in batch for w in request_writes([pinned], self._log.shards)])
+        await self._log.append(request_writes(batch, self._log.shards))
 
     async def _accept_arrivals(self, after: set[asyncio.Task[None]]) -> None:
         """All that come while Kafka takes the last lot. Together, each costs a third of what it would alone."""

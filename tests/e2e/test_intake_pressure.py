@@ -54,7 +54,7 @@ def post(intake):
 def disk(intake, monkeypatch):
     def leave(free, total=300 * MB):
         monkeypatch.setattr("waybill.producers.endpoint.disk_room.space_at", lambda _: Space(free, total))
-        disk = intake.endpoint._desk.disk
+        disk = intake.endpoint._shared.disk
         disk._files._stale_at = disk._log._stale_at = disk._owed = 0
 
     yield leave
@@ -127,7 +127,7 @@ def test_stalled_uploads_give_way_and_a_stalled_emergency_still_arrives(intake, 
         assert len(intake.request(post(TAP, files=[photo(3 * MB)])).content.files) == 1
         (cut,) = wait_until(lambda: [r for r in intake.requests() if r.content.reply_name == "Stalled"])
     assert "leak.mp4 (its upload was cut off" in cut.content.not_received[0]
-    wait_until(lambda: not intake.endpoint._allowance.holders and not intake.endpoint._desk.disk.in_drafts)
+    wait_until(lambda: not intake.endpoint._allowance.holders and not intake.endpoint._shared.disk.in_drafts)
     intake.configure()
 
 

@@ -9,7 +9,6 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from waybill.consumers.shard.checkpoints import last_checkpoint
 from waybill.control import Control
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.content import Content, Request
@@ -20,6 +19,7 @@ from waybill.journal import event_writes, record_events, scan
 from waybill.ports import Clock, Log, Place, Reader, Write
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row, Store, query
+from waybill.shard_state.checkpoints import last_checkpoint
 
 _DEFINITIONS: dict[str, type[Entry]] = {
     cls.__name__: cls for cls in (TemplateRevision, SettingsRevision, QueueDefinition)

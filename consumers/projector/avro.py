@@ -6,7 +6,7 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from fastavro import schemaless_writer
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
 from waybill.ports import Record
 from waybill.schemas import codec
@@ -36,6 +36,18 @@ def container(schema: Any, arrays: Iterable[Listed]) -> bytes:
         place = long(shard) + long(offset)
         out.writelines((b"\x02", long(len(place) + len(array)), place, array, _SYNC))
     return out.getvalue()
+
+
+def damaged(schema: Any, arrays: Iterable[Listed]) -> set[Listed]:
+    parsed, found = parse_schema({"type": "array", "items": schema}), set()
+    for listed in arrays:
+        try:
+            schemaless_reader(source := BytesIO(listed.array), parsed, None)
+        except Exception:  # damaged Avro raises nearly anything
+            found.add(listed)
+        else:
+            found.update([listed] if source.read(1) else [])
+    return found
 
 
 def _column_type(avro: Any) -> str:

@@ -14,6 +14,7 @@ from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.content import Content, Request
 from waybill.domain.control import Entry, Pause, QueueDefinition, SettingsRevision, TemplateRevision
 from waybill.domain.events import DeliveryRequested, LogDamaged, Paused, Resumed
+from waybill.domain.lifecycle import FINAL
 from waybill.errors import SettingsError
 from waybill.journal import event_writes, record_events, scan
 from waybill.ports import Clock, Log, Place, Reader, Write
@@ -109,7 +110,13 @@ class LogDamage:
         return saved.checkpoint if saved else None
 
     async def _park(self, reader: Reader, shard: int, candidates: str, **batches: int) -> None:
-        parameters = {**batches, "shard": shard, "limit": _FORMS_AT_ONCE, "after": ""}
+        parameters = {
+            **batches,
+            "final": [*map(str, FINAL)],
+            "shard": shard,
+            "limit": _FORMS_AT_ONCE,
+            "after": "",
+        }
         while rows := await self._store.rows("scan", query(candidates), parameters):
             parameters["after"] = rows[-1]["delivery_id"]
             fields = [row | msgspec.json.decode(row["details"] or "{}") for row in rows]

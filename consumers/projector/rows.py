@@ -1,8 +1,8 @@
 """Turns records of `events`, `control` and `requests` into rows. Writing any of them again is harmless."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -77,7 +77,12 @@ class RowWriter:
             "notice_rows", [row for row in notices if row["type"] != CommandApplied.__name__]
         )
         for header in sorted(lists, key=_turn):
-            await self._write_sound(codec.layout_of(header), lists[header])
+            layout = codec.layout_of(header)
+            damaged = await _less_damaged(partial(self._write_events, layout), layout.schema, lists[header])
+            places = ((Place(topics.EVENTS, shard), offset) for shard, offset, _ in damaged)
+            await self._write_json(
+                "notice_rows", [_undecodable_row(*at, "the record is damaged") for at in places]
+            )
         await self._write_json("notice_rows", results)
         await self._void_unreadable(notices)
 
@@ -91,24 +96,9 @@ class RowWriter:
                 )
         for header, arrays in lists.items():
             schema = avro.leading_schema(codec.layout_of(header))
-            await self._insert(schema, arrays, avro.fields_as_columns(schema, self._columns) | _WAITING)
-
-    async def _write_sound(self, layout: codec.Layout, arrays: list[Listed]) -> None:
-        """A record is passed over only if Waybill cannot decode it either, never on the store's word."""
-        try:
-            await self._write_events(layout, arrays)
-        except UnavailableError:
-            raise
-        except WaybillError:
-            damaged = {listed for listed in arrays if not _decodes(layout.header + listed.array)}
-            if not damaged:
-                raise
-            rows = [
-                _undecodable_row(Place(topics.EVENTS, shard), offset, "the record is damaged")
-                for shard, offset, _ in damaged
-            ]
-            await self._write_json("notice_rows", rows)
-            await self._write_events(layout, [listed for listed in arrays if listed not in damaged])
+            values = avro.fields_as_columns(schema, self._columns) | _WAITING
+            # Any program may write a list, and a worker reports one that is damaged.
+            await _less_damaged(partial(self._insert, schema, values=values), schema, arrays)
 
     async def _write_events(self, layout: codec.Layout, arrays: list[Listed]) -> None:
         values = avro.fields_as_columns(layout.schema, self._columns)
@@ -154,11 +144,20 @@ def _is_about_deliveries(record: Record) -> bool:
     return cls in codec.EVENT_TYPES and not issubclass(cls, Notice)
 
 
-def _decodes(record: bytes) -> bool:
-    with suppress(codec.UndecodableError):
-        codec.decode_events(record)
-        return True
-    return False
+async def _less_damaged(
+    write: Callable[[list[Listed]], Awaitable[None]], schema: Any, arrays: list[Listed]
+) -> set[Listed]:
+    """Gives those that it passed over, which it does only if Waybill cannot decode them either."""
+    damaged: set[Listed] = set()
+    try:
+        await write(arrays)
+    except UnavailableError:
+        raise
+    except WaybillError:
+        if not (damaged := avro.damaged(schema, arrays)):
+            raise
+        await write([listed for listed in arrays if listed not in damaged])
+    return damaged
 
 
 def _document(value: object) -> str:

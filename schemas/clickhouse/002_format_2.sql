@@ -6,6 +6,15 @@ ALTER TABLE event_rows
     ADD COLUMN IF NOT EXISTS hazard String,
     ADD COLUMN IF NOT EXISTS possible_hazard String,
     ADD COLUMN IF NOT EXISTS timezone String,
+    ADD COLUMN IF NOT EXISTS source String,
+    ADD COLUMN IF NOT EXISTS case_id String,
+    ADD COLUMN IF NOT EXISTS cause String,
+    ADD COLUMN IF NOT EXISTS via String,
+    ADD COLUMN IF NOT EXISTS due_at Int64,
+    ADD COLUMN IF NOT EXISTS obstacle String,
+    -- Why a delivery was made from another, or '' for a form's first. Format 1's forwards name no cause.
+    ADD COLUMN IF NOT EXISTS link String ALIAS if(cause = '' AND forwarded_from != '', 'forward', cause),
+    -- A test takes this through every path of `domain/lifecycle.py`.
     MODIFY COLUMN state String ALIAS multiIf(
         type IN ('DeliveryRequested', 'Replayed', 'Reassigned'), if(due > 0, 'deferred', 'pending'),
         type IN ('Attempted', 'Reissued'), 'pending',
@@ -18,6 +27,35 @@ ALTER TABLE event_rows
 
 -- References do not rise with time as ids do, so a look-up would otherwise read every form.
 ALTER TABLE event_rows ADD INDEX IF NOT EXISTS by_reference reference TYPE bloom_filter(0.001) GRANULARITY 1;
+
+ALTER TABLE event_rows
+    ADD INDEX IF NOT EXISTS by_field mapValues(audit_fields) TYPE bloom_filter(0.01) GRANULARITY 1;
+
+-- Each spelling of each audit field's values, so that a filter finds those it means without reading every form.
+-- `letters` is a plain value's letters and digits. It is '?' for any other, which only Waybill can fold.
+CREATE TABLE IF NOT EXISTS field_values
+(
+    name String,
+    letters String MATERIALIZED
+        if(length(value) = lengthUTF8(value), replaceRegexpAll(lower(value), '[^a-z0-9]', ''), '?'),
+    value String,
+    batch Int64
+)
+ENGINE = ReplacingMergeTree(batch)
+ORDER BY (name, letters, value)
+SETTINGS min_parts_to_merge_at_once = 10,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS new_field_values TO field_values AS
+SELECT name, value, max(batch) AS batch FROM event_rows
+ARRAY JOIN mapKeys(audit_fields) AS name, mapValues(audit_fields) AS value
+GROUP BY name, value;
+
+INSERT INTO field_values (name, value, batch)
+SELECT name, value, max(batch) FROM event_rows
+ARRAY JOIN mapKeys(audit_fields) AS name, mapValues(audit_fields) AS value
+WHERE type = 'DeliveryRequested'
+GROUP BY name, value;
 
 -- Settings can hold large sheets, so a report must not parse them each time. A row from format 1 is
 -- parsed when it is read, until its part is merged.
@@ -75,8 +113,38 @@ SELECT
     max(e.seq) AS seq,
     toBool(countIf(e.type = 'Quarantined' OR e.quarantined) > 0) AS was_quarantined,
     countIf(e.type IN ('Replayed', 'Reassigned', 'MarkedSent', 'Forwarded')) AS action_count,
-    anyIf(e.refused_recipients, e.type = 'Sent') AS refused_recipients
+    anyIf(e.refused_recipients, e.type = 'Sent') AS refused_recipients,
+    anyIf(e.source, _first) AS source,
+    anyIf(if(e.case_id = '', e.forwarded_from, e.case_id), _first) AS case_id,
+    anyIf(e.link, _first) AS cause
 FROM event_rows AS e FINAL
 WHERE e.standing != 'void'
 GROUP BY e.delivery_id
 HAVING countIf(_first) > 0;
+
+-- What people did about each form. Reopening or disowning it undoes all that came before.
+CREATE OR REPLACE VIEW cases AS
+WITH
+    CAST(
+        arraySort(groupUniqArray((e.at, toString(e.type), e.via, e.due_at, e.obstacle, e.cause))),
+        'Array(Tuple(at Int64, type String, via String, due_at Int64, obstacle String, cause String))'
+    ) AS _all,
+    arraySlice(_all, arrayLastIndex(r -> r.type IN ('Reopened', 'Disowned'), _all) + 1) AS _standing,
+    arrayLast(
+        d -> d.due_at > 0
+            AND NOT arrayExists(r -> r.type = 'EscalationCancelled' AND r.via = d.via AND r.at > d.at, _all),
+        _all) AS _deadline,
+    arrayLast(r -> r.type = 'EscalationEnded', _standing) AS _end
+SELECT
+    e.delivery_id AS delivery_id,
+    fromUnixTimestamp64Milli(nullIf(_deadline.due_at, 0), 'UTC') AS acknowledge_by,
+    fromUnixTimestamp64Milli(
+        nullIf(arrayFirst(r -> r.type IN ('Acknowledged', 'Closed'), _standing).at, 0), 'UTC') AS acknowledged_at,
+    fromUnixTimestamp64Milli(nullIf(arrayFirst(r -> r.type = 'Closed', _standing).at, 0), 'UTC') AS closed_at,
+    arrayCount(r -> r.cause = 'escalation', _all) AS escalation_count,
+    fromUnixTimestamp64Milli(nullIf(_end.at, 0), 'UTC') AS escalation_ended_at,
+    _end.obstacle AS obstacle
+FROM event_rows AS e
+WHERE e.type IN (
+    'DeadlineSet', 'EscalationCancelled', 'EscalationEnded', 'Linked', 'Acknowledged', 'Closed', 'Reopened', 'Disowned')
+GROUP BY e.delivery_id;

@@ -48,5 +48,9 @@ def _queries() -> dict[str, str]:
 
 
 def query(name: str, **fragments: str) -> str:
-    """`fragments` fill a query's `$slots` with SQL of Waybill's own. Values are always bound parameters."""
-    return re.sub(r"\$(\w+)", lambda slot: fragments[slot[1]], _queries()[name])
+    """Each `$slot` takes the fragment of that name, or else the query. Values are always bound parameters."""
+
+    def fill(slot: re.Match[str]) -> str:
+        return fragments[slot[1]] if slot[1] in fragments else query(slot[1], **fragments)
+
+    return re.sub(r"\$(\w+)", fill, _queries()[name])

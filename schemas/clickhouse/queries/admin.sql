@@ -6,13 +6,17 @@ WHERE type IN ('Replayed', 'Reassigned', 'Discarded', 'MarkedSent') AND at >= {s
 
 -- name: copies
 -- A copy is written before the link to it, and may be all that there is.
+-- What a worker links, such as an escalation, is written together with its link.
 WITH requested AS (
     SELECT DISTINCT delivery_id, queue AS first_queue FROM event_rows
-    WHERE type = 'DeliveryRequested' AND forwarded_from != ''
+    WHERE type = 'DeliveryRequested' AND link IN ('forward', 'copy', 'escalation')
 )
 SELECT
     delivery_id, forwarded_from, first_queue, queue, state, feedback,
-    delivery_id IN (SELECT ref FROM event_rows WHERE type = 'Forwarded') AS linked
+    delivery_id IN (
+        SELECT ref FROM event_rows
+        WHERE type = 'Forwarded' OR (type = 'Linked' AND (cause != 'forward' OR reason = 'disowned'))
+    ) AS linked
 FROM (
     SELECT delivery_id, forwarded_from, queue, state, feedback FROM deliveries
     WHERE delivery_id IN (SELECT delivery_id FROM requested)

@@ -2,19 +2,21 @@
 -- `$lead` picks events of which every wanted delivery has one.
 
 -- name: span_edge
-SELECT DISTINCT delivery_id FROM event_rows
-WHERE delivery_id >= {low:String} AND delivery_id < {high:String} AND $lead
+SELECT DISTINCT delivery_id FROM event_rows WHERE $in_span AND $lead
 ORDER BY delivery_id $direction
 LIMIT 1 OFFSET {size:UInt32}
 
 -- name: in_span
 delivery_id >= {low:String} AND delivery_id < {high:String}
 
+-- name: in_ids
+delivery_id IN {ids:Array(String)}
+
+-- name: among_deliveries
+$in_span AND delivery_id IN (SELECT delivery_id FROM deliveries WHERE $conditions)
+
 -- name: has_lead
-delivery_id IN (
-    SELECT delivery_id FROM event_rows
-    WHERE delivery_id >= {low:String} AND delivery_id < {high:String} AND $lead
-)
+delivery_id IN (SELECT delivery_id FROM event_rows WHERE $in_span AND $lead)
 
 -- name: first_references
 SELECT delivery_id, JSONExtractString(details, 'repeats') AS repeats FROM event_rows FINAL
@@ -24,7 +26,7 @@ WHERE type = 'DeliveryRequested' AND delivery_id IN {ids:Array(String)}
 SELECT reference, delivery_id, accepted_at, queue, state FROM deliveries
 WHERE delivery_id IN (
     SELECT delivery_id FROM event_rows
-    WHERE type = 'DeliveryRequested' AND reference IN {references:Array(String)} AND forwarded_from = ''
+    WHERE type = 'DeliveryRequested' AND reference IN {references:Array(String)} AND link = ''
 )
 ORDER BY delivery_id
 

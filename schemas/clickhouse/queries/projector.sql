@@ -20,11 +20,11 @@ SELECT 'projector', {serial:Int64} + throwIf(max(serial) < {previous:Int64}, 'ro
 FROM marks WHERE name = 'projector'
 
 -- name: admitted
--- Emergencies are admitted out of turn, so they say nothing of the forms before them.
+-- Emergencies, and what a worker links to them, are admitted out of turn and say nothing of the forms before them.
 SELECT shard, max(offset) + 1 AS next
 FROM event_rows
 WHERE type = 'DeliveryRequested' AND standing = 'logged' AND batch > {after:Int64} AND at > {since:Int64}
-    AND hazard = '' AND queue NOT IN (SELECT queue FROM queues WHERE priority = 0)
+    AND hazard = '' AND cause = '' AND queue NOT IN (SELECT queue FROM queues WHERE priority = 0)
 GROUP BY shard
 
 -- name: definitions_since
@@ -71,7 +71,7 @@ FROM stale
 WHERE delivery_id IN (
     SELECT delivery_id
     FROM deliveries
-    WHERE delivery_id IN (SELECT delivery_id FROM stale) AND state NOT IN ('sent', 'discarded')
+    WHERE delivery_id IN (SELECT delivery_id FROM stale) AND state NOT IN {final:Array(String)}
 )
 ORDER BY delivery_id
 LIMIT {limit:UInt32}

@@ -1,42 +1,97 @@
 -- name: sifted
--- Most deliveries are plainly in time or withheld. The rest get no outcome here, and go to `in_time_rules.py`.
-WITH toUnixTimestamp64Milli(greatest(d.accepted_at, ifNull(d.send_at, d.accepted_at))) + o.objective_ms AS deadline
+-- Most forms are plainly in time or withheld. The rest get no outcome here, and go to `in_time_rules.py`.
+-- Joining a few columns on a hash of the id is ten times faster than grouping every event, as `deliveries` does.
+WITH greatest(r.at, r.send_at) AS start, start + o.objective_ms AS deadline
 SELECT
-    d.*,
+    r.delivery_id AS delivery_id,
+    r.at AS at,
+    r.audit_fields AS audit_fields,
     multiIf(
-        d.forwarded_from != '', 'forward',
-        o.objective_ms = 0 OR d.action_count > 0, '',
-        d.was_quarantined AND d.state != 'failed', 'withheld',
-        d.feedback NOT IN ('', 'delayed', 'delivered') OR notEmpty(d.refused_recipients), '',
-        d.state = 'sent' AND toUnixTimestamp64Milli(d.sent_at) <= deadline, 'met',
-        d.state IN ('pending', 'deferred') AND {now:Int64} <= deadline, 'undecided',
+        r.link != '', if(r.link = 'forward', 'forward', 'linked'),
+        o.objective_ms = 0 OR x.troubled, '',
+        r.quarantined OR x.quarantined, 'withheld',
+        x.discarded, '',
+        s.at > 0, if(s.at <= deadline, 'met', ''),
+        {now:Int64} <= deadline, 'undecided',
         '') AS outcome,
-    if(d.forwarded_from = '', d.queue, '') AS counted_in,
-    o.objective_ms AS objective_ms
-FROM (SELECT * FROM deliveries WHERE $conditions) AS d
-LEFT JOIN objectives AS o ON d.settings_revision = o.settings_revision AND d.queue = o.queue
+    if(r.link = '', r.queue, '') AS counted_in,
+    o.objective_ms AS objective_ms,
+    if(c.acknowledged_ms > 0, intDiv(greatest(c.acknowledged_ms - start, 0) + 500, 1000), NULL) AS acknowledge_seconds,
+    if(c.closed_ms > 0, intDiv(greatest(c.closed_ms - start, 0) + 500, 1000), NULL) AS close_seconds
+FROM (
+    SELECT cityHash64(delivery_id) AS key, delivery_id, at, send_at, queue, settings_revision, quarantined, link,
+        audit_fields
+    FROM event_rows FINAL
+    WHERE type = 'DeliveryRequested' AND standing != 'void' AND $chosen AND at BETWEEN {since:Int64} AND {until:Int64}
+) AS r
+LEFT ANY JOIN (
+    SELECT cityHash64(delivery_id) AS key, at FROM event_rows
+    WHERE type = 'Sent' AND empty(refused_recipients) AND $chosen
+) AS s ON r.key = s.key
+LEFT ANY JOIN (
+    SELECT
+        cityHash64(delivery_id) AS key,
+        max(type = 'Quarantined') AS quarantined,
+        max(type = 'Discarded') AS discarded,
+        max(type NOT IN ('Quarantined', 'Discarded')) AS troubled
+    FROM event_rows
+    WHERE $chosen AND (
+        type IN ('Quarantined', 'Discarded', 'Failed', 'Replayed', 'Reassigned', 'MarkedSent', 'Forwarded')
+        OR (type = 'Linked' AND cause = 'forward')
+        OR (type = 'Sent' AND notEmpty(refused_recipients))
+        OR (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed')))
+    GROUP BY key
+) AS x ON r.key = x.key
+LEFT ANY JOIN (
+    SELECT
+        cityHash64(delivery_id) AS key,
+        ifNull(toUnixTimestamp64Milli(acknowledged_at), 0) AS acknowledged_ms,
+        ifNull(toUnixTimestamp64Milli(closed_at), 0) AS closed_ms
+    FROM cases WHERE $chosen
+) AS c ON r.key = c.key
+LEFT ANY JOIN objectives AS o ON r.settings_revision = o.settings_revision AND r.queue = o.queue
 
 -- name: sifted_rows
-SELECT * FROM ($sifted) WHERE outcome = '' OR outcome IN {outcomes:Array(String)} ORDER BY delivery_id $direction
+SELECT d.*, v.outcome, v.counted_in, v.objective_ms, v.acknowledge_seconds, v.close_seconds
+FROM (SELECT * FROM deliveries WHERE $conditions) AS d
+JOIN ($sifted) AS v ON d.delivery_id = v.delivery_id
+WHERE v.outcome = '' OR v.outcome IN {outcomes:Array(String)}
+ORDER BY d.delivery_id $direction
 
 -- name: sifted_counts
 SELECT
-    toString(toDate(dateTrunc({period:String}, accepted_at, {zone:String}))) AS period,
-    outcome, counted_in, objective_ms,
+    dateTrunc({period:String}, toDate(fromUnixTimestamp64Milli(at), {zone:String}))::Date AS period,
+    $group AS group, outcome, counted_in, objective_ms,
     count() AS forms,
-    max(delivery_id) AS newest,
-    groupArrayIf(delivery_id, outcome = '') AS unjudged
+    max(at) AS newest,
+    sumMapIf([assumeNotNull(acknowledge_seconds)], [1], acknowledge_seconds IS NOT NULL) AS acknowledged,
+    sumMapIf([assumeNotNull(close_seconds)], [1], close_seconds IS NOT NULL) AS closed,
+    groupArrayIf((delivery_id, at, acknowledge_seconds, close_seconds), outcome = '') AS unjudged
 FROM ($sifted)
-GROUP BY period, outcome, counted_in, objective_ms
+GROUP BY period, group, outcome, counted_in, objective_ms
+
+-- name: field_value
+-- The value of an audit field, under whichever spelling of its name the form has.
+arrayFirst((value, name) -> name IN {names:Array(String)}, mapValues(audit_fields), mapKeys(audit_fields))
+
+-- name: id_samples
+-- About one id in each `step` that meet the lead, and the first and last.
+SELECT
+    min(delivery_id) AS first,
+    max(delivery_id) AS last,
+    arraySort(groupArrayIf(delivery_id, _part_offset % {step:UInt32} = {step:UInt32} - 1)) AS samples
+FROM event_rows WHERE $lead
+HAVING count() > 0
 
 -- name: decisive_events
 SELECT
-    delivery_id, type, at, queue, ref, send_at, settings_revision, quarantined,
-    multiIf(notEmpty(refused_recipients), 'recipient_refused', type = 'Failed', reason, feedback) AS fault
-FROM event_rows FINAL
+    delivery_id, if(e.type = 'Linked', 'Forwarded', e.type) AS type, at, queue, ref, send_at, settings_revision, quarantined,
+    multiIf(notEmpty(refused_recipients), 'recipient_refused', e.type = 'Failed', reason, feedback) AS fault
+FROM event_rows AS e FINAL
 WHERE delivery_id IN {ids:Array(String)} AND standing != 'void' AND (
-    type IN ('DeliveryRequested', 'Replayed', 'Reassigned', 'Quarantined', 'Failed', 'Sent', 'Discarded', 'Forwarded')
-    OR (type = 'Feedback' AND feedback IN {undelivered:Array(String)}))
+    e.type IN ('DeliveryRequested', 'Replayed', 'Reassigned', 'Quarantined', 'Failed', 'Sent', 'Discarded', 'Forwarded')
+    OR (e.type = 'Linked' AND cause = 'forward')
+    OR (e.type = 'Feedback' AND feedback IN {undelivered:Array(String)}))
 ORDER BY delivery_id, type IN ('Forwarded', 'Feedback'), seq, at
 
 -- name: objectives

@@ -7,7 +7,18 @@ GROUP BY substring(delivery_id, 1, 7)
 -- name: newest_batch
 SELECT max(batch) AS batch FROM event_rows
 
+-- name: store_version
+-- It changes with every insert. A merge can take away as many rows as one adds, but the mark then follows.
+SELECT
+    (SELECT max(serial) FROM marks WHERE name = 'generation') AS generation,
+    (SELECT max(serial) FROM marks WHERE name = 'projector') AS mark,
+    (SELECT count() FROM event_rows) + (SELECT count() FROM notice_rows) AS rows
+
 -- name: unsettled
+WITH
+    state IN ('pending', 'deferred') AS is_open,
+    toUnixTimestamp64Milli(updated_at) AS updated,
+    toUnixTimestamp64Milli(greatest(accepted_at, ifNull(send_at, accepted_at))) AS since
 SELECT
     queue,
     countIf(is_open) AS open,
@@ -20,23 +31,9 @@ SELECT
     minIf(updated, state = 'quarantined' AND reason != 'spam_check_unavailable') AS first_spam_at,
     maxIf(updated, state = 'quarantined') AS last_quarantined_at,
     minIf(since, is_open AND since > 0) AS oldest_at,
-    minIf(due, state = 'deferred') AS oldest_due_at
-FROM
-(
-    SELECT
-        argMax(e.state, e.seq) AS state,
-        argMax(e.reason, e.seq) AS reason,
-        argMax(e.queue, e.seq) AS queue,
-        argMax(e.due, e.seq) AS due,
-        argMax(e.at, e.seq) AS updated,
-        maxIf(greatest(e.at, e.send_at), e.type = 'DeliveryRequested') AS since,
-        state IN ('pending', 'deferred') AS is_open
-    FROM event_rows AS e
-    WHERE e.delivery_id >= {low:String} AND e.delivery_id < {high:String} AND e.state != ''
-    GROUP BY e.delivery_id
-    HAVING countIf(e.type = 'DeliveryRequested') > 0
-        AND max(e.standing) != 'void' AND state NOT IN ('sent', 'discarded')
-)
+    ifNull(minIf(toUnixTimestamp64Milli(next_attempt_at), state = 'deferred'), 0) AS oldest_due_at
+FROM deliveries
+WHERE $in_span AND state NOT IN {final:Array(String)}
 GROUP BY queue
 
 -- name: inserted_since
@@ -71,17 +68,17 @@ GROUP BY queue
 
 -- name: possible_hazards
 SELECT delivery_id AS id, max(at) AS last FROM event_rows
-WHERE batch > {after:Int64} AND at > {start:Int64} AND type = 'DeliveryRequested' AND forwarded_from = ''
+WHERE batch > {after:Int64} AND at > {start:Int64} AND type = 'DeliveryRequested' AND link = ''
     AND possible_hazard != ''
 GROUP BY delivery_id
 
 -- name: unseen_hazards
--- Less repeats, likely spam, and those that a person has discarded, reassigned or handed on.
+-- Less repeats, likely spam, and those that a person has acted on.
 SELECT delivery_id AS id, max(possible_hazard) AS kind FROM event_rows AS e
 WHERE delivery_id IN {ids:Array(String)}
 GROUP BY delivery_id
 HAVING maxIf(standing, type = 'DeliveryRequested') != 'void'
-    AND countIf(type IN ('Discarded', 'Reassigned', 'Forwarded', 'Erased')) = 0
+    AND countIf(type IN ('Discarded', 'Reassigned', 'Forwarded', 'Erased', 'Acknowledged', 'Closed')) = 0
     AND NOT argMaxIf(type = 'Quarantined' AND reason != 'spam_check_unavailable', seq, state != '')
 
 -- name: incidents

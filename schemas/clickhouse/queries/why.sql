@@ -1,5 +1,5 @@
 -- name: events_of
-SELECT *, state, due, feedback_weight FROM event_rows FINAL
+SELECT *, state, due, link, feedback_weight FROM event_rows FINAL
 WHERE delivery_id IN {ids:Array(String)}
 
 -- name: notices_during

@@ -15,9 +15,9 @@ async def download(desk: Desk, selection: Selection, file_format: str) -> Respon
     return StreamingResponse(export.pieces, headers=headers, media_type=export.media_type)
 
 
-async def download_report(desk: Desk, selection: Selection, period: str) -> Response:
+async def download_report(desk: Desk, selection: Selection, period: str, by: str = "") -> Response:
     filters = await checked_filters(desk, selection, looking=True)
-    lines = await desk.audit.report(filters, period, totals=True)
+    lines = await desk.audit.report(filters, period, totals=True, by=by)
     headers = _as_file("report.csv", bool(lines))
     return Response(report.as_csv(lines, filters.zone), headers=headers, media_type=MEDIA_TYPES["csv"])
 

@@ -31,7 +31,7 @@ MEDIA_TYPES = {
 # Where lists are separated by semicolons, as in much of Europe, Excel starts a cell after each.
 _FORMULA = re.compile(r'\A(?=[\t\r\n])|(?:\A|(?<=;))(?=[\s"]*[=+\-@＝＋－＠])')
 _IN_TIME = {"met": "yes", "missed": "no"}
-_AT_THE_OFFICE = ("accepted_at", "sent_at")
+_AT_THE_OFFICE = ("accepted_at", "sent_at", "acknowledged_at", "closed_at")
 
 
 class Export(NamedTuple):

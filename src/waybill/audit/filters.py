@@ -17,13 +17,21 @@ from waybill.domain.events import Reason, State
 from waybill.domain.ids import short_reference
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
+from waybill.schemas.clickhouse import query
 
 UNDELIVERED = ("bounced", "suppressed", "failed")
 FEEDBACK = ("delivered", "delayed", "complained", *UNDELIVERED, "undelivered")
 COUNTED = "counted"
-"""Every outcome that the report counts, which leaves out forwards."""
+"""Every outcome that the report counts, which leaves out linked deliveries."""
 OUTCOMES = (*Outcome, COUNTED)
 MISS_CAUSES = (*Reason, State.QUARANTINED, *UNDELIVERED, "recipient_refused")
+HANDLING = {
+    "unacknowledged": "type = 'DeadlineSet'",
+    "acknowledged": "type IN ('Acknowledged', 'Closed')",
+    "closed": "type = 'Closed'",
+    "to_review": "type IN ('DeliveryRequested', 'Reassigned') AND queue = 'review'",
+}
+"""What people have done about a form, each with the events that such a form must have one of."""
 
 _EQUAL = ("queue", "state", "reason", "form", "template_revision")
 _ON_VERDICT = ("outcome", "counted_in", "missed_for")
@@ -61,6 +69,7 @@ class Filters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     outcome: str = ""  # these three are as the report judges it
     counted_in: str = ""
     missed_for: str = ""
+    handling: str = ""  # one of `HANDLING`
 
     @property
     def on_verdict(self) -> bool:
@@ -73,6 +82,8 @@ class Clauses(Struct, frozen=True):
     conditions: list[str]
     lead: str
     parameters: dict[str, Any]
+    by_request: bool  # the lead alone decides, since no filter depends on what happened after acceptance
+    is_narrowed: bool  # by more than its period
 
 
 def check(filters: Filters, now: int) -> None:
@@ -97,7 +108,7 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
     """`rules` and `fields` are the audit's own spellings of the filters' `rule` and `audit_fields`."""
     values = {
         name: value
-        for name in (*_EQUAL, *_ON_VERDICT, "feedback")
+        for name in (*_EQUAL, *_ON_VERDICT, "feedback", "handling")
         if (value := getattr(filters, name).strip().lower())
     }
     if not all(name.strip() and value.strip() for name, value in filters.audit_fields.items()):
@@ -109,6 +120,7 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         )
     _check("state", values, State)
     _check("feedback", values, FEEDBACK)
+    _check("handling", values, HANDLING, "a stage of handling")
     _check("outcome", values, OUTCOMES, "an outcome")
     _check("missed_for", values, MISS_CAUSES, "a cause of a miss")
     if values.get("state") != State.QUARANTINED:  # there, the reason is the name of a spam check
@@ -118,6 +130,8 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
     if word := values.get("feedback"):
         parameters["feedback"] = [*UNDELIVERED] if word == "undelivered" else [word]
         conditions.append(_HAS_FEEDBACK)
+    if word := values.get("handling"):
+        conditions.append(query(f"is_{word}"))
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
     spelt = ["possible_hazard != ''"] if filters.possible_hazard else []
@@ -134,19 +148,26 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
             parameters |= {f"field{key}": name, f"values{key}": spellings}
             ways.append(f"audit_fields[{{field{key}:String}}] IN {{values{key}:Array(String)}}")
         spelt.append(f"({' OR '.join(ways) or 'false'})")
+        parameters[f"any{index}"] = [value for _, spellings in field for value in spellings]
+        leads.append(f"hasAny(mapValues(audit_fields), {{any{index}:Array(String)}})")  # for its index
     leads += [*_equal(values, ["form"]), *spelt]
-    return Clauses([*conditions, *spelt], _lead(values, leads), parameters)
+    by_request = values.keys() <= {"form", "outcome", "missed_for"}
+    return Clauses([*conditions, *spelt], _lead(values, leads), parameters, by_request, len(leads) > 1)
 
 
 def _lead(values: Mapping[str, str], on_request: list[str]) -> str:
     """The rarest kind of event that the filters imply."""
+    if "handling" in values:
+        return HANDLING[values["handling"]]
     if values.get("state") in _LEADS:
         return " AND ".join([_LEADS[values["state"]], *_equal(values, ["queue"])])
     if "feedback" in values:
         return f"type = 'Feedback' AND {_HAS_FEEDBACK}"
     lead = " AND ".join(on_request)
     if "counted_in" in values:
-        return f"(({lead} AND queue = {{counted_in:String}}) OR type IN ('Reassigned', 'Forwarded'))"
+        return (
+            f"(({lead} AND queue = {{counted_in:String}}) OR type IN ('Reassigned', 'Forwarded', 'Linked'))"
+        )
     if pinned := _equal(values, _PINNED):
         return " AND ".join([f"({lead} OR type IN ('Replayed', 'Reassigned'))", *pinned])
     return lead

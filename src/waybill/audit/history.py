@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
 import structlog
 
+from waybill.audit.id_ranges import chunks
 from waybill.audit.wait_causes import Conditions
+from waybill.audit.waits import Wait, waits
 from waybill.domain.control import QueueDefinition
-from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice, State
+from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice
+from waybill.domain.lifecycle import FINAL, PARKED
 from waybill.errors import UnavailableError
 from waybill.ports import Log
 from waybill.schemas import codec, topics
@@ -31,6 +34,15 @@ class History(NamedTuple):
     def requested(self) -> DeliveryRequested:
         assert isinstance(self.events[0], DeliveryRequested)
         return self.events[0]
+
+    @property
+    def id(self) -> str:
+        return self.requested.delivery_id
+
+    @property
+    def cause(self) -> str:
+        """Why it was made from another delivery, if it was."""
+        return str(self.rows[0]["link"])
 
     @property
     def shard(self) -> int:
@@ -59,14 +71,15 @@ class History(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        return self.latest["state"] in (State.PENDING, State.DEFERRED)
+        return self.latest["state"] not in FINAL | PARKED
 
 
 async def read_histories(store: Store, workload: Workload, ids: Collection[str]) -> list[History]:
     """Of those of the ids that are deliveries."""
     by_id: dict[str, list[Row]] = defaultdict(list)
-    for row in await store.rows(workload, query("events_of"), {"ids": list(ids)}):
-        by_id[row["delivery_id"]].append(row | msgspec.json.decode(row["details"] or "{}"))
+    for some in chunks(sorted(ids)):
+        for row in await store.rows(workload, query("events_of"), {"ids": some}):
+            by_id[row["delivery_id"]].append(row | msgspec.json.decode(row["details"] or "{}"))
     histories = []
     for rows in by_id.values():
         rows.sort(key=_place_in_history)
@@ -80,7 +93,21 @@ def _place_in_history(row: Row) -> tuple[object, ...]:
     return is_remark, row["seq"], row["at"], row["type"], row["ref"]
 
 
-async def read_conditions(
+async def read_waits(
+    store: Store, log: Log, workload: Workload, histories: Iterable[History], now: int
+) -> dict[str, list[Wait]]:
+    """Each one's, under its id."""
+    groups = defaultdict(list)
+    for history in histories:
+        groups[history.is_open, history.admitted].append(history)
+    found = {}
+    for alike in groups.values():
+        conditions = await _read_conditions(store, log, workload, alike, now)
+        found |= {each.id: waits(each.events, conditions, each.shard, now) for each in alike}
+    return found
+
+
+async def _read_conditions(
     store: Store, log: Log, workload: Workload, histories: Collection[History], now: int
 ) -> Conditions:
     """For deliveries that are alike in `is_open` and in `admitted`."""

@@ -1,12 +1,14 @@
 """Going through deliveries a range of ids at a time, so that no query's memory grows with the history."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from waybill.schemas.clickhouse import Store, Workload, query
 
 EVERY_DELIVERY = "type = 'DeliveryRequested'"
 IDS_PER_QUERY = 1_000
+_SAMPLES_PER_SPAN = 200
 
 
 class Span(NamedTuple):
@@ -17,9 +19,10 @@ class Span(NamedTuple):
 
 
 class Slice(NamedTuple):
-    """A condition on `deliveries` that a bounded number meet."""
+    """A condition on `deliveries` that a bounded number meet, and one on their ids alone that is no narrower."""
 
     conditions: str
+    scope: str
     parameters: dict[str, Any]
 
 
@@ -42,6 +45,15 @@ async def divide(
         done, whole = (above, below) if backwards else (below, above)
         yield done
     yield whole
+
+
+async def divide_roughly(store: Store, size: int, lead: str, parameters: Mapping[str, Any]) -> list[Span]:
+    """From the first delivery that meets `lead` to the last. It takes one query, for a question about them all."""
+    step = max(1, size // _SAMPLES_PER_SPAN)
+    for row in await store.rows("scan", query("id_samples", lead=lead), {**parameters, "step": step}):
+        edges = {row["first"], *row["samples"][size // step :: size // step], row["last"] + "\0"}
+        return [Span(*pair) for pair in pairwise(sorted(edges))]
+    return []
 
 
 def chunks(ids: list[str]) -> list[list[str]]:

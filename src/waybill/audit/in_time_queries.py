@@ -1,30 +1,34 @@
-"""Gives deliveries their verdicts, for the report, its lists and the exports alike."""
+"""Asks the store which forms were in time, for the report, its lists and the exports alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from waybill.audit.filters import COUNTED, UNDELIVERED, Filters, zone_of
-from waybill.audit.history import History, read_conditions, read_histories
+from waybill.audit.history import read_histories, read_waits
 from waybill.audit.id_ranges import Slice, chunks
 from waybill.audit.in_time_rules import Fact, Objectives, Outcome, Verdict, judge
-from waybill.audit.wait_causes import QUEUED, Conditions
-from waybill.audit.waits import waits
+from waybill.audit.wait_causes import QUEUED
+from waybill.audit.waits import Wait
 from waybill.domain.events import Reason
 from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
-COLUMNS = {"outcome": "String", "counted_in": "String", "objective_ms": "Int64"}
+_VERDICT = {"outcome": "String", "counted_in": "String", "objective_ms": "Int64"}
+COLUMNS = _VERDICT | {"acknowledge_seconds": "Int64", "close_seconds": "Int64"}
 """What a judged row has besides those of `deliveries`."""
 
 
 class Count(NamedTuple):
     period: str  # its first day
+    group: str  # the value of the audit field that was asked for
     verdict: Verdict
     forms: int
-    newest: str  # of their ids
+    newest: int  # when the last of them was accepted
+    acknowledged: dict[int, int]  # how many took each number of seconds
+    closed: dict[int, int]
 
 
 class Judge:
@@ -40,26 +44,34 @@ class Judge:
         self._objectives: Objectives | None = None
 
     async def rows(self, part: Slice, direction: str) -> list[Row]:
-        sql = query("sifted_rows", sifted=query("sifted", conditions=part.conditions), direction=direction)
+        sql = query("sifted_rows", chosen=part.scope, conditions=part.conditions, direction=direction)
         asked = {"now": self._now, "outcomes": self._outcomes}
         rows = await self._store.rows("scan", sql, part.parameters | asked)
         verdicts = await self._verdicts([row["delivery_id"] for row in rows if not row["outcome"]])
         wanted = []
         for row in rows:
             if verdict := verdicts.get(row["delivery_id"]):
-                row.update(zip(COLUMNS, verdict, strict=False))
+                row.update(zip(_VERDICT, verdict, strict=False))
             if self._is_wanted(verdict or _plain_verdict(row)):
                 wanted.append(row)
         return wanted
 
-    async def counts(self, part: Slice, period: str, *, causes: bool) -> list[Count]:
-        sql = query("sifted_counts", sifted=query("sifted", conditions=part.conditions))
-        asked = {"now": self._now, "period": period, "zone": self._zone}
-        rows = await self._store.rows("scan", sql, part.parameters | asked)
-        period_of = {form: row["period"] for row in rows for form in row["unjudged"]}
-        verdicts = await self._verdicts(period_of, causes=causes)
-        counts = [Count(row["period"], _plain_verdict(row), row["forms"], row["newest"]) for row in rows]
-        counts += [Count(period_of[form], verdict, 1, form) for form, verdict in verdicts.items()]
+    async def counts(
+        self, chosen: str, parameters: dict[str, Any], period: str, field: list[str]
+    ) -> list[Count]:
+        """Of the ids that meet `chosen`. `field` has the spellings of a name. With no `period` it gives no causes."""
+        sql = query("sifted_counts", chosen=chosen, group=query("field_value") if field else "''")
+        asked = {"now": self._now, "period": period or "year", "zone": self._zone, "names": field}
+        rows = await self._store.rows("scan", sql, parameters | asked)
+        unjudged = [form for row in rows for form, *_ in row["unjudged"]]
+        verdicts = await self._verdicts(unjudged, causes=bool(period))
+        counts = [_plain_count(row) for row in rows if row["outcome"]]
+        counts += [
+            Count(row["period"], row["group"], verdicts[form], 1, at, _once(acknowledged), _once(closed))
+            for row in rows
+            for form, at, acknowledged, closed in row["unjudged"]
+            if form in verdicts
+        ]
         return [count for count in counts if self._is_wanted(count.verdict)]
 
     def _is_wanted(self, verdict: Verdict) -> bool:
@@ -102,21 +114,18 @@ class Judge:
     async def _with_causes(self, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
         """Every queue's are read together, since their rows lie together."""
         late = {each.missed_by: form for form, each in verdicts.items() if each.missed_by and not each.cause}
-        groups = defaultdict(list)
-        for history in await read_histories(self._store, "scan", late) if late else ():
-            groups[history.is_open, history.admitted].append(history)
-        for alike in groups.values():
-            conditions = await read_conditions(self._store, self._log, "scan", alike, self._now)
-            for history in alike:
-                form = late[history.requested.delivery_id]
-                cause = _longest_wait(history, conditions, verdicts[form].missed_at)
-                verdicts[form] = verdicts[form]._replace(cause=cause)
+        histories = await read_histories(self._store, "scan", late)
+        for missed_by, waited in (
+            await read_waits(self._store, self._log, "scan", histories, self._now)
+        ).items():
+            form = late[missed_by]
+            verdicts[form] = verdicts[form]._replace(cause=_longest_wait(waited, verdicts[form].missed_at))
         return verdicts
 
 
 def _outcomes_meant(word: str) -> list[str]:
     if word == COUNTED:
-        return [outcome.value for outcome in Outcome if outcome != Outcome.FORWARD]
+        return [outcome.value for outcome in Outcome if outcome not in (Outcome.FORWARD, Outcome.LINKED)]
     return [word] if word else [outcome.value for outcome in Outcome]
 
 
@@ -124,10 +133,19 @@ def _plain_verdict(row: Row) -> Verdict:
     return Verdict(row["outcome"], row["counted_in"], row["objective_ms"])
 
 
-def _longest_wait(history: History, conditions: Conditions, missed_at: int) -> str:
+def _plain_count(row: Row) -> Count:
+    times = (dict(zip(*row[name], strict=True)) for name in ("acknowledged", "closed"))
+    return Count(row["period"], row["group"], _plain_verdict(row), row["forms"], row["newest"], *times)
+
+
+def _once(seconds: int | None) -> dict[int, int]:
+    return {} if seconds is None else {seconds: 1}
+
+
+def _longest_wait(waits: list[Wait], missed_at: int) -> str:
     """What it waited for after that did not cause the miss."""
     waited: Counter[str] = Counter()
-    for wait in waits(history.events, conditions, history.shard, missed_at):
+    for wait in waits:
         if wait.cause != Reason.SCHEDULED and wait.start < missed_at:
             waited[wait.cause] += min(wait.end, missed_at) - wait.start
     return max(waited, key=waited.__getitem__, default=QUEUED.name)

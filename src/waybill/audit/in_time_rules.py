@@ -1,9 +1,9 @@
-"""Whether a form was in time. Pure: no store, no clock.
+"""The rules for whether a form was in time. Pure: no store, no clock.
 
 A delivery is judged by the first thing that went wrong, so nothing that is done later can undo a miss.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from itertools import pairwise
 from typing import NamedTuple
@@ -23,6 +23,7 @@ class Outcome(StrEnum):
     UNDECIDED = "undecided"
     WITHHELD = "withheld"
     FORWARD = "forward"  # not a form of its own: it counts with its original
+    LINKED = "linked"  # a copy, an escalation or a receipt, which does not count
 
 
 class Fact(Struct, frozen=True, gc=False):
@@ -55,11 +56,13 @@ def judge(form: str, facts: Mapping[str, Sequence[Fact]], objectives: Objectives
     return min(misses, key=lambda miss: miss.missed_at, default=verdicts[0])
 
 
-def _with_forwards(form: str, facts: Mapping[str, Sequence[Fact]]) -> Iterator[str]:
-    yield form
-    for fact in facts[form]:
-        if fact.type == "Forwarded" and fact.ref in facts:
-            yield from _with_forwards(fact.ref, facts)
+def _with_forwards(form: str, facts: Mapping[str, Sequence[Fact]]) -> list[str]:
+    found = [form]
+    for each in found:
+        found += {fact.ref for fact in facts[each] if fact.type == "Forwarded" and fact.ref in facts} - {
+            *found
+        }
+    return found
 
 
 def _judge_one(facts: Sequence[Fact], objectives: Objectives, now: int) -> Verdict:

@@ -9,16 +9,16 @@ from unicodedata import normalize
 from msgspec import Struct
 
 from waybill.domain.spelling import fold, fold_choice
-from waybill.schemas.clickhouse import Store, query
+from waybill.schemas.clickhouse import Row, Store, query
 
 Kind = Literal["field", "form", "rule", "template_revision", "spam_check"]
 Field = list[tuple[str, list[str]]]
 """Each spelling of a field's name, with the spellings of one value."""
 
 _OFFERED = 10
+_LISTED = 200
 _COMPARED = 100  # no value that the audit holds is longer
 _SOURCES: dict[Kind, tuple[str, list[str]]] = {
-    "field": ("arrayJoin(mapKeys(audit_fields))", ["DeliveryRequested"]),
     "form": ("form", ["DeliveryRequested"]),
     "rule": ("rule", ["DeliveryRequested"]),
     "template_revision": ("template_revision", ["DeliveryRequested", "Replayed", "Reassigned"]),
@@ -35,8 +35,11 @@ class Offer(Struct, frozen=True):
 
 async def held(store: Store, kind: Kind) -> list[str]:
     """Every one that any delivery has had."""
-    word, types = _SOURCES[kind]
-    rows = await store.rows("scan", query("held_words", word=word), {"types": types})
+    if kind == "field":
+        rows = await store.rows("scan", query("held_field_names"))
+    else:
+        word, types = _SOURCES[kind]
+        rows = await store.rows("scan", query("held_words", word=word), {"types": types})
     return sorted(row["word"] for row in rows)
 
 
@@ -51,7 +54,7 @@ async def rules_meant(store: Store, typed: str) -> list[str]:
 
 
 async def field_meant(store: Store, name: str, value: str) -> Field:
-    names, wanted = await _names_meant(store, name), fold_choice(value)
+    names, wanted = await names_meant(store, name), fold_choice(value)
     asked = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
     rows = await store.rows("scan", query("held_field_values"), asked)
     alike = [row for row in rows if fold_choice(row["value"]) == wanted]
@@ -60,19 +63,30 @@ async def field_meant(store: Store, name: str, value: str) -> Field:
 
 async def offer(store: Store, name: str, value: str) -> Offer:
     """For a value that no delivery has, the nearest. For another, those that only punctuation sets apart."""
-    asked = {"names": await _names_meant(store, name), "typed": value[:_COMPARED]}
+    asked = {"names": await names_meant(store, name), "typed": value[:_COMPARED]}
     rows, wanted = await store.rows("scan", query("nearest_field_values"), asked), fold_choice(value)
     others = [row for row in rows if fold_choice(row["value"]) != wanted]
     if is_held := len(others) < len(rows):
         others = [row for row in others if _letters(row["value"]) == _letters(value)]
+    return Offer(name, value, is_held, dict(islice(_merged(others).items(), _OFFERED)))
+
+
+async def common_values(store: Store, name: str) -> list[str]:
+    """Of recent forms, the commonest first."""
+    rows = await store.rows("scan", query("common_field_values"), {"names": await names_meant(store, name)})
+    return [value for value, _ in _merged(rows).most_common(_LISTED)]
+
+
+def _merged(rows: list[Row]) -> Counter[str]:
+    """Each value's forms, under the first of its spellings."""
     spellings: dict[str, str] = {}
     values: Counter[str] = Counter()
-    for row in others:
+    for row in rows:
         values[spellings.setdefault(fold_choice(row["value"]), row["value"])] += row["forms"]
-    return Offer(name, value, is_held, dict(islice(values.items(), _OFFERED)))
+    return values
 
 
-async def _names_meant(store: Store, name: str) -> list[str]:
+async def names_meant(store: Store, name: str) -> list[str]:
     return [each for each in await held(store, "field") if fold(each) == fold(name)]
 
 

@@ -1,4 +1,4 @@
-"""What is open or parked, kept up to date without reading finished history again.
+"""Counts of what is open, parked or unacknowledged, kept up to date without reading finished history again.
 
 The ids are divided into spans, each with its own counts. A span is counted afresh when it gains a row, so
 a repeated insert cannot make a count drift.
@@ -8,17 +8,20 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Callable
 from itertools import repeat
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from waybill.audit.id_ranges import Span, divide
 from waybill.domain.events import State
-from waybill.schemas.clickhouse import Store, query
+from waybill.domain.lifecycle import FINAL
+from waybill.schemas.clickhouse import Row, Store, query
 
 SPAN_SIZE = 20_000
+IDS_NAMED = 5
 _SAVE_EVERY_MS = 60_000
-_MARK = "tally-2"  # counts that were saved with other fields are not read
+_MARK = "open-counts"  # counts that were saved with other fields are not read
 
 
 class Unsettled(Struct, frozen=True):
@@ -38,6 +41,24 @@ class Unsettled(Struct, frozen=True):
     oldest_due_at: int
 
 
+class Unacknowledged(Struct, frozen=True):
+    """The cases of one queue in one span that wait for a person, and whose escalation met the same obstacle."""
+
+    queue: str
+    count: int
+    overdue: int
+    oldest_at: int
+    obstacle: str
+    last_ended_at: int
+    ids: list[str]  # the newest few
+
+
+class _Counted(NamedTuple):
+    span: Span
+    unsettled: list[Unsettled]
+    unacknowledged: list[Unacknowledged]
+
+
 _COUNT_OF: dict[str, Callable[[Unsettled], int]] = {
     State.PENDING: lambda part: part.open - part.deferred,
     State.DEFERRED: lambda part: part.deferred,
@@ -49,7 +70,7 @@ _COUNT_OF: dict[str, Callable[[Unsettled], int]] = {
 class _Counts(Struct):
     generation: int  # of the store's contents: a rebuild starts another
     batch: int  # every insert up to this one is counted
-    spans: list[tuple[Span, list[Unsettled]]]
+    spans: list[_Counted]
 
 
 class OpenCounts:
@@ -60,13 +81,12 @@ class OpenCounts:
         self._refreshing: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
 
-    async def unsettled(self) -> list[Unsettled]:
+    async def read(self) -> tuple[list[Unsettled], list[Unacknowledged]]:
         await self._refresh()
-        return [part for _, parts in self._counts.spans for part in parts]
-
-    @property
-    def generation(self) -> int:
-        return self._counts.generation
+        spans = self._counts.spans
+        return [p for each in spans for p in each.unsettled], [
+            p for each in spans for p in each.unacknowledged
+        ]
 
     async def spans_holding(self, state: str, queue: str = "") -> list[Span]:
         """In order, with neighbours joined. What is not settled is a small part of the history."""
@@ -74,7 +94,7 @@ class OpenCounts:
             return [Span()]
         await self._refresh()
         found: list[Span] = []
-        for span, parts in self._counts.spans:
+        for span, parts, _ in self._counts.spans:
             if any(_COUNT_OF[state](part) for part in parts if queue in ("", part.queue)):
                 found.append(
                     Span(found.pop().low, span.high) if found and found[-1].high == span.low else span
@@ -102,16 +122,16 @@ class OpenCounts:
             if self._counts.batch - self._saved_batch > _SAVE_EVERY_MS:
                 await self._save(self._counts)
 
-    async def _recount(self, stretches: list[tuple[str, str]]) -> list[tuple[Span, list[Unsettled]]]:
-        lows = [span.low for span, _ in self._counts.spans]
+    async def _recount(self, stretches: list[tuple[str, str]]) -> list[_Counted]:
+        lows = [each.span.low for each in self._counts.spans]
         stale = {
             index
             for first, last in stretches
             for index in range(bisect_right(lows, first) - 1, bisect_right(lows, last))
         }
         spans = []
-        for index, (span, parts) in enumerate(self._counts.spans):
-            spans += await self._count(span) if index in stale else [(span, parts)]
+        for index, counted in enumerate(self._counts.spans):
+            spans += await self._count(counted.span) if index in stale else [counted]
         return spans
 
     async def _count_all(self, generation: int) -> _Counts:
@@ -120,12 +140,20 @@ class OpenCounts:
         await self._save(counts)
         return counts
 
-    async def _count(self, whole: Span) -> list[tuple[Span, list[Unsettled]]]:
-        counted = []
-        async for span in divide(self._store, "status", whole, repeat(SPAN_SIZE)):
-            rows = await self._store.rows("status", query("unsettled"), span._asdict())
-            counted.append((span, msgspec.convert(rows, list[Unsettled])))
-        return counted
+    async def _count(self, whole: Span) -> list[_Counted]:
+        spans = divide(self._store, "status", whole, repeat(SPAN_SIZE))
+        return [await self._count_one(span) async for span in spans]
+
+    async def _count_one(self, span: Span) -> _Counted:
+        async def rows(name: str) -> list[Row]:
+            asked = {**span._asdict(), "final": [*map(str, FINAL)], "named": IDS_NAMED}
+            return await self._store.rows("status", query(name), asked)
+
+        waiting = await rows("any_deadline") and await rows("unacknowledged")
+        unsettled = await rows("unsettled")
+        return _Counted(
+            span, msgspec.convert(unsettled, list[Unsettled]), msgspec.convert(waiting, list[Unacknowledged])
+        )
 
     async def _load(self, generation: int) -> _Counts | None:
         for mark in await self._store.rows("status", query("read_mark"), {"name": _MARK}):

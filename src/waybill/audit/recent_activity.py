@@ -32,9 +32,16 @@ class Recent(NamedTuple):
     bounces: dict[str, int] = {}  # when each delivery last bounced
     hazards: dict[str, int] = {}  # when each form that may report one was accepted
 
+    def last_minute(self, now: int) -> list[Activity]:
+        return [each for each in self.activity if each.second >= _first_second(now)]
+
+
+def _first_second(now: int) -> int:
+    return round(now / 1_000) - WINDOW_S
+
 
 async def caught_up(store: Store, known: Recent, now: int) -> Recent:
-    first_second, day_ago = round(now / 1_000) - WINDOW_S, now - BOUNCES_MS
+    first_second, day_ago = _first_second(now), now - BOUNCES_MS
     batch, activity, bounces, hazards = known
     for news in await store.rows("status", query("inserted_since"), {"after": batch}):
         stale_from = max(news["earliest"] // 1_000, first_second)

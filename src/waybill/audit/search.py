@@ -1,19 +1,23 @@
 """Finding and counting deliveries."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from itertools import chain
+from typing import Any
+
+from msgspec.structs import replace
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
-from waybill.audit.id_ranges import Slice, Span, chunks, divide
+from waybill.audit.id_ranges import Slice, Span, chunks, divide, divide_roughly
 from waybill.audit.in_time_queries import Count, Judge
-from waybill.audit.known_values import field_meant, rules_meant
+from waybill.audit.known_values import field_meant, names_meant, rules_meant
 from waybill.audit.open_counts import OpenCounts
 from waybill.audit.references import named
 from waybill.ports import Log
 from waybill.schemas.clickhouse import Row, Store, query
 
 SPAN_SIZE = 10_000
-_SPANS_COUNTED = 4  # a count holds no rows, and each query has a fixed cost
+_COUNTED_AT_ONCE = 2  # the store's connections for scans
 
 _EVERY_ID = Span()
 _ALL = 2**31
@@ -55,17 +59,36 @@ class Search:
         if filters.on_verdict:
             return sum([count.forms async for count in self.counts(filters, now)])
         total = 0
-        async for conditions, parameters in self.slices(filters, now):
+        async for conditions, _, parameters in self.slices(filters, now):
             [row] = await self._store.rows("scan", query("count", conditions=conditions), parameters)
             total += row["count"]
         return total
 
-    async def counts(self, filters: Filters, now: int, period: str = "") -> AsyncIterator[Count]:
-        """By verdict. With a `period`, by that and by the cause of a miss as well."""
+    async def counts(
+        self, filters: Filters, now: int, period: str = "", by: str = ""
+    ) -> AsyncIterator[Count]:
+        """By verdict. With a `period`, by that, by the cause of a miss and by the audit field `by` as well."""
         judge = Judge(self._store, self._log, filters, now)
-        async for part in self.slices(filters, now, most=_SPANS_COUNTED * SPAN_SIZE):
-            for count in await judge.counts(part, period or "year", causes=bool(period)):
+        field = await names_meant(self._store, by) if by else []
+        parts = await self._chosen(filters, now)
+        for start in range(0, len(parts), _COUNTED_AT_ONCE):
+            counting = (
+                judge.counts(*part, period, field) for part in parts[start : start + _COUNTED_AT_ONCE]
+            )
+            for count in chain(*await asyncio.gather(*counting)):
                 yield count
+
+    async def _chosen(self, filters: Filters, now: int) -> list[tuple[str, dict[str, Any]]]:
+        """Conditions on ids that pick just what matches, in large parts, since a count holds no rows."""
+        clauses = await self._clauses(replace(filters, counted_in=""), now)
+        if filters.ids is not None or not clauses.by_request:
+            return [
+                (query("among_deliveries", conditions=part.conditions), part.parameters)
+                async for part in self.slices(filters, now, most=4 * SPAN_SIZE)
+            ]
+        chosen = [query("in_span"), *[query("has_lead", lead=clauses.lead)] * clauses.is_narrowed]
+        spans = await divide_roughly(self._store, 30 * SPAN_SIZE, clauses.lead, clauses.parameters)
+        return [(" AND ".join(chosen), clauses.parameters | span._asdict()) for span in spans]
 
     async def slices(
         self,
@@ -78,14 +101,16 @@ class Search:
     ) -> AsyncIterator[Slice]:
         """The first is little more than the number `wanted`, since matches that lie far apart are slow to read."""
         clauses = await self._clauses(filters, now)
-        shared, conditions = clauses.parameters, [query("in_span"), *clauses.conditions]
+        shared = clauses.parameters
+        among = query("has_lead", lead=clauses.lead) if filters.ids is None else query("in_ids")
+        scope = f"{query('in_span')} AND {among}"
+        where = " AND ".join([scope, *clauses.conditions])
         if filters.ids is not None:
-            where = " AND ".join([*conditions, "delivery_id IN {ids:Array(String)}"])
             meant = await named(self._store, "scan", filters.ids)
             for ids in chunks(sorted(set(chain(*meant.values())), reverse=backwards)):
-                yield Slice(where, {**shared, **whole._asdict(), "ids": ids})
+                low, high = max(whole.low, min(ids)), min(whole.high, max(ids) + "\0")
+                yield Slice(where, scope, {**shared, "low": low, "high": high, "ids": ids})
             return
-        where = " AND ".join([*conditions, query("has_lead", lead=clauses.lead)])
         sizes = _growing(wanted + 1, most or SPAN_SIZE)
         likely = await self._open_counts.spans_holding(shared.get("state", ""), shared.get("queue", ""))
         for low, high in sorted(likely, reverse=backwards):
@@ -100,7 +125,7 @@ class Search:
                     parameters=shared,
                     backwards=backwards,
                 ):
-                    yield Slice(where, {**shared, **span._asdict()})
+                    yield Slice(where, scope, {**shared, **span._asdict()})
 
     async def _clauses(self, filters: Filters, now: int) -> Clauses:
         check(filters, now)

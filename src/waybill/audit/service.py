@@ -1,22 +1,23 @@
 """Everything that the admin API, the commands and the console ask of the audit."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from operator import itemgetter
 
 import msgspec
 
-from waybill.audit import in_time_queries
-from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, spread, started
+from waybill.audit import cases, in_time_queries
+from waybill.audit.export import MEDIA_TYPES, WRITERS, Export, Pages, spread, started
 from waybill.audit.filters import Filters, check
-from waybill.audit.known_values import Offer, held, offer
+from waybill.audit.history import read_histories
+from waybill.audit.known_values import Offer, common_values, held, offer
 from waybill.audit.lag import Lag, measure_lag
 from waybill.audit.open_counts import OpenCounts
-from waybill.audit.recent_activity import Recent, caught_up
 from waybill.audit.references import AmbiguousError, firsts, named, printable
 from waybill.audit.report import ReportLine, report
 from waybill.audit.search import Search
 from waybill.audit.sql import run_sql
-from waybill.audit.status_figures import AttemptsAt, Figures, attempts_over_time, figures
-from waybill.audit.why import NotFoundError, why
+from waybill.audit.status_figures import AttemptsAt, Figures, StatusFigures, attempts_over_time
+from waybill.audit.why import NotFoundError, stories, why
 from waybill.consumers.projector.loop import Progress, rebuild
 from waybill.domain.events import CommandApplied
 from waybill.errors import SettingsError, WaybillError
@@ -40,12 +41,26 @@ class Audit:
         self._clock = clock
         self._open_counts = OpenCounts(store)
         self._search = Search(store, log, self._open_counts)
-        self._recent: dict[int, Recent] = {}  # under the generation of the store that it was read from
+        self._figures = StatusFigures(store, self._open_counts, self._search)
         self._rebuilding = False
 
     async def why(self, reference: str) -> Row:
         """Raises `NotFoundError` or `AmbiguousError`. `waybill.audit.timeline` puts the result into words."""
         return await why(self._store, self._log, reference, self._clock.now())
+
+    async def stories(self, ids: Collection[str]) -> list[Row]:
+        """`why` for some hundreds of exact ids, in their order. Any that the audit lacks is left out."""
+        histories = {each.id: each for each in await read_histories(self._store, "scan", ids)}
+        found = [histories[each] for each in ids if each in histories]
+        return await stories(self._store, self._log, "scan", found, self._clock.now())
+
+    async def linked_to(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        """For each, its forwards, copies, escalations and receipts, at every remove."""
+        return await cases.linked_to(self._store, "scan", ids)
+
+    async def field_values(self, name: str) -> list[str]:
+        """Those that recent forms gave for an audit field, the commonest first, in one spelling each."""
+        return await common_values(self._store, name)
 
     async def revision(self, revision: str) -> Row:
         """A row of `revisions`: a template's sources, or the settings. Raises `NotFoundError`."""
@@ -58,10 +73,16 @@ class Audit:
         self, filters: Filters, *, limit: int | None = None, newest_first: bool = False, after: str = ""
     ) -> AsyncIterator[Row]:
         """Rows of `deliveries` in order of id, which is also given as `id`. For the next page, pass the
-        last id as `after`."""
+        last id as `after`. Each also has its case's `acknowledge_by`, `acknowledged_at` and `closed_at`."""
         check(filters, now := self._clock.now())
         pages = self._search.pages(filters, now, limit, newest_first, printable(after))
-        return ({"id": row["delivery_id"], **row} async for rows in pages for row in rows)
+        handled = self._with_handling(pages, lambda row: row["case_id"] or row["delivery_id"])
+        return ({"id": row["delivery_id"], **row} async for rows in handled for row in rows)
+
+    async def _with_handling(self, pages: Pages, case_of: Callable[[Row], str]) -> Pages:
+        async for rows in pages:
+            handling = await cases.handling_of(self._store, "scan", map(case_of, rows))
+            yield [row | handling[case_of(row)] for row in rows]
 
     async def delivery(self, delivery_id: str) -> Row:
         """As `find` gives it, for an id that `why` gave."""
@@ -86,19 +107,26 @@ class Audit:
         """Each row has its verdict. CSV also has times in the `office`'s zone."""
         if file_format not in WRITERS:
             raise SettingsError(f"{file_format!r} is not a format. Use one of {', '.join(WRITERS)}.")
-        has_rows, pages = await started(self._search.pages(filters, self._clock.now(), judged=True))
-        columns = {
-            row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))
-        } | in_time_queries.COLUMNS
+        judged = self._search.pages(filters, self._clock.now(), judged=True)
+        # Only a form's first row has its handling, so that a sum over the rows counts each form once.
+        has_rows, pages = await started(self._with_handling(judged, itemgetter("delivery_id")))
+        columns = (
+            {row["name"]: row["type"] for row in await self._store.rows("scan", query("delivery_columns"))}
+            | in_time_queries.COLUMNS
+            | cases.COLUMNS
+        )
         if file_format == "csv":
             pages, columns = spread(pages, columns, await held(self._store, "field"), office)
         return Export(MEDIA_TYPES[file_format], has_rows, WRITERS[file_format](pages, columns))
 
     async def report(
-        self, filters: Filters, period: str = "month", *, totals: bool = False
+        self, filters: Filters, period: str = "month", *, totals: bool = False, by: str = ""
     ) -> list[ReportLine]:
-        """By queue and then period. Totals have an empty queue, period or both, and follow what they add up."""
-        return await report(self._search, filters, period, self._clock.now(), totals)
+        """By queue and then period. Totals have an empty queue, period or both, and follow what they add up.
+
+        With `by`, the name of an audit field, each of its values has such lines of its own.
+        """
+        return await report(self._search, filters, period, self._clock.now(), totals, printable(by).strip())
 
     async def offers(self, filters: Filters) -> list[Offer]:
         """Values that deliveries have, and that the field filters may have meant but do not match."""
@@ -106,14 +134,7 @@ class Audit:
         return [each for each in found if each.values]
 
     async def figures(self) -> Figures:
-        unsettled, generation, now = (
-            await self._open_counts.unsettled(),
-            self._open_counts.generation,
-            self._clock.now(),
-        )
-        recent = await caught_up(self._store, self._recent.get(generation, Recent()), now)
-        self._recent = {generation: recent}
-        return await figures(self._store, unsettled, recent, now)
+        return await self._figures.at(self._clock.now())
 
     async def attempts_over_time(self, period_ms: int, step_ms: int) -> list[AttemptsAt]:
         """Up to now, with a point for every step, even an empty one."""

@@ -1,19 +1,27 @@
 """The audit's part of `status`, and of the console's charts."""
 
-from collections import defaultdict
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
+from waybill.audit.filters import Filters
 from waybill.audit.id_ranges import chunks
-from waybill.audit.incidents import Incidents, incidents
-from waybill.audit.open_counts import Unsettled
-from waybill.audit.recent_activity import WINDOW_S, Activity, Recent
+from waybill.audit.incidents import DAY_MS, Incidents, incidents
+from waybill.audit.open_counts import IDS_NAMED, OpenCounts, Unacknowledged, Unsettled
+from waybill.audit.recent_activity import WINDOW_S, Activity, Recent, caught_up
+from waybill.audit.search import Search
 from waybill.audit.wording import iso, iso_or_none
+from waybill.domain.events import CopyFailed, ReceiptWithheld
 from waybill.errors import SettingsError
-from waybill.schemas.clickhouse import Store, query
+from waybill.schemas.clickhouse import Row, Store, query
 
 MAX_POINTS = 2_000
-_HAZARDS_NAMED = 5
+_AGEING_MS = 120_000
+_RESTORED = "restored"
 
 
 class QueueFigures(Struct, kw_only=True):
@@ -32,6 +40,25 @@ class QueueFigures(Struct, kw_only=True):
     arrivals_per_second: float = 0.0
     sent_per_second: float = 0.0
     bounces: int = 0  # deliveries that bounced in the last day
+    unacknowledged: int = 0  # forms with a deadline that nobody has acknowledged
+    overdue: int = 0  # those of them that have escalated, or had nobody to escalate to
+    oldest_unacknowledged_at: str | None = None
+
+
+class Named(Struct, frozen=True):
+    """Some deliveries, with the ids of the newest few."""
+
+    count: int = 0
+    ids: list[str] = []
+    last_at: int = 0
+
+
+class CaseFigures(Struct, frozen=True, kw_only=True):
+    to_review: int = 0
+    unanswered: Named = Named()  # their escalation has ended, and nobody has acknowledged them
+    overdue_after_restore: Named = Named()  # the same, because a restore may have lost their escalation
+    failed_copies: Named = Named()  # in the last day
+    receipts_capped_at: str | None = None  # when the daily cap last withheld one, in the last day
 
 
 class PossibleHazard(Struct, frozen=True):
@@ -53,6 +80,7 @@ class Figures(Struct, kw_only=True):
     set_aside: int  # records that could not be decoded, ever
     possible_hazards: PossibleHazards | None
     incidents: Incidents
+    cases: CaseFigures
 
 
 class AttemptsAt(Struct):
@@ -60,27 +88,117 @@ class AttemptsAt(Struct):
     attempts: dict[str, int]
 
 
-async def figures(store: Store, unsettled: list[Unsettled], recent: Recent, now: int) -> Figures:
-    queues: dict[str, QueueFigures] = defaultdict(QueueFigures)
-    for row in await store.rows("status", query("queue_names")):
-        queues[row["queue"]] = QueueFigures()
-    for part in unsettled:
+class _Reading(NamedTuple):
+    """All that the figures need from the store."""
+
+    queues: list[str]
+    unsettled: list[Unsettled]
+    unacknowledged: list[Unacknowledged]
+    bounces: Counter[str]
+    set_aside: int
+    possible_hazards: PossibleHazards | None
+    incidents: Incidents
+    cases: CaseFigures
+
+
+class StatusFigures:
+    """It reads the store again only after an insert, or when something may have aged out of a figure."""
+
+    def __init__(self, store: Store, open_counts: OpenCounts, search: Search) -> None:
+        self._store = store
+        self._open_counts = open_counts
+        self._search = search
+        self._recent = Recent()
+        self._to_review: int | None = None
+        self._version: Row = {}
+        self._reading: _Reading | None = None
+        self._turn = asyncio.Lock()
+
+    async def at(self, now: int) -> Figures:
+        async with self._turn:
+            [version] = await self._store.rows("status", query("store_version"))
+            version["period"] = now // _AGEING_MS
+            if version["generation"] != self._version.get("generation"):
+                self._recent, self._to_review = Recent(), None
+            if version != self._version or not self._reading:
+                self._reading, self._version = await self._read(now), version
+        return _figures(self._reading, self._recent.last_minute(now), now)
+
+    async def _read(self, now: int) -> _Reading:
+        store = self._store
+        unsettled, unacknowledged = await self._open_counts.read()
+        recent = await caught_up(store, self._recent, now)
+        self._to_review = await self._count_to_review(now)
+        self._recent = recent
+        [set_aside] = await store.rows("status", query("set_aside"))
+        return _Reading(
+            [row["queue"] for row in await store.rows("status", query("queue_names"))],
+            unsettled,
+            unacknowledged,
+            await _by_queue(store, recent.bounces),
+            set_aside["records"],
+            await _possible_hazards(store, recent.hazards),
+            await incidents(store, now),
+            await _case_figures(store, self._to_review, unacknowledged, now),
+        )
+
+    async def _count_to_review(self, now: int) -> int:
+        if self._to_review is not None:
+            [changes] = await self._store.rows(
+                "status", query("review_changes"), {"after": self._recent.batch}
+            )
+            if not changes["count"]:
+                return self._to_review
+        return await self._search.count(Filters(handling="to_review"), now)
+
+
+def _figures(reading: _Reading, last_minute: list[Activity], now: int) -> Figures:
+    queues = defaultdict(QueueFigures, {name: QueueFigures() for name in reading.queues})
+    for part in reading.unsettled:
         _add_unsettled(queues[part.queue], part, now)
+    for waiting in reading.unacknowledged:
+        _add_unacknowledged(queues[waiting.queue], waiting)
     requests: dict[str, float] = defaultdict(float)
-    for activity in recent.activity:
+    for activity in last_minute:
         _add_activity(queues[activity.queue], activity)
         if activity.requests:
             requests[activity.provider] += activity.requests / WINDOW_S
-    for ids in chunks(sorted(recent.bounces)):
-        for row in await store.rows("status", query("count_by_queue"), {"ids": ids}):
-            queues[row["queue"]].bounces += row["count"]
-    [set_aside] = await store.rows("status", query("set_aside"))
+    for queue, bounces in reading.bounces.items():
+        queues[queue].bounces = bounces
     return Figures(
         queues=dict(queues),
         requests_per_second=dict(requests),
-        set_aside=set_aside["records"],
-        possible_hazards=await _possible_hazards(store, recent.hazards),
-        incidents=await incidents(store, now),
+        set_aside=reading.set_aside,
+        possible_hazards=reading.possible_hazards,
+        incidents=reading.incidents,
+        cases=reading.cases,
+    )
+
+
+async def _by_queue(store: Store, deliveries: Iterable[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for ids in chunks(sorted(deliveries)):
+        for row in await store.rows("status", query("count_by_queue"), {"ids": ids}):
+            counts[row["queue"]] += row["count"]
+    return counts
+
+
+async def _case_figures(store: Store, to_review: int, waiting: list[Unacknowledged], now: int) -> CaseFigures:
+    rows = await store.rows("status", query("case_faults"), {"day_ago": now - DAY_MS, "named": IDS_NAMED})
+    faults = defaultdict(Named, {row["type"]: msgspec.convert(row, Named) for row in rows})
+    return CaseFigures(
+        to_review=to_review,
+        unanswered=_ended([part for part in waiting if part.obstacle not in ("", _RESTORED)]),
+        overdue_after_restore=_ended([part for part in waiting if part.obstacle == _RESTORED]),
+        failed_copies=faults[CopyFailed.__name__],
+        receipts_capped_at=iso_or_none(faults[ReceiptWithheld.__name__].last_at),
+    )
+
+
+def _ended(parts: list[Unacknowledged]) -> Named:
+    ids = sorted((each for part in parts for each in part.ids), reverse=True)[:IDS_NAMED]
+    return Named(
+        sum(part.count for part in parts), ids, max((part.last_ended_at for part in parts), default=0)
     )
 
 
@@ -91,7 +209,7 @@ async def _possible_hazards(store: Store, accepted_at: dict[str, int]) -> Possib
         for row in await store.rows("status", query("unseen_hazards"), {"ids": ids})
     ]
     found.sort(key=lambda form: form.at, reverse=True)
-    return PossibleHazards(len(found), found[:_HAZARDS_NAMED]) if found else None
+    return PossibleHazards(len(found), found[:IDS_NAMED]) if found else None
 
 
 def _add_unsettled(queue: QueueFigures, part: Unsettled, now: int) -> None:
@@ -111,6 +229,12 @@ def _add_unsettled(queue: QueueFigures, part: Unsettled, now: int) -> None:
     queue.oldest_due_at = min(
         filter(None, (queue.oldest_due_at, iso_or_none(part.oldest_due_at))), default=None
     )
+
+
+def _add_unacknowledged(queue: QueueFigures, part: Unacknowledged) -> None:
+    queue.unacknowledged += part.count
+    queue.overdue += part.overdue
+    queue.oldest_unacknowledged_at = min(filter(None, (queue.oldest_unacknowledged_at, iso(part.oldest_at))))
 
 
 def _add_activity(queue: QueueFigures, activity: Activity) -> None:

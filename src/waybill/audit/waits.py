@@ -12,20 +12,19 @@ from waybill.domain.events import (
     Correction,
     Deferred,
     DeliveryRequested,
-    Discarded,
     Event,
     Failed,
-    MarkedSent,
     Quarantined,
     Reason,
-    Sent,
     State,
     Step,
 )
+from waybill.domain.lifecycle import FINAL, PARKED, TRANSITIONS, state_of
 from waybill.domain.retry import DelaySource
 
 Kind = Literal["ready", "attempt", "deferral", "parked"]
 
+_ENDINGS = tuple({row.step for row in TRANSITIONS if state_of(row.after) in FINAL | PARKED})
 _SCHEDULED = Cause(Reason.SCHEDULED.value, in_words(Reason.SCHEDULED))
 _CHOICES: dict[str, str] = {
     DelaySource.RETRY_AFTER: "as the provider asked",
@@ -65,7 +64,7 @@ def waits(events: Iterable[Event], conditions: Conditions, shard: int, now: int)
     steps = steps_of(events)
     # Clocks differ and step back. A step never counts as earlier than the one before it.
     times = list(accumulate([*(step.at for step in steps), now], max))
-    if isinstance(steps[-1], Sent | MarkedSent | Discarded | Failed | Quarantined):
+    if isinstance(steps[-1], _ENDINGS):
         times.pop()
     found: list[Wait] = []
     deferral = _SCHEDULED

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _HEADER = ("ID", "ACCEPTED", "QUEUE", "STATE", "REASON", "RULE")
 _REPORT_HEADER = (
     *("QUEUE", "FROM", "OBJECTIVE", "IN TIME"),
-    *("MET", "MISSED", "OPEN", "WITHHELD", "FORMS", "CAUSES OF MISSES"),
+    *("MET", "MISSED", "OPEN", "WITHHELD", "FORMS", "ACKNOWLEDGED", "CLOSED", "CAUSES OF MISSES"),
 )
 
 
@@ -94,13 +94,16 @@ def export(
 def report(
     which: Which,
     period: Annotated[str, typer.Option(metavar="day|week|month|year")] = "month",
+    by: Annotated[
+        str, typer.Option(metavar="FIELD", help="For each value of an audit field, such as building.")
+    ] = "",
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="As CSV.")] = None,
     file_format: Annotated[ReportFormat | None, typer.Option("--format", help="In place of a table.")] = None,
     totals: Annotated[bool, typer.Option("--totals", help="In JSON too. A table and CSV have them.")] = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """For each queue and period, the share of forms that were in time, and why the rest were not."""
+    """For each queue and period, the share of forms in time, and how soon they were acknowledged and closed."""
     from waybill.cli.client import Admin
 
     if as_json and (output or file_format):
@@ -108,35 +111,48 @@ def report(
     if output and _format_for(output, Format(file_format) if file_format else None) != Format.CSV:
         raise SettingsError(f"The report is written as CSV. Give --output {output.with_suffix('.csv')}.")
     admin = Admin(config)
-    asked = {"which": admin.zoned(which), "period": period, "totals": totals or not as_json}
+    asked = {"which": admin.zoned(which), "period": period, "totals": totals or not as_json} | (
+        {"by": by} if by else {}
+    )
     if output or file_format:
         _download(admin, "report", asked | {"format": "csv"}, output)
     else:
         lines = admin.call("report", asked)
-        print_json(lines) if as_json else print(_report_table(lines) if lines else NO_MATCH)
+        print_json(lines) if as_json else print(_report_table(lines, by) if lines else NO_MATCH)
+        if by and lines and not any(line["group"] for line in lines):
+            print(f"None of these forms has an audit field named {plain(by)}.", file=sys.stderr)
     _offer_values(admin, which)
 
 
-def _report_table(lines: list[dict[str, Any]]) -> str:
+def _report_table(lines: list[dict[str, Any]], by: str) -> str:
     """A total of one line would only repeat it."""
     from waybill.audit.wording import length, percent
 
     one_period = len({line["period"] for line in lines} - {""}) == 1
     return table(
-        _REPORT_HEADER,
+        (*[plain(by).upper()] * bool(by), *_REPORT_HEADER),
         (
             (
+                *["Total" if line["group"] is None else line["group"] or "(none)"] * bool(by),
                 line["queue"] or "Total",
                 line["period"] or "all",
                 ", then ".join(length(seconds * 1_000) for seconds in _objectives(line)) or None,
                 percent(line["met"], line["missed"]),
                 *(line[name] for name in ("met", "missed", "undecided", "withheld", "forms")),
+                _handled(line["acknowledged"], line["median_acknowledge_seconds"]),
+                _handled(line["closed"], line["median_close_seconds"]),
                 ", ".join(f"{cause} {count:,}" for cause, count in line["causes"].items()),
             )
             for line in lines
-            if line["period"] or not one_period
+            if line["period"] or not one_period or (by and line["group"] is None)
         ),
     )
+
+
+def _handled(forms: int, median_seconds: float | None) -> str:
+    from waybill.audit.wording import length
+
+    return "0" if median_seconds is None else f"{forms:,}, median {length(median_seconds * 1_000)}"
 
 
 def _objectives(line: dict[str, Any]) -> list[float]:

@@ -1,0 +1,76 @@
+-- name: cases_of
+SELECT delivery_id, acknowledge_by, acknowledged_at, closed_at, escalation_count FROM cases
+WHERE delivery_id IN {ids:Array(String)}
+
+-- name: links_from
+SELECT delivery_id, ref FROM event_rows
+WHERE type IN ('Linked', 'Forwarded') AND delivery_id IN {ids:Array(String)}
+ORDER BY at
+
+-- Each of the next four is a condition on `deliveries` within a span.
+
+-- name: is_acknowledged
+delivery_id IN (SELECT delivery_id FROM cases WHERE $in_span AND acknowledged_at IS NOT NULL)
+
+-- name: is_closed
+delivery_id IN (SELECT delivery_id FROM cases WHERE $in_span AND closed_at IS NOT NULL)
+
+-- name: is_unacknowledged
+state != 'discarded' AND NOT erased AND delivery_id IN (
+    SELECT delivery_id FROM cases WHERE $in_span AND acknowledge_by IS NOT NULL AND acknowledged_at IS NULL
+)
+
+-- name: is_to_review
+-- A form that was sent back to review is there as a linked delivery, and is closed with its case.
+queue = 'review' AND state NOT IN ('quarantined', 'discarded') AND NOT erased
+AND cause IN ('', 'forward', 'escalation')
+AND if(case_id = '', delivery_id, case_id) NOT IN (
+    SELECT delivery_id FROM cases
+    WHERE closed_at IS NOT NULL AND delivery_id IN (
+        SELECT if(case_id = '', if(forwarded_from = '', delivery_id, forwarded_from), case_id) FROM event_rows
+        WHERE $in_span AND type = 'DeliveryRequested'
+            AND (queue = 'review' OR delivery_id IN (SELECT delivery_id FROM event_rows WHERE type = 'Reassigned'))
+    )
+)
+AND delivery_id NOT IN (
+    SELECT delivery_id FROM event_rows
+    WHERE $in_span AND type = 'Forwarded' AND ref NOT IN (
+        SELECT delivery_id FROM event_rows
+        WHERE (type = 'Discarded' OR (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed')))
+            AND delivery_id IN (SELECT ref FROM event_rows WHERE $in_span AND type = 'Forwarded')
+    )
+)
+
+-- name: review_changes
+SELECT count() AS count FROM event_rows
+WHERE batch > {after:Int64} AND (
+    (type = 'DeliveryRequested' AND (queue = 'review' OR standing = 'void'))
+    OR (type IN ('Quarantined', 'Replayed') AND queue = 'review')
+    OR type IN ('Reassigned', 'Discarded', 'Erased', 'Forwarded', 'Closed', 'Reopened', 'Disowned')
+    OR (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed')))
+
+-- name: any_deadline
+SELECT delivery_id FROM event_rows WHERE type = 'DeadlineSet' AND $in_span LIMIT 1
+
+-- name: unacknowledged
+SELECT
+    queue,
+    count() AS count,
+    countIf(escalation_count > 0 OR obstacle != '') AS overdue,
+    toUnixTimestamp64Milli(min(greatest(accepted_at, ifNull(send_at, accepted_at)))) AS oldest_at,
+    c.obstacle AS obstacle,
+    toUnixTimestamp64Milli(ifNull(max(escalation_ended_at), toDateTime64(0, 3))) AS last_ended_at,
+    arraySlice(arrayReverseSort(groupArray(delivery_id)), 1, {named:UInt8}) AS ids
+FROM (SELECT delivery_id, queue, accepted_at, send_at FROM deliveries WHERE $in_span AND $is_unacknowledged) AS d
+JOIN (SELECT * FROM cases WHERE $in_span) AS c USING delivery_id
+GROUP BY queue, obstacle
+
+-- name: case_faults
+SELECT
+    type,
+    uniqExact(via) AS count,
+    max(at) AS last_at,
+    arraySlice(arrayReverseSort(groupUniqArray(via)), 1, {named:UInt8}) AS ids
+FROM event_rows
+WHERE at > {day_ago:Int64} AND (type = 'CopyFailed' OR (type = 'ReceiptWithheld' AND reason = 'daily_cap'))
+GROUP BY type

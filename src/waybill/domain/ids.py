@@ -30,17 +30,18 @@ def _time_digits(now: int) -> str:
 
 def normalise_reference(typed: str) -> str:
     """The id that a person meant. Text that is no id may be another producer's, and is only trimmed."""
-    cleaned = _as_digits(typed)
+    cleaned = as_digits(typed)
     return cleaned if _is_id(cleaned) else typed.strip()
 
 
 def short_reference(typed: str) -> str:
     """The visitor's reference that a person meant, or "" if the text is not of that shape."""
-    cleaned = _as_digits(typed)
+    cleaned = as_digits(typed)
     return cleaned if len(cleaned) == _SHORT_DIGITS and not cleaned.strip(_DIGITS) else ""
 
 
-def _as_digits(typed: str) -> str:
+def as_digits(typed: str) -> str:
+    """Any part of an id or a reference, as a person typed it."""
     return "".join(typed.split()).upper().translate(_LOOKALIKES)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
+from waybill.config.linking import linked, watched_by
 from waybill.config.load import settings_revision
 from waybill.config.queues import QueueSettings
 from waybill.config.settings import Settings
@@ -21,7 +22,7 @@ from waybill.domain.form_fields import flatten, is_text, text_bytes
 from waybill.domain.form_reading import read_form
 from waybill.domain.hazards.detector import Verdict
 from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
-from waybill.domain.routing import Answers, Route, Routing, route_given, verdicts
+from waybill.domain.routing import REVIEW, Answers, Route, Routing, route_given, verdicts
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.domain.submission import Receipt, Submission, check_files
 from waybill.errors import SubmissionError, TooLargeError, UnknownFormError, WaybillError
@@ -172,6 +173,9 @@ class Pinner:
         chosen = route_given(verdict, routing, answers, checked.send_at or checked.at)
         if suspect == SPAM_CHECK_UNAVAILABLE and chosen.urgent:
             suspect = ""
+        if suspect and not self.settings.provider_for(chosen.queue).is_email:  # it must not page or text
+            review = route_to(self.settings, REVIEW, chosen.rule)
+            chosen = replace(chosen, queue=review.queue, recipients=review.recipients)
         key = digest(checked.identity) if keyed else _content_key(form, suspect, checked)
         visitor = b"" if keyed else _visitor(form, content, answers)
         event = self.event(
@@ -211,15 +215,14 @@ class Pinner:
                 "An email from the send API names its own recipients, and cannot be forwarded."
             )
         chosen = route_to(self.settings, queue, "forwarded", to)
-        event = self.event(
+        event = linked(
+            replace(original, suspect="", settings_revision=self.revision.revision),
+            Cause.FORWARD,
             chosen,
-            now,
-            form=original.form,
-            audit_fields=original.audit_fields,
-            reference=original.reference,
-            forwarded_from=original.delivery_id,
-            case_id=original.case,
-            cause=Cause.FORWARD.value,
+            self.settings.queues[chosen.queue],
+            delivery_id=new_id(now, self._random(RANDOM_BYTES)),
+            at=now,
+            template_revision=self._queues[chosen.queue].template_revision,
         )
         request = Request(event, content, keyed=True)
         identity = f"forward\0{original.delivery_id}\0{queue}" + (f"\0{round}" if round else "")
@@ -245,7 +248,7 @@ def _pinned_by(
     name: str, queue: QueueSettings, templates: Mapping[str, TemplateRevision], revision: str, timezone: str
 ) -> DeliveryRequested:
     """What every delivery to this queue has in common."""
-    return DeliveryRequested(
+    event = DeliveryRequested(
         delivery_id="",
         delivery_key="",
         at=0,
@@ -257,10 +260,8 @@ def _pinned_by(
         settings_revision=revision,
         template_revision=templates[queue.template].revision,
         timezone=timezone,
-        acknowledge_within_ms=queue.acknowledge_within or 0,
-        escalate_to=queue.escalate_to,
-        copy_to=tuple(queue.copy_to),
     )
+    return watched_by(queue, event)
 
 
 def send_time(when: datetime, now: int) -> int:

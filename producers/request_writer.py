@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from waybill.control import Control
-from waybill.domain.control import ControlState, Entry
+from waybill.domain.control import ControlState, CurrentTemplate, Entry
 from waybill.domain.submission import Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Checked, Pinned, Pinner
@@ -104,12 +104,19 @@ class RequestWriter:
                 answer.set_result(pinned)
 
     async def _open(self) -> None:
-        definitions = self.pinner.settings.definitions()
+        pinner = self.pinner
+        definitions = pinner.settings.definitions()
+        current = {name: CurrentTemplate(name, each.revision) for name, each in pinner.templates.items()}
         if self._guest:
             await self._control.open()
             definitions |= self._control.state.queues
-        pinner = self.pinner
-        wanted: list[Entry] = [*definitions.values(), *pinner.templates.values(), pinner.revision]
+            current |= self._control.state.current_templates
+        wanted: list[Entry] = [
+            *definitions.values(),
+            *pinner.templates.values(),
+            *current.values(),
+            pinner.revision,
+        ]
         wanted.append(pinner.new_signing_key())
         if not (self._guest and all(map(self._control.state.has, wanted))):
             await self._control.open(wanted)

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from waybill.audit.conditions import Conditions
+from waybill.audit.wait_causes import Conditions
 from waybill.audit.waits import waits
 from waybill.domain.control import Hold, Pause
 from waybill.domain.events import Notice

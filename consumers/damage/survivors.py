@@ -10,7 +10,7 @@ from waybill.domain.commands import Command
 from waybill.domain.events import CommandApplied, DeliveryRequested, Event, LogDamaged
 from waybill.domain.salvage import Trails
 from waybill.domain.work import Delivery, DeliveryBatch
-from waybill.journal import scan
+from waybill.journal import records_in
 from waybill.ports import Bounds, Place, Reader, Record
 from waybill.schemas import codec, topics
 from waybill.shard_state.checkpoints import Saved, open_envelopes
@@ -83,7 +83,7 @@ class Survey:
     async def batches(self) -> AsyncIterator[DeliveryBatch]:
         for topic in self.partitions:
             position = self._saved.checkpoint.positions.get(topic, Position(0))
-            async for record in self.records(topic, position.offset):
+            async for record in self._records(topic, position.offset):
                 self.last_stamps[topic] = max(stamp_of(record), self.last_stamps[topic])
                 with suppress(codec.UndecodableError):  # its members are rebuilt from their events
                     yield unread_part(record, position)
@@ -94,15 +94,13 @@ class Survey:
                 yield arrival
 
     async def arrivals_by_record(self) -> AsyncIterator[list[Arrival]]:
-        async for record in self.records(topics.REQUESTS):
+        async for record in self._records(topics.REQUESTS):
             members = codec.split_requests([record])
             yield [Arrival.of(member, request) for member in members if (request := read_request(member))]
 
-    async def records(self, topic: str, since: int = 0) -> AsyncIterator[Record]:
+    def _records(self, topic: str, since: int = 0) -> AsyncIterator[Record]:
         start, end = self.bounds[topic]
-        async for records in scan(self._reader, Place(topic, self._shard), max(start, since), end):
-            for record in records:
-                yield record
+        return records_in(self._reader, Place(topic, self._shard), Bounds(max(start, since), end))
 
     def _note(self, batch: DeliveryBatch) -> None:
         for member in batch.members:
@@ -110,21 +108,21 @@ class Survey:
             self.kept[delivery_id] = max(member.seq, self.kept.get(delivery_id, 0))
 
     async def _read_commands(self) -> None:
-        async for record in self.records(topics.COMMANDS):
+        async for record in self._records(topics.COMMANDS):
             with suppress(codec.UndecodableError):  # it is not a command
                 command = codec.decode(record.value, Command)
                 self.commands.setdefault((command.command_id, command.part), record.offset)
 
     async def _read_repeats(self) -> set[str]:
         sighted: set[str] = set()
-        async for record in self.records(topics.REPEATS):
+        async for record in self._records(topics.REPEATS):
             sighted.update(sighting.delivery_id for sighting in sightings_in(record).values())
             self.last_stamps[topics.REPEATS] = stamp_of(record) or self.last_stamps[topics.REPEATS]
         return sighted
 
     async def _read_events(self) -> None:
         has_gap = False
-        async for record in self.records(topics.EVENTS):
+        async for record in self._records(topics.EVENTS):
             try:
                 events = codec.decode_events(record.value)
             except codec.UndecodableError:

@@ -182,8 +182,6 @@ class PartitionQueues:
             batch = change(batch)
         return batch
 
-    sieve = property(lambda self: self.filtered, add_filter)
-
     def take(self, partition: PartitionQueue, count: int = MAX_MEMBERS) -> DeliveryBatch:
         return self.filtered(partition.take(count))
 

@@ -3,19 +3,16 @@
 from msgspec.structs import replace
 
 from waybill.domain.commands import Action, Command, Objection
-from waybill.domain.content import Content
 from waybill.domain.events import (
     DeliveryRequested,
     Discarded,
     Erased,
-    Event,
     Intervention,
     MarkedSent,
     Reassigned,
     Replayed,
 )
-from waybill.domain.lifecycle import Phase, evolve, is_ending, objection, phase_kept_in
-from waybill.domain.lifecycle import vouched_for as vouched_for
+from waybill.domain.lifecycle import Phase, objection, phase_kept_in
 from waybill.domain.work import Delivery, StepFields
 
 
@@ -52,19 +49,6 @@ def discarded(delivery: Delivery, command: Command, now: int, *, in_doubt: bool 
     """One that was let go again after an unknown outcome stays in doubt."""
     in_doubt = in_doubt or delivery.reissued or bool(delivery.released_at)
     return Discarded(**_fields(delivery, command, now), in_doubt=in_doubt)
-
-
-def rule(
-    delivery: Delivery, command: Command, now: int, seen: int | None = None
-) -> tuple[Delivery | None, Event | None] | Objection:
-    event = correct(delivery, command, now, seen)
-    if isinstance(event, Objection):
-        return event
-    return None if is_ending(event) else evolve(delivery, event), None if isinstance(event, Erased) else event  # type: ignore[return-value]
-
-
-def emptied(delivery: Delivery) -> Delivery:
-    return replace(delivery, content=Content(), request=b"", erased=True)
 
 
 def _has_changed(delivery: Delivery, command: Command, seen: int) -> bool:

@@ -60,10 +60,6 @@ class Delivery(Progress, frozen=True):
         pinned = self.pinned
         return {"delivery_id": pinned.delivery_id, "seq": self.seq + 1, "at": at, "queue": pinned.queue}
 
-    def step(self, at: int) -> StepFields:
-        """The fields that every step has, for the step that brought it to this state."""
-        return {"delivery_id": self.pinned.delivery_id, "seq": self.seq, "at": at, "queue": self.pinned.queue}
-
 
 class FrozenRequest(Struct, frozen=True, kw_only=True, rename={"frozen_at": "sealed_at"}):
     """The exact request that a batch's members went out in."""

@@ -1,3 +1,0 @@
-from waybill.shard_state.damage import damaged_topics
-
-__all__ = ["damaged_topics"]

@@ -10,9 +10,9 @@ from waybill.admin.backlog import oldest_waiting
 from waybill.admin.desk import Desk
 from waybill.admin.job_failures import TELLING, Faults
 from waybill.admin.quarantine import expires_soon_in
-from waybill.audit.figures import Figures, PossibleHazards, QueueFigures
 from waybill.audit.incidents import Incidents
-from waybill.audit.recent import WINDOW_S
+from waybill.audit.recent_activity import WINDOW_S
+from waybill.audit.status_figures import Figures, PossibleHazards, QueueFigures
 from waybill.audit.wording import iso, iso_or_none
 from waybill.disk import space_at
 from waybill.domain.control import QueueDefinition

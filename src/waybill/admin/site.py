@@ -11,7 +11,7 @@ from waybill.domain.control import ControlState
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import UnavailableError
 from waybill.ports import Clock, Log
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.request_writer import RequestWriter
 
 _PATIENCE_S = 5
 
@@ -21,7 +21,7 @@ class Site:
     log: Log
     control: Control
     clock: Clock
-    acceptance: Acceptance
+    acceptance: RequestWriter
     """Holds the settings and templates in force. A reload replaces it."""
     pausing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from looking at a queue's pause to changing it."""

@@ -11,7 +11,7 @@ from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
 from waybill.errors import SettingsError, WaybillError
 
 if TYPE_CHECKING:
-    from waybill.domain.submission import Fields
+    from waybill.domain.form_fields import Fields
 
 
 @app.command()
@@ -93,7 +93,7 @@ def _show_sample(
 
 
 def _sample(arguments: list[str]) -> "Fields":
-    from waybill.domain.submission import parse_json
+    from waybill.domain.form_fields import parse_json
 
     if arguments == ["-"]:
         return parse_json(sys.stdin.read().removeprefix("\ufeff"))

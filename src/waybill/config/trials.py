@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from waybill.config.hazards import shipped_model
 from waybill.config.routing import ExampleSettings, OfficeSettings
+from waybill.domain.form_fields import flatten
+from waybill.domain.form_reading import read_form
 from waybill.domain.hazards.detector import Detector, Verdict
 from waybill.domain.hazards.kinds import OTHER
 from waybill.domain.routing import Answers, Route, Routing, account, route_given
-from waybill.domain.submission import flatten, read_form
 
 
 class Trial(NamedTuple):

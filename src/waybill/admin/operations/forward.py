@@ -101,7 +101,9 @@ class Forwarder:
             return None
         earlier = sum(copy.first_queue == to.queue for copy in await self.copies(row))
         pinner = desk.acceptance.pinner
-        copy = pinner.forward(kept.event, kept.content, to.queue, desk.clock.now(), to.recipients, earlier)
+        copy = pinner.forward(
+            kept.event, kept.content, to.queue, desk.clock.now(), to.recipients, earlier, row["shard"]
+        )
         await desk.acceptance.append([copy])
         return copy.receipt.id
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from waybill.admin.contents import Kept, Requests, in_partitions
 from waybill.admin.desk import Desk
 from waybill.config.taxonomy import routing_of, sheets_of
+from waybill.domain.form_reading import read_form
 from waybill.domain.routing import route, sheet_recipients
-from waybill.domain.submission import read_form
 from waybill.errors import SubmissionError
 from waybill.schemas import topics
 from waybill.schemas.clickhouse import Row

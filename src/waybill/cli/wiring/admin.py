@@ -22,8 +22,8 @@ from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_pinner
 from waybill.consumers.projector.loop import Projector
 from waybill.control import Control
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.pinning import Pinner
+from waybill.producers.request_writer import RequestWriter
 
 
 class RunningAdmin(NamedTuple):
@@ -47,7 +47,7 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
         aclosing(ClickHouse(settings.clickhouse, settings.data_dir)) as store,
     ):
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
-        acceptance = Acceptance(pinner, log, clock, control=control)
+        acceptance = RequestWriter(pinner, log, clock, control=control)
         desk = Desk(
             log=log,
             control=control,

@@ -17,7 +17,7 @@ from waybill.config.load import load_settings
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.domain.work import DeliveryBatch
 from waybill.errors import SettingsError, UnavailableError
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.request_writer import RequestWriter
 from waybill.sandbox.ledger import Ledger
 from waybill.upkeep import drill, verdicts
 
@@ -97,7 +97,7 @@ def test_a_cluster_that_is_slow_to_start_and_loses_a_reply_causes_no_breach(
         return await join(*arguments)
 
     with_first_reply_lost(KafkaLog, "prepare")
-    with_first_reply_lost(Acceptance, "append")
+    with_first_reply_lost(RequestWriter, "append")
     monkeypatch.setattr(KafkaLog, "join", late)
     monkeypatch.setattr(drill, "THROTTLES", verdicts.THROTTLES[3:4])
     request.addfinalizer(structlog.reset_defaults)

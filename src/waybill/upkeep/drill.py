@@ -16,9 +16,9 @@ from waybill.domain.events import DeliveryRequested, Duplicate, Event, Failed, S
 from waybill.domain.submission import Submission
 from waybill.errors import SettingsError, SubmissionError, UnavailableError
 from waybill.ports import Log, Place, Reader
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.import_file import Row
 from waybill.producers.pinning import Pinner
-from waybill.producers.rows import Row
+from waybill.producers.request_writer import RequestWriter
 from waybill.sandbox import Account
 from waybill.schemas import codec, topics
 from waybill.upkeep.patience import patiently
@@ -80,7 +80,7 @@ def _usable(rows: Iterable[Row], pinner: Pinner, form: str, name: str) -> Iterat
 class Drill:
     """The log's topics must be scratch ones, with a worker on them that sends to `account`."""
 
-    def __init__(self, log: Log, acceptance: Acceptance, account: Account, form: str) -> None:
+    def __init__(self, log: Log, acceptance: RequestWriter, account: Account, form: str) -> None:
         self._log = log
         self._acceptance = acceptance
         self._account = account

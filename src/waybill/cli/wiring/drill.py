@@ -29,9 +29,9 @@ from waybill.consumers.worker import Worker
 from waybill.domain.submission import Submission
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, SubmissionError, UnavailableError
-from waybill.producers.acceptance import Acceptance
+from waybill.producers.import_file import ImportFile
 from waybill.producers.pinning import Pinner
-from waybill.producers.rows import RowFile
+from waybill.producers.request_writer import RequestWriter
 from waybill.sandbox import Account, Request
 from waybill.templates import load_templates
 from waybill.upkeep.drill import Drill, fixture_of, rehearsal_settings, sample_rows
@@ -83,7 +83,7 @@ def _submissions(pinner: Pinner, form: str, fixture: Path | None) -> list[Submis
     if fixture is None:
         return fixture_of(sample_rows(pinner.settings, form), pinner, form, "The sample forms")
     routing = routing_of(pinner.settings, form)
-    rows = RowFile(fixture, "utf-8", routing.category_field, routing.categories)
+    rows = ImportFile(fixture, "utf-8", routing.category_field, routing.categories)
     return fixture_of(rows, pinner, form, str(fixture))
 
 
@@ -107,7 +107,7 @@ async def _on_scratch_topics(
         await cluster.existing()
         resources.push_async_callback(patiently, lambda: _remove_scratch_topics(cluster, own))
         log = await resources.enter_async_context(aclosing(KafkaLog(kafka, data_dir)))
-        acceptance, account = Acceptance(pinner, log, SystemClock()), Account()
+        acceptance, account = RequestWriter(pinner, log, SystemClock()), Account()
         await patiently(acceptance.open)
         worker = _worker(pinner.settings, log, account, scratch, resources)
         working = asyncio.create_task(worker.run())

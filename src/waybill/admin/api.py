@@ -118,7 +118,7 @@ def _add_acting(router: APIRouter, desk: Desk) -> None:
 
     @router.post("/actions")
     async def act(body: Act, actor: Operator) -> Response:
-        """Replay, reassign, discard or settle. Answers once the command is in Kafka."""
+        """Any action on deliveries, such as replay or acknowledge. Answers once the command is in Kafka."""
         if body.dry_run:
             previews.keep(plan := await actions.preview(desk, body.request()))
             return as_json(plan.ticket)

@@ -31,6 +31,11 @@ LEFT_ALONE = {
     "erased": "its content was erased",
     "lost": "its content was lost, so it can only be discarded",
     "changed": "it has changed since it was looked at: look again",
+    "acknowledged": "already acknowledged",
+    "unacknowledged": "not acknowledged or closed",
+    "closed": "already closed",
+    "same_case": "the same report as another of these",
+    "not_for_staff": "a receipt or a program's email, and not a report for staff",
     "in_flight": "being sent at that moment",
     "in_doubt": "in doubt: the provider may have it, so it must finish as it is",
     "needs_choice": "outcome unknown: choose to mark it sent or to send it again",
@@ -49,7 +54,7 @@ def cautions(ticket: Json) -> list[str]:
     """What is unusual among the deliveries of a preview."""
     states, action = ticket["states"], ticket["action"]
     unsent = states.get("pending", 0) + states.get("deferred", 0)
-    spam = "discarded" if action == Action.DISCARD else "released"
+    spam = "released" if action in (Action.REPLAY, Action.REASSIGN) else ticket["done_as"].lower()
     counts = {
         f"Quarantined as likely spam, and to be {spam}": states.get("quarantined"),
         "Still waiting to be sent, and to be withdrawn": action == Action.DISCARD and unsent,

@@ -16,6 +16,7 @@ from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.reassign import Reassign
 from waybill.admin.operations.replay import Replay
 from waybill.admin.operations.request import Change, Request, Skip, Ticket, Verb
+from waybill.admin.operations.respond import Acknowledge, Close, Disown, Reopen
 from waybill.admin.operations.settle import MarkSent, SendAgain
 from waybill.admin.selection import checked_filters
 from waybill.admin.shard_commands import Destination, Order
@@ -31,6 +32,10 @@ OPERATIONS: dict[Verb, type[Operation]] = {
     "discard": Discard,
     "mark_sent": MarkSent,
     "send_again": SendAgain,
+    "acknowledge": Acknowledge,
+    "close": Close,
+    "reopen": Reopen,
+    "disown": Disown,
 }
 
 _SAMPLE = 10

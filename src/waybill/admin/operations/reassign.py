@@ -5,7 +5,7 @@ from waybill.admin.desk import Desk
 from waybill.admin.operations.forward import Forwarder, has_bounced
 from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.recipients import Addresser
-from waybill.admin.operations.request import Change, Request, Skip, Ticket, is_unwanted_spam
+from waybill.admin.operations.request import Change, Request, Skip, Ticket, is_for_staff, is_unwanted_spam
 from waybill.admin.shard_commands import Destination
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Objection
@@ -38,6 +38,8 @@ class Reassign(Operation):
 
     @classmethod
     def refusal(cls, row: Row) -> Skip | None:
+        if not is_for_staff(row):
+            return Skip.NOT_FOR_STAFF
         if row["state"] == State.SENT:
             return Skip.ERASED if row["erased"] else None
         return super().refusal(row)

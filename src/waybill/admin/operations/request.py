@@ -8,10 +8,12 @@ from msgspec import Struct
 from waybill.admin.selection import Selection
 from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
-from waybill.domain.events import State
+from waybill.domain.events import TO_VISITOR, State
 from waybill.schemas.clickhouse import Row
 
-Verb = Literal["replay", "reassign", "discard", "mark_sent", "send_again"]
+Verb = Literal[
+    "replay", "reassign", "discard", "mark_sent", "send_again", "acknowledge", "close", "reopen", "disown"
+]
 Unusual = Literal["quarantined", "handled"]
 Whose = Literal["current", "pinned"]
 
@@ -54,6 +56,11 @@ class Skip(StrEnum):
     HANDLED = "handled"
     EXPIRED = "expired"
     CHANGED = "changed"
+    ACKNOWLEDGED = "acknowledged"
+    UNACKNOWLEDGED = "unacknowledged"
+    CLOSED = "closed"
+    SAME_CASE = "same_case"
+    NOT_FOR_STAFF = "not_for_staff"
 
 
 class Change(NamedTuple):
@@ -103,6 +110,11 @@ class Ticket(Struct, kw_only=True):
 
 def is_parked(row: Row) -> bool:
     return row["state"] in (State.FAILED, State.QUARANTINED)
+
+
+def is_for_staff(row: Row) -> bool:
+    """As against a receipt, or a program's email."""
+    return row["cause"] not in TO_VISITOR and row["source"] != "api"
 
 
 def is_unwanted_spam(row: Row, request: Request) -> bool:

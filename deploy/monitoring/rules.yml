@@ -4,6 +4,34 @@
 groups:
   - name: waybill
     rules:
+      - alert: WaybillUnanswered
+        expr: last_over_time(waybill_alert{alert="unanswered"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Nobody has acknowledged a report, and its chain of escalation has ended.
+          runbook: docs/runbook.md#unanswered
+
+      - alert: WaybillOverdueAfterRestore
+        expr: last_over_time(waybill_alert{alert="overdue_after_restore"}[5m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A report's deadline had passed when the log was restored or repaired, and nobody has acknowledged it.
+          runbook: docs/runbook.md#overdue_after_restore
+
+      - alert: WaybillFailedCopies
+        expr: last_over_time(waybill_alert{alert="failed_copies"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: A copy that copy_to made is a dead letter, or bounced in the last day.
+          runbook: docs/runbook.md#failed_copies
+
+      - alert: WaybillReceiptsCapped
+        expr: last_over_time(waybill_alert{alert="receipts_capped"}[5m]) == 1
+        labels: {severity: info}
+        annotations:
+          summary: The day's cap on receipts is reached.
+          runbook: docs/runbook.md#receipts_capped
+
       - alert: WaybillQueueAge
         expr: last_over_time(waybill_alert{alert="queue_age"}[5m]) == 1
         labels: {severity: critical}

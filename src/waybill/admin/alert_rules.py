@@ -24,7 +24,7 @@ def breaches(status: Status) -> Iterator[Alert]:
         if provider.hold:
             message = f"Nothing goes through {provider.provider}: {in_words(provider.hold.reason)}."
             yield Alert(alert="provider_hold", subject=provider.provider, message=message)
-    for check in (_services, _disk, _forms, _spam_check, _log):
+    for check in (_cases, _services, _disk, _forms, _spam_check, _log):
         for name, message, mark in check(status):
             yield Alert(alert=name, subject="", message=message, mark=mark)
     yield from _restart_loops(status)
@@ -60,6 +60,28 @@ def _quarantine(queue: QueueStatus) -> Iterator[_Breach]:
             f"Unread forms in the quarantine of {name} start to be discarded {when}.",
             0,
         )
+
+
+def _cases(status: Status) -> Iterator[_Breach]:
+    if (cases := status.cases) is None:
+        return
+    for name, found, what in (
+        ("unanswered", cases.unanswered, "Reports that nobody has acknowledged, with nobody left to tell"),
+        (
+            "overdue_after_restore",
+            cases.overdue_after_restore,
+            "Reports that were overdue when the log was restored or repaired, and were not escalated",
+        ),
+        (
+            "failed_copies",
+            cases.failed_copies,
+            "Reports whose copy, such as a page or a text, did not arrive",
+        ),
+    ):
+        if found.count:
+            yield name, f"{what}: {found.count:,}. Newest: {', '.join(found.ids)}.", found.last_at
+    if cases.receipts_capped_at:
+        yield "receipts_capped", "Visitors get no more receipts today: the daily cap is reached.", 0
 
 
 def _services(status: Status) -> Iterator[_Breach]:

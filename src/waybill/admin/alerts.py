@@ -20,7 +20,9 @@ QUEUE_ALERTS = (
     "quarantine_expiring",
 )
 PROVIDER_ALERTS = ("provider_hold",)
+_CASE_ALERTS = ("unanswered", "overdue_after_restore", "failed_copies", "receipts_capped")
 SYSTEM_ALERTS = (
+    *_CASE_ALERTS,
     "no_worker",
     "kafka_down",
     "audit_down",
@@ -35,11 +37,12 @@ SYSTEM_ALERTS = (
     "deletion_failing",
     "admin_fault",
 )
-ADVISORY_ALERTS = ("possible_hazards", "quarantine_expiring")
-"""They ask someone to read forms while nothing is wrong, so they must never lead to a page."""
+ADVISORY_ALERTS = ("possible_hazards", "quarantine_expiring", "receipts_capped")
+"""They ask someone to read forms while every report is getting through, so they must never lead to a page."""
 
 _NEEDING_AUDIT = {
     *QUEUE_ALERTS,
+    *_CASE_ALERTS,
     *("undefined_queue", "possible_hazards", "spam_check", "log_damaged", "unreadable_records"),
 }
 _ONLY_FROM_AUDIT = _NEEDING_AUDIT - {"queue_age"}

@@ -25,6 +25,7 @@ class Which(_Body):
     rule: str = ""
     form: str = ""
     feedback: str = ""
+    handling: str = Field(default="", description="unacknowledged, acknowledged, closed or to_review.")
     template_revision: str = ""
     possible_hazard: bool = False
     reference: str = Field(default="", description="The visitor's short reference.")

@@ -19,6 +19,8 @@ _QUEUE_GAUGES = {
     "dead_letters": "Failed deliveries that wait for a person.",
     "unknown_outcomes": "Deliveries that may or may not have been sent.",
     "quarantined": "Forms kept as likely spam.",
+    "unacknowledged": "Reports with a deadline that nobody has acknowledged.",
+    "overdue": "Those of them that are past it.",
     "bounces": "Deliveries that bounced in the last day.",
     "arrivals_per_second": "Forms accepted, over the last minute.",
     "sent_per_second": "Emails that the provider accepted, over the last minute.",

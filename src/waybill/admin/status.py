@@ -119,6 +119,7 @@ class Status(Struct, kw_only=True):
     undefined_queue: int | None = None
     """Dead letters from another producer, which named a queue that does not exist."""
     possible_hazards: PossibleHazards | None = None
+    cases: CaseFigures | None = None
     incidents: Incidents | None = None
     disk: DiskStatus | None = None
     restarts: dict[str, int] = {}
@@ -192,7 +193,7 @@ async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
         status.audit_fault = str(error) or "ClickHouse did not answer in time."
         return None
     status.set_aside, status.incidents = figures.set_aside, figures.incidents
-    status.possible_hazards = figures.possible_hazards
+    status.possible_hazards, status.cases = figures.possible_hazards, figures.cases
     return figures
 
 

@@ -7,14 +7,6 @@ from waybill.domain.commands import Action
 
 Json = Mapping[str, Any]
 
-DONE: dict[str, str] = {
-    Action.REPLAY: "Replayed",
-    Action.REASSIGN: "Reassigned",
-    Action.DISCARD: "Discarded",
-    Action.MARK_SENT: "Marked as sent",
-    Action.SEND_AGAIN: "Released to be sent again",
-}
-
 LEFT_ALONE = {
     "sent": "already sent",
     "discarded": "already discarded",

@@ -25,6 +25,7 @@ _TEXT_FILTERS = {
         "WORD",
         "The provider's later word. undelivered is bounced, suppressed or failed.",
     ),
+    "handling": ("--handling", "WORD", "unacknowledged, acknowledged, closed or to_review."),
     "template_revision": ("--revision", "ID", "Pinned to this template revision."),
     "outcome": ("--outcome", "WORD", "In the report: met, missed, undecided, withheld, counted or forward."),
     "counted_in": ("--counted-in", "QUEUE", "Counted under this queue in the report, wherever it is now."),

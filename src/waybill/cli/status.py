@@ -99,6 +99,9 @@ def _queue_notes(queue: Figures) -> Iterator[str]:
     if pause := queue["pause"]:
         until = f" until {local_time(pause['until'])}" if pause["until"] else ""
         yield f"{name} was paused at {local_time(pause['since'])}{until} by {pause['actor']}: {pause['reason']}"
+    if queue["unacknowledged"]:
+        since = local_time(queue["oldest_unacknowledged_at"])
+        yield f"{name} has {queue['unacknowledged']:,} unacknowledged ({queue['overdue']:,} overdue), since {since}."
     if queue["drain_rate"]:
         yield f"{name} is catching up at {queue['drain_rate']:g} emails a second."
     if queue["diverted_to"]:
@@ -121,5 +124,7 @@ def _parts(status: Figures) -> Iterator[str]:
     yield f"Workers: {'; '.join(workers) or ('not known' if status['unowned_shards'] is None else 'none')}."
     if (lag := status["projection_lag_seconds"]) is not None:
         yield f"Audit: {f'{_length(lag)} behind' if lag > 2 else 'up to date'}."
+    if status["cases"] and status["cases"]["to_review"]:
+        yield f"To review: {status['cases']['to_review']:,}."
     if status["set_aside"]:
         yield f"Records set aside as unreadable: {status['set_aside']:,}."

@@ -108,10 +108,6 @@ class Ticket(Struct, kw_only=True):
     parts: int = 0
 
 
-def is_parked(row: Row) -> bool:
-    return row["state"] in (State.FAILED, State.QUARANTINED)
-
-
 def is_for_staff(row: Row) -> bool:
     """As against a receipt, or a program's email."""
     return row["cause"] not in TO_VISITOR and row["source"] != "api"

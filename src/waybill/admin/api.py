@@ -81,9 +81,9 @@ def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
     async def report(body: Report, request: Request) -> Response:
         """For each queue and period, the share of forms that were in time, and the causes of the misses."""
         if body.format == "csv":
-            return await download_report(desk, _selection(body.which, request), body.period)
+            return await download_report(desk, _selection(body.which, request), body.period, body.by)
         filters = await checked_filters(desk, _selection(body.which, request), looking=True)
-        return as_json(await desk.audit.report(filters, body.period, totals=body.totals))
+        return as_json(await desk.audit.report(filters, body.period, totals=body.totals, by=body.by))
 
     @router.post("/offers")
     async def offers(body: Offers) -> Response:

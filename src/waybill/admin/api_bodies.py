@@ -60,6 +60,7 @@ class Export(_Body):
 class Report(_Body):
     which: Which = Which()
     period: str = "month"
+    by: str = Field(default="", description="An audit field, such as building, to have lines for.")
     totals: bool = Field(
         default=False, description="Adds lines with an empty queue or period. CSV always has them."
     )

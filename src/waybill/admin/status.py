@@ -12,7 +12,7 @@ from waybill.admin.job_failures import TELLING, Faults
 from waybill.admin.quarantine import expires_soon_in
 from waybill.audit.incidents import Incidents
 from waybill.audit.recent_activity import WINDOW_S
-from waybill.audit.status_figures import Figures, PossibleHazards, QueueFigures
+from waybill.audit.status_figures import CaseFigures, Figures, PossibleHazards, QueueFigures
 from waybill.audit.wording import iso, iso_or_none
 from waybill.disk import space_at
 from waybill.domain.control import QueueDefinition

@@ -31,6 +31,8 @@ class Reassign(Operation):
         if (named := desk.queue_named(request.to)) not in desk.settings.queues:
             raise WaybillError(f"The queue {named} is no longer in the settings, so it takes no new work.")
         self._queue = route_to(desk.settings, named, "").queue
+        if not desk.settings.takes_forms(self._queue):
+            raise SettingsError(f"The queue {self._queue} has no staff recipients, so it takes no forms.")
         self._owner = desk.settings.queues[self._queue].owner
         self._addresser = Addresser(desk, requests, self._queue)
         self._forwarder = Forwarder(desk, requests)

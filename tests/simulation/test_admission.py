@@ -20,7 +20,7 @@ HAZARDS = [{"name": "hazard", "hazards": True, "queue": "emergency"}]
 async def send(world, message, category="leasing", contact="email", **options):
     """As the form endpoint does."""
     form = Submission({contact: "ann@example.com", "category": category, "message": message}, **options)
-    pinned = await world.acceptance.accepted("contact", form)
+    pinned = await world.acceptance.accept("contact", form)
     world.acknowledged[pinned.receipt.id] = pinned
     await asyncio.sleep(1)
     return pinned.receipt.id

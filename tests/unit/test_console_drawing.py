@@ -2,7 +2,7 @@ from itertools import accumulate, pairwise
 
 from waybill.admin.console.chart_layout import attempts_chart
 from waybill.admin.console.timeline_layout import timeline_drawing
-from waybill.audit.figures import AttemptsAt
+from waybill.audit.status_figures import AttemptsAt
 from waybill.audit.wording import iso
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import accumulate, count
 from typing import Any
 
-from waybill.audit.figures import AttemptsAt
+from waybill.audit.status_figures import AttemptsAt
 from waybill.audit.wording import milliseconds
 
 _CLASSES = ("2xx", "4xx", "5xx", "none")

@@ -14,7 +14,7 @@ from waybill.admin.operations.actions import offered
 from waybill.admin.operations.forward import copies_of
 from waybill.admin.operations.operation import current_templates
 from waybill.audit import NotFoundError
-from waybill.audit.timeline import describe, entries, summary
+from waybill.audit.timeline import entries, summary
 from waybill.domain.attaching import download_headers
 from waybill.domain.file_types import is_executable
 from waybill.schemas.clickhouse import Row
@@ -38,7 +38,6 @@ async def show(request: PageRequest) -> Response:
     desk = request.desk
     story = await desk.audit.why(request.param("id"))
     row = await desk.audit.delivery(story["id"])
-    types = {describe(event): event["type"] for event in story["events"]}
     outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
     reading = await _reading(request, row)
     return request.render(
@@ -46,7 +45,7 @@ async def show(request: PageRequest) -> Response:
         story=story,
         summary=summary(story, request.zone),
         drawing=timeline_drawing(story),
-        entries=[{"at": at, "text": text, "type": types.get(text, "Wait")} for at, text in entries(story)],
+        entries=[{"at": at, "text": text, "type": kind} for at, text, kind in entries(story)],
         verbs=offered(desk, row),
         targets=sorted(desk.settings.queues),
         outdated=outdated,

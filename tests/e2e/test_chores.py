@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from tests.support.waiting import eventually
 from waybill.admin.job_failures import Faults
 from waybill.admin.status import measure
-from waybill.audit.figures import QueueFigures
 from waybill.audit.lag import Lag
+from waybill.audit.status_figures import QueueFigures
 from waybill.domain.control import Pause
 from waybill.errors import WaybillError
 from waybill.upkeep.patience import patiently

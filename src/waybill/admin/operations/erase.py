@@ -13,7 +13,7 @@ from waybill.admin.file_deletion import named_by_others
 from waybill.admin.operations.forward import no_forwards
 from waybill.admin.shard_commands import Order, progress
 from waybill.audit import Filters
-from waybill.audit.spans import chunks
+from waybill.audit.id_ranges import chunks
 from waybill.audit.wording import iso
 from waybill.domain.commands import Action
 from waybill.domain.content import Content

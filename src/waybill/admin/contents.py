@@ -9,8 +9,8 @@ from waybill.admin.desk import Desk
 from waybill.audit.wording import milliseconds
 from waybill.domain.content import Content, Request
 from waybill.domain.events import DeliveryRequested, Reason, State
+from waybill.domain.form_reading import written_from
 from waybill.domain.headers import parse_mailbox, visible
-from waybill.domain.submission import written_from
 from waybill.errors import SettingsError
 from waybill.journal import read_next, scan
 from waybill.ports import Log, Place, Record

@@ -17,8 +17,8 @@ from waybill.config.proposal import Proposal
 from waybill.config.taxonomy import routing_of
 from waybill.domain.content import Field
 from waybill.domain.events import DeliveryRequested
+from waybill.domain.form_reading import read_form
 from waybill.domain.routing import Route, Routing, route
-from waybill.domain.submission import read_form
 from waybill.errors import SubmissionError
 
 

@@ -28,6 +28,7 @@ _ROWS = msgspec.json.Decoder(Row)
 _SETTINGS = {
     "max_threads": 1,
     "async_insert": 0,
+    "select_sequential_consistency": 1,  # behind a load balancer, another replica may answer the next query
     "optimize_on_insert": 0,
     "input_format_parallel_parsing": 0,
     "output_format_parallel_formatting": 0,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -70,6 +71,10 @@ class Embedded:
     def open(self) -> None:
         if self._lock.is_locked:
             return
+        if find_spec("chdb") is None:
+            raise SettingsError(
+                "This installation has no embedded ClickHouse. Set clickhouse.url to a server's."
+            )
         # chdb would cut the path there, and silently write elsewhere or run without its limits.
         if {"?", "&"} & set(str(self._folder)):
             raise SettingsError(

@@ -1,7 +1,8 @@
-"""Uploads, each under the hash of its bytes: in a folder, or in an S3-compatible bucket."""
+"""Files under the hash of their bytes, in a folder or an S3-compatible bucket: uploads, or the content store's."""
 
 import asyncio
 import hashlib
+import io
 import mimetypes
 import os
 import re
@@ -11,7 +12,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol
+from typing import IO, Literal, NamedTuple, Protocol
 
 from waybill.config.intake import FileSettings
 from waybill.disk import replacing, sync
@@ -70,13 +71,31 @@ class Draft:
 
 
 class FileStore:
-    def __init__(self, settings: FileSettings, data_dir: Path) -> None:
-        self._folder = data_dir / "files"
+    """The two areas are apart, so that no form can name a file of the content store as its upload."""
+
+    def __init__(
+        self, settings: FileSettings, data_dir: Path, *, area: Literal["files", "content"] = "files"
+    ) -> None:
+        self._folder = data_dir / area
+        self._name = "file store" if area == "files" else "content store"
         self._shelf: Shelf = _Folder(self._folder)
         if settings.url:
             from waybill.adapters.bucket import Bucket
 
-            self._shelf = Bucket(settings)
+            url = settings.url if area == "files" else f"{settings.url.rstrip('/')}/{area}"
+            self._shelf = Bucket(settings.model_copy(update={"url": url}))
+
+    async def write(self, data: bytes) -> str:
+        """Gives its hash, once it is durable."""
+        sha256 = hashlib.sha256(data).hexdigest()
+        with _unavailable(self._name):
+            await asyncio.to_thread(self._shelf.put, sha256, io.BytesIO(data))
+        return sha256
+
+    async def names(self) -> set[str]:
+        with _unavailable(self._name):
+            pages = await asyncio.to_thread(lambda: [*self._shelf.pages()])
+        return {stored.sha256 for page in pages for stored in page if _SHA256.fullmatch(stored.sha256)}
 
     async def put(self, filename: str, content_type: str, chunks: AsyncIterable[bytes]) -> File:
         """Returns once the file is durable. Storing the same bytes again renews their time."""
@@ -102,10 +121,10 @@ class FileStore:
         return File(name, _safe_type(content_type, name), draft.size, sha256)
 
     async def read(self, sha256: str) -> bytes:
-        return await _fetched(self._shelf.read, sha256)
+        return await self._fetched(self._shelf.read, sha256)
 
     async def read_part(self, sha256: str, start: int, length: int) -> bytes:
-        return await _fetched(self._shelf.read_part, sha256, start, length)
+        return await self._fetched(self._shelf.read_part, sha256, start, length)
 
     async def list(self) -> AsyncIterator[Stored]:
         pages = self._shelf.pages()
@@ -124,9 +143,14 @@ class FileStore:
             self._shelf.delete(_checked(sha256))
             return True
 
-        with _unavailable(), suppress(FileNotFoundError):
+        with _unavailable(self._name), suppress(FileNotFoundError):
             return await asyncio.to_thread(delete)
         return True
+
+    async def _fetched(self, read: Callable[..., bytes], sha256: str, *where: int) -> bytes:
+        with _unavailable(self._name), suppress(FileNotFoundError):
+            return await asyncio.to_thread(read, _checked(sha256), *where)
+        raise FileNotFoundError("the file is not in the store")
 
 
 class _Folder:
@@ -155,7 +179,7 @@ class _Folder:
 
     def pages(self) -> Iterator[list[Stored]]:
         """Also removes what a crash left half written, which no form names."""
-        for folder in self._root.glob("??"):
+        for folder in self._folders():
             page = []
             for path in folder.iterdir():
                 with suppress(FileNotFoundError):
@@ -168,14 +192,14 @@ class _Folder:
     def delete(self, sha256: str) -> None:
         self._path(sha256).unlink()
 
+    def _folders(self) -> list[Path]:
+        """A folder that cannot be read must not pass for an empty one, as it would with `glob`."""
+        with suppress(FileNotFoundError):
+            return [path for path in self._root.iterdir() if len(path.name) == 2]
+        return []
+
     def _path(self, sha256: str) -> Path:
         return self._root / sha256[:2] / sha256
-
-
-async def _fetched(read: Callable[..., bytes], sha256: str, *where: int) -> bytes:
-    with _unavailable(), suppress(FileNotFoundError):
-        return await asyncio.to_thread(read, _checked(sha256), *where)
-    raise FileNotFoundError("the file is not in the store")
 
 
 def _make_folder(folder: Path) -> None:
@@ -183,12 +207,12 @@ def _make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _unavailable() -> Iterator[None]:
+def _unavailable(store: str = "file store") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise UnavailableError(
-            f"The file store failed: {error.strerror}. Check the disk, and any settings under [files]."
+            f"The {store} failed: {error.strerror}. Check the disk, and any settings under [files]."
         ) from None
 
 

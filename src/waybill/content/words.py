@@ -1,0 +1,182 @@
+"""What a search matches: any part of a word, in any script, whatever its case and accents."""
+
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+
+from stringzilla import find
+
+from waybill.domain.content import Content
+from waybill.domain.ids import as_digits
+from waybill.errors import SettingsError
+
+SEPARATOR = b"\0"
+"""Ends each form's text. Folding leaves none inside it."""
+
+MAX_QUERY_LENGTH = 300
+
+_SHORTEST_REFERENCE = 4
+_SHORTEST_ID = 6  # any fewer characters turn up in many ids by chance
+_PHONE = re.compile(rb"\+?\(?\d[\d ()./-]{5,}\d")
+_PHONE_PUNCTUATION = b"+ ()./-"
+_NATIONAL_DIGITS = 9  # the same with a country code as with a leading zero
+_CONTEXT = 40
+_MOST_PASSAGES = 3
+# Unicode does not take these apart into a letter and an accent.
+_PLAIN = {
+    "ø": "o",
+    "ł": "l",
+    "đ": "d",
+    "ð": "d",
+    "ħ": "h",
+    "ı": "i",
+    "æ": "ae",
+    "œ": "oe",
+    "þ": "th",
+    "ـ": "",
+}
+_PLAIN |= dict.fromkeys("‘’ʼ", "'") | dict.fromkeys("“”„", '"') | dict.fromkeys("‐‒–—", "-")
+
+
+class _Folding(dict[int, str]):
+    """A table for `str.translate`, filled in as characters are met."""
+
+    def __missing__(self, code: int) -> str:
+        parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
+        folded = self[code] = "".join(map(_plain, parts))
+        return folded
+
+
+def _plain(character: str) -> str:
+    if character.isspace() or character == "\0":
+        return " "
+    if unicodedata.combining(character) or unicodedata.category(character) in ("Cf", "Cs"):
+        return ""
+    return str(int(character)) if character.isdecimal() else _PLAIN.get(character, character)
+
+
+_FOLDING = _Folding()
+
+
+def fold(text: str) -> str:
+    """Each character is folded alone, so that a match can be traced back to the text."""
+    return text.lower().replace("\0", " ") if text.isascii() else text.translate(_FOLDING)
+
+
+def texts_of(content: Content) -> list[str]:
+    """All that a search looks in. Fields' names are left out, since every form has them."""
+    texts = [field.value for field in content.fields]
+    if message := content.message:
+        texts += [*message.recipients, *message.reply_to, content.subject, message.text, message.html]
+    else:
+        texts += [text for text in (content.subject, content.reply_to) if text not in texts]
+    return texts + [file.filename for file in content.files]
+
+
+def searchable(content: Content) -> bytes:
+    """Its folded text, and each phone number again as digits alone."""
+    text = "\n".join(map(fold, texts_of(content))).encode()
+    numbers = [number.translate(None, _PHONE_PUNCTUATION) for number in _PHONE.findall(text)]
+    return b"\n".join([text, *numbers])
+
+
+class Query:
+    """What someone typed. A form matches if it has every word, or if this is part of its reference or id."""
+
+    def __init__(self, typed: str, *, short_reference: bool = False) -> None:
+        """A short word is in some references by chance, so it is taken for one only with `short_reference`."""
+        if len(typed) > MAX_QUERY_LENGTH:
+            raise SettingsError(f"That search is too long. Give {MAX_QUERY_LENGTH} characters at most.")
+        folded = fold(typed)
+        if not any(map(_is_enough, folded.split())):
+            raise SettingsError(
+                "A search needs at least two letters or digits together: "
+                "a name, flat, phone number, address, word or part of a reference."
+            )
+        dialled = _PHONE.sub(_national, folded.encode())
+        self._readings = {
+            tuple(sorted(set(each.split()), key=len)[::-1]) for each in (folded.encode(), dialled)
+        }
+        code = as_digits(folded)
+        self.is_short_word = folded.strip().isalpha() and _SHORTEST_REFERENCE <= len(code) < _SHORTEST_ID
+        is_reference = short_reference if self.is_short_word else len(code) >= _SHORTEST_REFERENCE
+        self.reference_part = code if is_reference else ""
+        self.id_part = code if len(code) >= _SHORTEST_ID else ""
+
+    @property
+    def words(self) -> set[str]:
+        return {word.decode() for words in self._readings for word in words}
+
+    def matches(self, texts: bytes) -> set[int]:
+        """Which of these forms' texts, each ended by `SEPARATOR`, have every word."""
+        return {number for words in self._readings for number in _having(texts, words)}
+
+
+def _is_enough(word: str) -> bool:
+    """One Chinese character is a whole word, or a surname."""
+    return len(word) > 1 or (word.isalpha() and unicodedata.east_asian_width(word) == "W")
+
+
+def _national(number: re.Match[bytes]) -> bytes:
+    return b" %b " % number[0].translate(None, _PHONE_PUNCTUATION)[-_NATIONAL_DIGITS:]
+
+
+def _having(texts: bytes, words: Sequence[bytes]) -> Iterator[int]:
+    """Each word skips to the next form that has it, so the rarest one sets the pace."""
+    start = number = counted_to = 0
+    while start < len(texts):
+        for word in words:
+            if (found := find(texts, word, start)) < 0:
+                return
+            if (boundary := texts.rfind(SEPARATOR, start, found)) >= 0:
+                start = boundary + 1
+                break
+        else:
+            number, counted_to = number + texts.count(SEPARATOR, counted_to, start), start
+            yield number
+            start = texts.index(SEPARATOR, start) + 1
+
+
+def excerpt(content: Content, typed: str) -> list[tuple[str, bool]]:
+    """The passages round the first matches, in pieces that each say whether they match.
+    If no word is there, as when a reference matched, it is the start of the longest text."""
+    words, texts = Query(typed).words, [" ".join(text.split()) for text in texts_of(content)]
+    pieces: list[tuple[str, bool]] = []
+    for text in texts:
+        if spans := _first_spans(text, words):
+            words -= spans.keys()
+            pieces += [(" · ", False)] * bool(pieces) + _passages(text, sorted(spans.values()))
+    longest = max(texts, key=len, default="")
+    return pieces or [(longest[: 2 * _CONTEXT] + "…" * (len(longest) > 2 * _CONTEXT), False)]
+
+
+def _first_spans(text: str, words: set[str]) -> dict[str, tuple[int, int]]:
+    folded = fold(text)
+    found = {word: match for word in words if (match := re.search(_pattern(word), folded))}
+    ends = list(accumulate(len(fold(character)) for character in text)) if found else []
+    return {
+        word: (bisect_right(ends, match.start()), bisect_left(ends, match.end()) + 1)
+        for word, match in found.items()
+    }
+
+
+def _pattern(word: str) -> str:
+    return "[ ()./-]*".join(word) if word.isdecimal() and len(word) > 6 else re.escape(word)
+
+
+def _passages(text: str, spans: list[tuple[int, int]]) -> list[tuple[str, bool]]:
+    matched = {place for start, end in spans for place in range(start, end)}
+    near = (range(max(start - _CONTEXT, 0), min(end + _CONTEXT, len(text))) for start, end in spans)
+    shown = sorted(
+        {place for _, places in zip(range(_MOST_PASSAGES), near, strict=False) for place in places}
+    )
+    marked: list[tuple[str, bool]] = []
+    for before, place in zip([-1, *shown], [*shown, len(text)], strict=True):
+        marked += [("…", False)] * (place > before + 1) + [(text[place : place + 1], place in matched)]
+    return [
+        (joined, is_match)
+        for is_match, run in groupby(marked, lambda each: each[1])
+        if (joined := "".join(character for character, _ in run))
+    ]

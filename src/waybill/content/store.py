@@ -90,6 +90,11 @@ class ContentStore:
             found |= forms
         return found
 
+    async def recall(self, delivery_id: str) -> Kept | None:
+        """For a process that does not write the store, and so must look at it afresh."""
+        await self.refresh()
+        return (await self.read([delivery_id])).get(delivery_id)
+
     async def search(self, query: Query) -> set[str]:
         return {each async for ids in self._each(partial(_search, query)) for each in ids}
 
@@ -97,19 +102,31 @@ class ContentStore:
         """Of each segment with such a summary."""
         return self._each(Segment.entries, wanted)
 
-    async def entries_of(self, ids: Collection[str]) -> list[Entry]:
-        return [entry async for some in self.entries(_may_hold(ids)) for entry in some if entry.id in ids]
+    async def entries_of(self, ids: set[str]) -> list[Entry]:
+        async def entries(segment: Segment) -> list[Entry]:
+            return await segment.entries() if await _holds_any(segment, ids) else []
+
+        return [e async for some in self._each(entries, _may_hold(ids)) for e in some if e.id in ids]
 
     async def files_in_use(self, files: set[str], *, but_for: Collection[str] = ()) -> set[str]:
         """Those of the uploads that some form names."""
-        naming = self.entries(lambda summary: not summary.files.isdisjoint(files))
-        return files & {f async for some in naming for e in some if e.id not in but_for for f in e.files}
+        may_hold = _may_hold(but_for)
+
+        async def named(segment: Segment) -> Collection[str]:
+            if not may_hold(segment.summary):
+                return segment.summary.files
+            return [
+                file for entry in await segment.entries() if entry.id not in but_for for file in entry.files
+            ]
+
+        naming = self._each(named, lambda summary: not summary.files.isdisjoint(files))
+        return files & {file async for some in naming for file in some}
 
     async def delete(self, ids: set[str]) -> None:
         """When it returns, no file of the store has a byte of them."""
 
         async def rewrite(segment: Segment) -> None:
-            if segment.name and not ids.isdisjoint(await segment.column("ids", list[str])):
+            if segment.name and await _holds_any(segment, ids):
                 await self._replace([segment], without=ids)
 
         async with self._changing:
@@ -215,6 +232,10 @@ def _groups(segments: Sequence[Segment]) -> list[list[Segment]]:
             groups.append([])
         groups[-1].append(segment)
     return [group for group in groups if len(group) > 1]
+
+
+async def _holds_any(segment: Segment, ids: set[str]) -> bool:
+    return not ids.isdisjoint(await segment.column("ids", list[str]))
 
 
 async def _read(ids: set[str], segment: Segment) -> dict[str, Kept]:

@@ -21,6 +21,8 @@ from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_pinner
 from waybill.consumers.projector.loop import Projector
+from waybill.content.archiver import Archiver
+from waybill.content.store import ContentStore
 from waybill.control import Control
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
@@ -48,6 +50,7 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
     ):
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
         acceptance = RequestWriter(pinner, log, clock, control=control)
+        content = ContentStore(FileStore(settings.files, settings.data_dir, area="content"))
         desk = Desk(
             log=log,
             control=control,
@@ -56,6 +59,8 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
             store=store,
             audit=Audit(store, log, clock),
             files=files,
+            content=content,
+            archiver=Archiver(content, log, control, clock),
         )
         watch = StatusPoller(desk)
         async with serving(admin_app(desk, watch, tokens), settings.admin.listen, "admin.listen") as port:

@@ -28,8 +28,8 @@ from waybill.domain.events import Paused, Resumed
 from waybill.domain.submission import Submission
 from waybill.errors import UnavailableError
 from waybill.ports import Write
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.pinning import Pinner
+from waybill.producers.request_writer import RequestWriter
 from waybill.schemas import codec, topics
 
 HOUR, DAY = 3_600, 86_400
@@ -191,7 +191,7 @@ class World:
         text = "{{ field.message }}"
         template = TemplateRevision(revision=revision, name="default", subject=revision, text=text, html="")
         pinner = Pinner(self.settings, {"default": template}, self.chance.randbytes)
-        self.acceptance = Acceptance(pinner, self.log, MachineClock(self))
+        self.acceptance = RequestWriter(pinner, self.log, MachineClock(self))
 
     def start_worker(self, disk=None):
         self.nodes.append(Node(self, f"worker-{next(self._numbers)}", disk or Disk()))

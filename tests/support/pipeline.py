@@ -16,8 +16,8 @@ from waybill.domain.commands import Command
 from waybill.domain.events import CommandApplied, Step
 from waybill.domain.submission import Submission
 from waybill.ports import Place, Write
-from waybill.producers.acceptance import Acceptance
 from waybill.producers.pinning import Pinner
+from waybill.producers.request_writer import RequestWriter
 from waybill.schemas import codec, topics
 from waybill.starter import write_starter
 from waybill.templates import load_templates
@@ -58,7 +58,7 @@ class Pipeline:
         """For forms accepted, and workers started or reloaded, from now on."""
         self.document = merged(self.document, changes)
         self.settings = Settings.model_validate(self.document)
-        self.acceptance = Acceptance(
+        self.acceptance = RequestWriter(
             Pinner(self.settings, load_templates(self.settings)), self.log, SystemClock()
         )
 

@@ -43,6 +43,7 @@ class Admission:
         repeats: Repeats,
         saved: Checkpoint,
         start: Position,
+        cases: object = None,
     ) -> None:
         self.position = start
         self.ahead = set(saved.admitted_ahead)

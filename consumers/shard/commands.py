@@ -53,6 +53,7 @@ class Commands:
         inbox: Inbox,
         reader: Reader,
         saved: Checkpoint,
+        cases: object = None,
     ) -> None:
         self.position = inbox.commands_read_to
         self.repark_at = saved.repark_at

@@ -7,7 +7,7 @@ from waybill.schemas import topics
 _BYTES_PER_TIER = 1024 * 1024
 
 
-async def relay(partitions: PartitionQueues, time: ShardTime) -> None:
+async def relay(partitions: PartitionQueues, time: ShardTime, run_timers: object = None) -> None:
     for topic in reversed(topics.TIERS_MS):
         partition, moved = partitions.by_topic[topic], 0
         while head := await partition.head():

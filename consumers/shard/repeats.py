@@ -35,8 +35,8 @@ class Arrival(NamedTuple):
 
 
 class Repeats:
-    """The index has three kinds of entry: the first submission under a key, a visitor's last form, and a
-    delivery that was withdrawn while it could still be repeated."""
+    """The index has four kinds of entry: the first submission under a key, a visitor's last form, a
+    delivery that was withdrawn while it could still be repeated, and a receipt that an address was sent."""
 
     def __init__(self, index: RepeatIndex) -> None:
         self.is_ready = False
@@ -77,6 +77,15 @@ class Repeats:
         for delivery_id, at in withdrawn:
             if at - (time_of(delivery_id) or at) <= 2 * _CONTENT_WINDOW_MS:
                 self._uncommitted.setdefault(_withdrawal(delivery_id), Sighting(delivery_id, b"", at))
+
+    def take_turn(self, subject: str, a_day: int, now: int) -> bool:
+        """Counts one more use of something, unless it has had that many in the last 24 hours."""
+        for turn in range(a_day):
+            last = self._find(key := _digest(f"{subject}\0{turn}".encode()))
+            if last is None or now - last.at >= KEYED_WINDOW_MS:
+                self._uncommitted[key] = Sighting("", b"", now)
+                return True
+        return False
 
     def record(self) -> bytes:
         """For `repeats`: what has been learned since the last commit, if anything."""

@@ -7,17 +7,15 @@ time: the emergency is then admitted in its turn.
 from collections import deque
 from typing import NamedTuple
 
-from waybill.consumers.shard.admission import Admission, read_request
+from waybill.consumers.shard.admission import Admission
+from waybill.consumers.shard.requests import find_request, offset_near
 from waybill.domain.content import Urgent
-from waybill.journal import scan
 from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 _NEAR = 10
 """An emergency with fewer records before it, of up to 100 forms each, waits a step or two at most."""
-_SEARCHED = 20_000
 _MOST_AHEAD = 500
-_CLOCKS_DIFFER_MS = 100
 
 
 class _Head(NamedTuple):
@@ -44,8 +42,8 @@ class Overtaking:
         start = await self._search_from(signal)
         if start < self._admission.position.offset + _NEAR:
             return False
-        if record := await self._find(signal.delivery_id, start):
-            await self._admission.admit_ahead(record)
+        if found := await find_request(self._log, self._reader, self._place, signal.delivery_id, start):
+            await self._admission.admit_ahead(found.record)
         self._signals.popleft()
         return bool(self._signals)
 
@@ -63,15 +61,6 @@ class Overtaking:
 
     async def _search_from(self, signal: Urgent) -> int:
         if self._head is None or self._head.signal is not self._signals[0]:
-            start = await self._log.offset_at(self._place, signal.at - _CLOCKS_DIFFER_MS)
+            start = await offset_near(self._log, self._place, signal.at)
             self._head = _Head(self._signals[0], start)
         return self._head.search_from
-
-    async def _find(self, delivery_id: str, start: int) -> Record | None:
-        end, clue = (await self._log.bounds([self._place]))[self._place].end, delivery_id.encode()
-        async for records in scan(self._reader, self._place, start, min(end, start + _SEARCHED)):
-            for record in records:
-                request = read_request(record) if clue in record.value else None
-                if request and request.event.delivery_id == delivery_id:
-                    return record
-        return None

@@ -12,10 +12,10 @@ class Disk:
 
 
 class MemoryIndex:
-    def __init__(self, disk, process, shard, lineage):
-        self._disk, self._process, self._shard, self._lineage = disk, process, shard, lineage
+    def __init__(self, disk, process, shard, lineage, name="repeats"):
+        self._disk, self._process, self._file, self._lineage = disk, process, (name, shard), lineage
         self._require_room()
-        saved_lineage, sightings, covered = disk.files.get(shard, (None, {}, 0))
+        saved_lineage, sightings, covered = disk.files.get(self._file, (None, {}, 0))
         self._sightings, self.covered = (dict(sightings), covered) if saved_lineage == lineage else ({}, 0)
 
     def find(self, keys):
@@ -32,10 +32,10 @@ class MemoryIndex:
 
     def close(self):
         if not self._process.dead and not self._disk.full:
-            self._disk.files[self._shard] = self._lineage, dict(self._sightings), self.covered
+            self._disk.files[self._file] = self._lineage, dict(self._sightings), self.covered
 
     def _require_room(self):
         if self._disk.full:
-            self._disk.files.pop(self._shard, None)
+            self._disk.files.pop(self._file, None)
             self._process.mishap()
             raise UnavailableError("The index failed (the disk is full), and will be rebuilt.")

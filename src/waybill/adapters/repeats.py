@@ -1,4 +1,4 @@
-"""The local index of repeats, in SQLite. Its memory is bounded, and a power cut cannot corrupt it."""
+"""A shard's local indexes, of repeats and of cases, in SQLite. Their memory is bounded, and a power cut cannot corrupt them."""
 
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from waybill.errors import UnavailableError
 from waybill.ports import Sighting
 
-_BUFFERED = 40_000
-"""Keys are random, so a small write touches as many pages as a large one. A lost buffer is read again."""
+_BUFFERED = {"repeats": 40_000, "cases": 2_000}
+"""A repeat's key is random, so a small write touches as many pages as a large one. A lost buffer is read again."""
+_MOST_TO_READ_AGAIN = 5_000
 
 logger = structlog.get_logger()
 
@@ -42,16 +43,18 @@ class IndexFolder:
                 self._lock.acquire(blocking=False)
                 return
 
-    def open(self, shard: int, lineage: str) -> "SqliteIndex":
-        return SqliteIndex(self._path / f"shard-{shard}.sqlite", lineage)
+    def open(self, shard: int, lineage: str, name: str = "repeats") -> "SqliteIndex":
+        file = f"shard-{shard}.sqlite" if name == "repeats" else f"{name}-{shard}.sqlite"
+        return SqliteIndex(self._path / file, lineage, _BUFFERED[name])
 
     def close(self) -> None:
         self._lock.release()
 
 
 class SqliteIndex:
-    def __init__(self, path: Path, lineage: str) -> None:
+    def __init__(self, path: Path, lineage: str, buffered: int = _BUFFERED["repeats"]) -> None:
         self._path = path
+        self._buffered = buffered
         self._lineage = lineage
         self._buffer: dict[bytes, Sighting] = {}
         with self._guarded():
@@ -62,6 +65,7 @@ class SqliteIndex:
             if row is None:
                 self._db.executescript("DELETE FROM sightings; DELETE FROM progress;")
         self.covered: int = row[0] if row else 0
+        self._flushed_to = self.covered
 
     def find(self, keys: Collection[bytes]) -> dict[bytes, Sighting]:
         with self._guarded():
@@ -74,7 +78,7 @@ class SqliteIndex:
     def add(self, sightings: Mapping[bytes, Sighting], covered: int) -> None:
         self._buffer |= sightings
         self.covered = covered
-        if len(self._buffer) >= _BUFFERED:
+        if len(self._buffer) >= self._buffered or covered - self._flushed_to >= _MOST_TO_READ_AGAIN:
             self._flush()
 
     def forget(self, before: int) -> None:
@@ -94,7 +98,7 @@ class SqliteIndex:
             rows = [(key, *self._buffer[key]) for key in sorted(self._buffer)]
             self._db.executemany("INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)", rows)
             self._db.execute("INSERT OR REPLACE INTO progress VALUES (?, ?)", (self._lineage, self.covered))
-        self._buffer = {}
+        self._buffer, self._flushed_to = {}, self.covered
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

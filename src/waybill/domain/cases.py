@@ -39,7 +39,9 @@ class Status(StrEnum):
     CLOSED = "closed"
 
 
-_RESPONSES: dict[str, tuple[type[Response], set[Status]]] = {
+AnyResponse = Acknowledged | Closed | Reopened | Disowned
+
+_RESPONSES: dict[str, tuple[type[AnyResponse], set[Status]]] = {
     Action.ACKNOWLEDGE: (Acknowledged, {Status.OPEN}),
     Action.CLOSE: (Closed, {Status.OPEN, Status.ACKNOWLEDGED}),
     Action.REOPEN: (Reopened, {Status.ACKNOWLEDGED, Status.CLOSED}),
@@ -125,7 +127,7 @@ class Case(Struct, omit_defaults=True):
         return bool(link and link.cause == Cause.COPY and via not in self.failed_copies)
 
 
-def respond(case: Case, command: Command, via: str, now: int) -> Response | Objection:
+def respond(case: Case, command: Command, via: str, now: int) -> AnyResponse | Objection:
     kind, applies_to = _RESPONSES[command.action]
     if case.withdrawn == ERASED:
         return Objection.ERASED

@@ -32,6 +32,10 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     pauses: tuple[Pause, ...] = ()  # in case `control` loses one
     stale_progress: int = 0  # the group's offset in `requests`, while it is from before a repair
     repairing: tuple[str, ...] = ()  # the damaged topics, until their repair is complete
+    timers_lost: bool = False  # a repair may have lost some, and they are yet to be made again
+    unsure_before: int = 0  # a damaged log may have lost what was done about deadlines before this time
+    receipts_day: int = 0
+    receipts_sent: int = 0  # on that UTC day
 
 
 class Sightings(Struct, frozen=True):

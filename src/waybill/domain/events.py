@@ -35,6 +35,7 @@ class Reason(StrEnum):
     UNKNOWN_TEMPLATE = "unknown_template"
     TEMPLATE_ERROR = "template_error"
     LOST = "lost"
+    SUPPRESSED = "suppressed"
 
     PAUSED = "paused"
     DRAINING = "draining"
@@ -356,7 +357,8 @@ class EscalationEnded(CaseRemark, frozen=True, kw_only=True):
 
 
 class CopyFailed(CaseRemark, frozen=True, kw_only=True):
-    """The copy `via` did not arrive. The `reason` is "bounced", "failed" or "outcome_unknown"."""
+    """The copy `via` did not arrive. The `reason` is "bounced", "failed" or "outcome_unknown". Or it is
+    "unknown_queue", and `via` is the delivery that could not be copied."""
 
     queue: str
     reason: str
@@ -389,6 +391,14 @@ class Resumed(Notice, frozen=True, kw_only=True):
     queue: str
     actor: str
     rate: float = 0.0
+
+
+class SuppressionLifted(Notice, frozen=True, kw_only=True):
+    """An operator let mail go again to the outside address that `caused_by` had bounced from."""
+
+    caused_by: str
+    actor: str
+    note: str
 
 
 class Held(Notice, frozen=True, kw_only=True):
@@ -524,6 +534,7 @@ Event = (
     | ReceiptWithheld
     | Paused
     | Resumed
+    | SuppressionLifted
     | Held
     | HoldLifted
     | ShardTaken

@@ -1,0 +1,286 @@
+"""Follows each form past its sending: to a person's acknowledgement, or else down its chain of escalations."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from waybill.consumers.live_config import LiveConfig
+from waybill.consumers.shard.case_index import CaseIndex
+from waybill.consumers.shard.linking import Linker, first_fields, link_event
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.consumers.shard.recall import NotYetError, Recall
+from waybill.consumers.shard.receipts import ReceiptLimits, wants_receipt
+from waybill.consumers.shard.transaction import PendingTransaction
+from waybill.domain import cases
+from waybill.domain.cases import Case, Status
+from waybill.domain.checkpoint import Checkpoint
+from waybill.domain.commands import Action, Command, Objection
+from waybill.domain.events import (
+    Cause,
+    CopyFailed,
+    DeadlineSet,
+    EscalationCancelled,
+    EscalationEnded,
+    Reason,
+    ReceiptWithheld,
+    Reopened,
+    State,
+)
+from waybill.domain.timers import Timer, bare_timer, timer
+from waybill.domain.work import Delivery, DeliveryBatch
+from waybill.ports import Log
+
+_SOON_MS = 250
+_LONGEST_RETRY_MS = 10_000
+_WORTH_DROPPING_MS = 3_600_000
+"""An acknowledged form's timer with longer to go is dropped, so that it does not keep the content."""
+
+
+class Cases:
+    """What needs a case's state waits as a timer until the index has caught up. Sending never waits for it."""
+
+    def __init__(
+        self,
+        config: LiveConfig,
+        transaction: PendingTransaction,
+        partitions: PartitionQueues,
+        index: CaseIndex,
+        recall: Recall,
+        receipts: ReceiptLimits,
+        saved: Checkpoint,
+    ) -> None:
+        self.timers_lost = saved.timers_lost
+        self._config = config
+        self._time = transaction.time
+        self._transaction = transaction
+        self._partitions = partitions
+        self._index = index
+        self._recall = recall
+        self._receipts = receipts
+        self._linker = Linker(config, partitions, index.record)
+        self._unsure_before = max(saved.unsure_before, config.control_state.restored_at)
+        self._open_cases: list[str] = []
+
+    @property
+    def is_ready(self) -> bool:
+        return self._index.is_ready
+
+    async def catch_up(self, log: Log) -> None:
+        self._open_cases = await self._index.catch_up(log, list_open=self.timers_lost)
+
+    def replace_lost_timers(self) -> None:
+        """After a repair. Those that survived are doubled, which does no harm."""
+        if self.timers_lost and self.is_ready:
+            for case_id in self._open_cases:
+                self._place(self._timers_for(self._index.get(case_id)))
+            self.timers_lost, self._open_cases, self._transaction.moved = False, [], True
+
+    # What happens to deliveries
+
+    def admit(self, delivery: Delivery, *, keyed: bool) -> list[Delivery]:
+        """Gives the copies, the receipt and the timers that go with a delivery from `requests`."""
+        pinned, made = delivery.pinned, []
+        is_watched = pinned.acknowledge_within_ms or pinned.escalate_to
+        if pinned.case_id:
+            fields = first_fields(pinned, pinned.at)
+            self._index.record(replace(link_event(pinned, fields), via=pinned.forwarded_from))
+            made += self._handle(timer(delivery, Timer.FORWARDED, pinned.at)) if is_watched else []
+        if (is_watched or pinned.copy_to) and delivery.parked != State.QUARANTINED:
+            made += self._linker.start(delivery, pinned.at)
+        if pinned.receipt and wants_receipt(delivery):
+            made += self._receipt(delivery, keyed=keyed)
+        return made
+
+    def notice_failures(self, batch: DeliveryBatch) -> DeliveryBatch:
+        """A filter, which changes nothing: a dead letter or an unknown outcome escalates at once."""
+        for member in batch.members:
+            if member.parked and member.parked != State.QUARANTINED:
+                kind = Timer.OUTCOME_UNKNOWN if member.parked == Reason.OUTCOME_UNKNOWN else Timer.FAILED
+                self._place(self._handle(timer(member, kind, self._time.now())))
+        return batch
+
+    def correct(self, before: Delivery, after: Delivery, at: int) -> None:
+        """A release from quarantine starts a deadline, and another queue replaces it with its own."""
+        via = after.pinned.delivery_id
+        is_moved = before.pinned.queue != after.pinned.queue
+        if after.pinned.cause not in ("", Cause.FORWARD, Cause.ESCALATION):
+            return
+        if is_moved:
+            self.withdraw(via, cases.REASSIGNED)
+        if is_moved or before.parked == State.QUARANTINED:
+            delivery = self._linker.as_reassigned(after) if is_moved else after
+            self._place(self._linker.start(delivery, at, self._index.get(after.pinned.case)))
+
+    def withdraw(self, via: str, reason: str, *, has_copies_due: bool = False) -> None:
+        """Of a form's first delivery, a discard or an erasure ends all that the case is owed."""
+        known = self._index.find(via)
+        case = known or Case(via)
+        ends_case = via == case.case_id and reason != cases.REASSIGNED
+        if case.deadline(via) or (ends_case and (known or has_copies_due) and case.withdrawn != reason):
+            fields = case.remark(via, self._time.now())
+            self._index.record(EscalationCancelled(**fields, ref=str(fields["at"]), reason=reason))
+
+    # What people and providers say
+
+    def act(self, command: Command, via: str) -> Objection | None:
+        now, case = self._time.now(), self._index.get(via)
+        if command.action == Action.BOUNCE:
+            if not self._fail(case, via, cases.BOUNCED):
+                return Objection.NOT_APPLICABLE
+            self._place([bare_timer(case.case_id, now)])
+            return None
+        was_open = case.status is Status.OPEN
+        response = cases.respond(case, command, via, now)
+        if isinstance(response, Objection):
+            return response
+        self._index.record(response)
+        if not was_open:  # its deadlines run again, and one that has passed starts afresh
+            for deadline in self._index.get(via).overdue(now):
+                self._move(deadline, deadline.within_ms and now + deadline.within_ms)
+        if not was_open or command.action != Action.ACKNOWLEDGE:
+            self._place(self._timers_for(self._index.get(via)))
+        return None
+
+    # What time does
+
+    def ripen(self, batch: DeliveryBatch, is_named_by_a_command: Callable[[str], bool]) -> DeliveryBatch:
+        """Replaces each timer that is due with what it leads to. A command that came first goes first."""
+        now, members = self._time.now(), list[Delivery]()
+        for member in batch.members:
+            if not member.timer or member.next_attempt_at > now:
+                members += [] if member.timer and self._is_needless(member, now) else [member]
+            elif self.is_ready and self._is_awaited(member, is_named_by_a_command):
+                members.append(replace(member, next_attempt_at=now + _SOON_MS))
+            else:
+                members += self._handle(member)
+        return DeliveryBatch(tuple(members), batch.frozen)
+
+    def _is_awaited(self, reminder: Delivery, is_named_by_a_command: Callable[[str], bool]) -> bool:
+        case = self._index.get(reminder.pinned.case)
+        return any(map(is_named_by_a_command, (case.case_id, *case.links)))
+
+    def _is_needless(self, reminder: Delivery, now: int) -> bool:
+        if reminder.timer != Timer.DEADLINE or reminder.next_attempt_at - now < _WORTH_DROPPING_MS:
+            return False
+        case = self._index.find(reminder.pinned.case) if self.is_ready else None
+        return bool(case and case.deadlines and not case.running)
+
+    def _handle(self, reminder: Delivery) -> list[Delivery]:
+        if not self.is_ready:
+            return [replace(reminder, next_attempt_at=self._time.now() + _SOON_MS)]
+        pinned = reminder.pinned
+        case, via = self._index.get(pinned.case), pinned.delivery_id
+        match reminder.timer:
+            case Timer.SEND_TIME:
+                return [] if case.withdrawn else self._linker.copies(reminder, pinned.send_at, case)
+            case Timer.FORWARDED:
+                self._reopen_for(case, reminder)
+                return []
+            case Timer.FAILED | Timer.OUTCOME_UNKNOWN:
+                if not self._fail(case, via, reminder.timer):
+                    return []
+            case _ if via not in case.deadlines and pinned.acknowledge_within_ms:  # `events` has lost it
+                self._linker.set_deadline(
+                    pinned, reminder.next_attempt_at, case.remark(via, self._time.now())
+                )
+        return self._pay(reminder)
+
+    def _pay(self, reminder: Delivery) -> list[Delivery]:
+        """All that its case is owed by now."""
+        now, case_id, made = self._time.now(), reminder.pinned.case, list[Delivery]()
+        for deadline in self._index.get(case_id).overdue(now):
+            if deadline.due_at < self._unsure_before:
+                self._end(deadline, cases.RESTORED)
+            elif not deadline.escalate_to:
+                self._end(deadline, cases.END_OF_CHAIN)
+        case = self._index.get(case_id)
+        overdue, disowned, tells_visitor = case.overdue(now), case.owed_to_review, self._tells_visitor(case)
+        if not (overdue or disowned or tells_visitor):
+            return []
+        try:
+            form = self._with_content(reminder)
+        except NotYetError:
+            wait = min(_SOON_MS << reminder.attempt // 4, _LONGEST_RETRY_MS)
+            return [replace(reminder, attempt=min(reminder.attempt + 1, 64), next_attempt_at=now + wait)]
+        for deadline in overdue:
+            made += self._escalate(deadline, form)
+        if form is None:
+            return made
+        for via in disowned:
+            made += self._linker.to_review(self._index.get(case_id), via, form, now)
+        if tells_visitor:
+            made += self._linker.to_visitor(
+                Cause.CLOSING, form, self._index.get(case_id).remark(case_id, now)
+            )
+        return made
+
+    def _escalate(self, deadline: DeadlineSet, form: Delivery | None) -> list[Delivery]:
+        case = self._index.get(deadline.delivery_id)
+        made = self._linker.escalation(case, deadline, form, self._time.now()) if form else []
+        if not made:
+            self._end(deadline, cases.END_OF_CHAIN if form else cases.NO_CONTENT)
+        return made
+
+    def _with_content(self, reminder: Delivery) -> Delivery | None:
+        case_id = reminder.pinned.case
+        if not reminder.erased:
+            return reminder
+        return None if case_id in self._config.control_state.revoked_links else self._recall.take(case_id)
+
+    def _fail(self, case: Case, via: str, reason: str) -> bool:
+        """Brings its deadline forward, and says whether that matters. A copy's failure starts no chain."""
+        now, deadline = self._time.now(), case.deadline(via)
+        if case.is_unreported_copy(via) and not case.withdrawn:
+            queue = case.links[via].queue
+            self._index.record(CopyFailed(**case.remark(via, now), ref=via, queue=queue, reason=reason))
+        if deadline is None or case.status is not Status.OPEN:
+            return False
+        if not 0 < deadline.due_at <= now:
+            self._move(deadline, now, reason)
+        return True
+
+    def _reopen_for(self, case: Case, forward: Delivery) -> None:
+        """Whoever acknowledged it has handed it on, so only its new queue's deadline runs."""
+        via = forward.pinned.delivery_id
+        if case.status is Status.OPEN or case.withdrawn:
+            return
+        for other in [*case.deadlines]:
+            if other != via:
+                self.withdraw(other, cases.REASSIGNED)
+        fields = self._index.get(case.case_id).remark(via, self._time.now())
+        note = f"forwarded to {forward.pinned.queue}"
+        self._index.record(Reopened(**fields, ref=via, actor="waybill", note=note))
+
+    def _receipt(self, form: Delivery, *, keyed: bool) -> list[Delivery]:
+        fields, settings = first_fields(form.pinned, form.pinned.at), self._linker.settings.receipts
+        if limit := self._receipts.refusal(form, settings, self._time.now(), keyed=keyed):
+            self._index.record(ReceiptWithheld(**fields, ref=limit, reason=limit))
+            return []
+        return self._linker.to_visitor(Cause.RECEIPT, form, fields)
+
+    def _tells_visitor(self, case: Case) -> bool:
+        return case.owes_closing and self._linker.settings.receipts.when_closed
+
+    def _timers_for(self, case: Case) -> list[Delivery]:
+        times = {deadline.due_at for deadline in case.running if deadline.due_at}
+        if case.owed_to_review or self._tells_visitor(case):
+            times.add(self._time.now())
+        return [bare_timer(case.case_id, at) for at in sorted(times)]
+
+    def _move(self, deadline: DeadlineSet, due_at: int, reason: str = "") -> None:
+        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
+        self._index.record(replace(deadline, **fields, ref=str(fields["at"]), due_at=due_at, reason=reason))
+
+    def _end(self, deadline: DeadlineSet, obstacle: str) -> None:
+        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
+        reason = deadline.reason or cases.UNACKNOWLEDGED
+        self._index.record(
+            EscalationEnded(
+                **fields, ref=str(fields["at"]), queue=deadline.queue, reason=reason, obstacle=obstacle
+            )
+        )
+
+    def _place(self, made: list[Delivery]) -> None:
+        if made:
+            self._partitions.place(DeliveryBatch(tuple(made)))
+            self._time.wake_in(-1)

@@ -1,0 +1,83 @@
+"""Fetches a form that the shard has finished with, beside its steps, so that a slow store delays no mail."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+import structlog
+
+from waybill.consumers.shard.requests import find_request, offset_near
+from waybill.domain.content import Request
+from waybill.domain.ids import time_of
+from waybill.domain.lifecycle import vouched_for
+from waybill.domain.work import Delivery
+from waybill.errors import UnavailableError
+from waybill.ports import Log, Place
+from waybill.schemas import codec, topics
+
+StoredForm = Callable[[int, str], Awaitable[Request | None]]
+"""Reads the content store, given a shard and an id."""
+
+_AT_ONCE = 32
+
+logger = structlog.get_logger()
+
+
+async def nothing_stored(shard: int, delivery_id: str) -> None:
+    """For a worker that has no content store."""
+
+
+class NotYetError(Exception):
+    """Ask again in a moment."""
+
+
+class Recall:
+    def __init__(self, log: Log, store: StoredForm, shard: int) -> None:
+        self.fault = ""
+        self._log = log
+        self._store = store
+        self._place = Place(topics.REQUESTS, shard)
+        self._fetches: dict[str, asyncio.Task[Delivery | None]] = {}
+
+    def take(self, case_id: str) -> Delivery | None:
+        """Nothing if it was erased or has expired."""
+        fetch = self._fetches.get(case_id)
+        if fetch is None or not fetch.done():
+            self._begin(case_id)
+            raise NotYetError
+        try:
+            form, self.fault = self._fetches.pop(case_id).result(), ""
+        except UnavailableError as error:
+            self._report(f"A form cannot be read, to escalate it or send it on. {error}")
+            raise NotYetError from None
+        return form
+
+    def close(self) -> None:
+        for fetch in self._fetches.values():
+            fetch.cancel()
+
+    def _begin(self, case_id: str) -> None:
+        if case_id in self._fetches:
+            return
+        if len(self._fetches) >= _AT_ONCE:  # an answer that nobody came back for gives up its place
+            self._fetches.pop(next((key for key, fetch in self._fetches.items() if fetch.done()), ""), None)
+        if len(self._fetches) < _AT_ONCE:
+            self._fetches[case_id] = fetch = asyncio.create_task(self._fetch(case_id))
+            fetch.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _fetch(self, case_id: str) -> Delivery | None:
+        """In this order, since a form leaves `requests` only once the store has it."""
+        start = await offset_near(self._log, self._place, time_of(case_id))
+        async with aclosing(self._log.reader()) as reader:
+            found = await find_request(self._log, reader, self._place, case_id, start)
+        request = found.request if found else await self._store(self._place.shard, case_id)
+        if request is None or request.lost:
+            return None
+        # One that was quarantined has been released, or nothing would be owed for it.
+        pinned = vouched_for(request.event) if request.event.quarantined else request.event
+        return Delivery(pinned, request.content, len(codec.encode(request)))
+
+    def _report(self, fault: str) -> None:
+        if fault != self.fault:
+            logger.error("recall_failed", shard=self._place.shard, cause=fault)
+        self.fault = fault

@@ -104,6 +104,7 @@ SELECT
     argMaxIf(e.feedback, e.feedback_weight, e.feedback_weight > 0) AS feedback,
     countIf(e.type = 'Duplicate') AS duplicate_count,
     toBool(countIf(e.type = 'Erased') > 0) AS erased,
+    toBool(maxIf(e.at, e.type = 'LegalHoldPlaced') > maxIf(e.at, e.type = 'LegalHoldReleased')) AS legal_hold,
     maxIf(e.shard, _first) AS shard,
     maxIf(e.offset, _first) AS offset,
     anyIf(e.reference, _first) AS reference,

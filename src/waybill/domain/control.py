@@ -52,6 +52,7 @@ class QueueDefinition(Struct, frozen=True, kw_only=True):
     provider: str
     fallback: str = ""
     prefer_duplicate: bool = False
+    content_retention_ms: int = 0  # or none, for the top-level one
 
 
 class Pause(Struct, frozen=True, kw_only=True):

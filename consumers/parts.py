@@ -12,6 +12,7 @@ from waybill.consumers.sending.breaker import Breaker
 from waybill.consumers.sending.health_check import HealthCheck
 from waybill.consumers.sending.in_flight import InFlight
 from waybill.consumers.shard.clock import ShardTime
+from waybill.consumers.shard.recall import StoredForm, nothing_stored
 from waybill.ports import Clock, FileSource, Log, Membership, RepeatIndex
 from waybill.shard_state.damage import Evidence
 
@@ -25,9 +26,10 @@ class WorkerParts:
     clock: Clock
     random: Random
     files: FileSource
-    open_index: Callable[[int, str], RepeatIndex]
-    """Given a shard and a lineage. An index of any other lineage comes back empty."""
+    open_index: Callable[[int, str, str], RepeatIndex]
+    """Given a shard, a lineage and a name. An index of any other lineage comes back empty."""
     setup: InitVar[Setup]
+    stored_form: StoredForm = nothing_stored
 
     def __post_init__(self, setup: Setup) -> None:
         self.config = LiveConfig(self.log, setup)

@@ -128,7 +128,9 @@ class _Repair:
 
     async def _copy(self, batch: DeliveryBatch) -> None:
         survey = self._survey
-        members = [member for member in batch.members if member.pinned.delivery_id not in self._done]
+        self._partitions.place(DeliveryBatch(timers := tuple(each for each in batch.members if each.timer)))
+        self._bytes += sum(timer.size for timer in timers)
+        members = [m for m in batch.members if not m.timer and m.pinned.delivery_id not in self._done]
         current = [member for member in members if survey.is_current(member)]
         self._announce(current)
         # A request goes again whole, or never.
@@ -273,6 +275,8 @@ class _Repair:
                 admitted_ahead=tuple(sorted(ahead)),
                 stale_progress=self._evidence.admitted_to,
                 repairing=(),
+                timers_lost=True,
+                unsure_before=old.unsure_before if survey.events_whole else self._now,
             )
         )
 

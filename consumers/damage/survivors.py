@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
-from waybill.consumers.shard.admission import read_request
 from waybill.consumers.shard.repeats import Arrival, sightings_in
+from waybill.consumers.shard.requests import read_request
 from waybill.domain.checkpoint import Position
 from waybill.domain.commands import Command
 from waybill.domain.events import CommandApplied, DeliveryRequested, Event, LogDamaged
@@ -103,7 +103,7 @@ class Survey:
         return records_in(self._reader, Place(topic, self._shard), Bounds(max(start, since), end))
 
     def _note(self, batch: DeliveryBatch) -> None:
-        for member in batch.members:
+        for member in (member for member in batch.members if not member.timer):
             delivery_id = member.pinned.delivery_id
             self.kept[delivery_id] = max(member.seq, self.kept.get(delivery_id, 0))
 

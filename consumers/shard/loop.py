@@ -17,10 +17,14 @@ from waybill.consumers.sending.quotas import Drains, Reserves
 from waybill.consumers.sending.rate_limit import RateLimiter
 from waybill.consumers.shard.admission import Admission
 from waybill.consumers.shard.bring_forward import BringForward
+from waybill.consumers.shard.case_index import CaseIndex
+from waybill.consumers.shard.cases import Cases
 from waybill.consumers.shard.commands import Commands
 from waybill.consumers.shard.delays import relay
 from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.queues import PartitionQueues
+from waybill.consumers.shard.recall import Recall
+from waybill.consumers.shard.receipts import ReceiptLimits
 from waybill.consumers.shard.repeats import Repeats
 from waybill.consumers.shard.status import shard_status
 from waybill.consumers.shard.transaction import PendingTransaction
@@ -78,14 +82,20 @@ class Shard:
         self._transaction = transaction = PendingTransaction(number, time, saved.written)
         self._partitions = partitions = PartitionQueues(log, reader, transaction, saved.positions)
         self._inbox = Inbox(log, number, starts)
-        self._repeats = Repeats(
-            worker.open_index(number, f"{saved.lineage}-{config.control_state.restored_at}")
+        lineage = f"{saved.lineage}-{config.control_state.restored_at}"
+        self._repeats = Repeats(worker.open_index(number, lineage, "repeats"))
+        self._case_index = CaseIndex(worker.open_index(number, lineage, "cases"), transaction)
+        self._recall = Recall(log, worker.stored_form, number)
+        self._receipts = ReceiptLimits(self._repeats, number, config.shards, saved)
+        self._cases = cases = Cases(
+            config, transaction, partitions, self._case_index, self._recall, self._receipts, saved
         )
         self._admission = Admission(
-            config, transaction, partitions, self._repeats, saved, starts[topics.REQUESTS]
+            config, transaction, partitions, self._repeats, saved, starts[topics.REQUESTS], cases
         )
         self._overtaking = Overtaking(log, reader, number, self._inbox.signals, self._admission)
-        self._commands = Commands(config, transaction, partitions, self._inbox, reader, saved)
+        self._commands = Commands(config, transaction, partitions, self._inbox, reader, saved, cases)
+        partitions.add_filter(cases.notice_failures)
         self._bring_forward = BringForward(config, transaction, partitions)
         partitions.add_filter(self._bring_forward.apply)
         self._limits = Limits(
@@ -120,16 +130,19 @@ class Shard:
         await self._inbox.read_commands(self._reader, commands_end)
         self._start(self._inbox.follow(self._parts.wake.set))
         self._start(self._repeats.catch_up(self._worker.log, self._parts.number))
+        self._start(self._cases.catch_up(self._worker.log))
         self._start(self._trimmer.trim(lambda: self._committed))
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        self._recall.close()
         self._repeats.close()
+        self._case_index.close()
 
     def faults(self) -> list[str]:
         """What it cannot do, though it goes on sending."""
-        return [self._trimmer.fault] if self._trimmer.fault else []
+        return [fault for fault in (self._trimmer.fault, self._recall.fault) if fault]
 
     async def run(self, running: Callable[[], None]) -> None:
         """Returns once the shard is being given up and nothing is in flight."""
@@ -162,7 +175,8 @@ class Shard:
         await self._commands.run(self._in_flight, self._admission.position.offset)
         self._settle()
         await self._admit()
-        await relay(self._partitions, self.time)
+        self._cases.replace_lost_timers()
+        await relay(self._partitions, self.time, lambda batch: self._cases.ripen(batch, self._commands.names))
         if self._parts.number == 0:  # one shard checks for all
             self._worker.announcer.announce(self._worker.health_check.run())
         if self._commands.has_taken_up(self._commands_end):
@@ -202,11 +216,16 @@ class Shard:
         self._committed = Saved(offsets[-1], checkpoint)
         self._parts.evidence.committed(self._committed)
         self._in_flight.launch()
+        events_end = 0
         for write, offset in zip(writes, offsets, strict=True):
             if partition := self._partitions.by_topic.get(write.topic):
                 partition.written(Record(offset, write.key, write.value))
             elif write.topic == topics.REPEATS and write.value:
                 self._repeats.committed(offset)
+            elif write.topic == topics.EVENTS:
+                events_end = offset + 1
+        if events_end:
+            self._case_index.committed(events_end)
         self._parts.membership.progress(self._parts.number, self._admission.position.offset)
 
     def _checkpoint(self, newly_frozen: int) -> Checkpoint:
@@ -232,6 +251,10 @@ class Shard:
             written=dict(self._transaction.written),
             admitted_ahead=tuple(sorted(self._admission.ahead)),
             suspects=dict(self._admission.suspects.whole_at),
+            timers_lost=self._cases.timers_lost,
+            unsure_before=self._saved.unsure_before,
+            receipts_day=self._receipts.day,
+            receipts_sent=self._receipts.sent,
         )
 
     async def _admit(self) -> None:

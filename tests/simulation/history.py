@@ -141,6 +141,8 @@ class History:
             return
         with suppress(codec.UndecodableError):  # a filler or a checkpoint
             for member in codec.decode(write.value, DeliveryBatch).members:
+                if member.timer:
+                    continue
                 folded = self.tracks[member.pinned.delivery_id].folded
                 self.require(_bare(member) == _bare(folded), "a snapshot is not its events", member, folded)
 

@@ -1,23 +1,31 @@
 """The listener's routes."""
 
 import asyncio
+import os
 import re
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import structlog
 
+from waybill.domain.commands import Action, case_command
+from waybill.domain.events import Feedback
+from waybill.domain.ids import RANDOM_BYTES
+from waybill.domain.links import ACK_PATH
 from waybill.errors import UnavailableError
-from waybill.journal import record_events
-from waybill.ports import Clock, Log
+from waybill.journal import event_writes
+from waybill.ports import Clock, Log, Write
 from waybill.producers.endpoint import pages
+from waybill.producers.endpoint.ack_page import AckPage
 from waybill.producers.endpoint.answers import JSON
 from waybill.producers.endpoint.browsers import cors_headers, preflight_headers
 from waybill.producers.endpoint.disk_room import REFUSING, Disk, Rank
 from waybill.producers.endpoint.downloads import Downloads
 from waybill.producers.endpoint.exchange import Allowance, Exchange
 from waybill.producers.endpoint.forms import Forms, Shared, foreign_origin
+from waybill.producers.endpoint.fresh_control import FreshControl
 from waybill.producers.endpoint.problems import UNCONFIRMED, Problem, unavailable
 from waybill.producers.endpoint.readiness import Readiness
 from waybill.producers.endpoint.spam import SpamCheck, Verifier
@@ -27,6 +35,7 @@ from waybill.producers.endpoint.visitors import Limiter
 from waybill.producers.feedback import MAX_WEBHOOK_BYTES, UnreadableWebhookError, WebhookError, read_feedback
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
+from waybill.schemas import codec, topics
 
 # Formspree's clients post to `/f/{form}`, or with a project to `/p/{project}/f/{form}`.
 _FORM = re.compile(r"/(?:forms|(f|p/[^/]+/f))/([^/]+)/?")
@@ -34,6 +43,7 @@ _THANKS = re.compile(r"/forms/[^/]+/thanks")
 _WEBHOOK = re.compile(r"/webhooks/([^/]+)/?")
 _OK = b'{"status":"ok"}'
 _REFRESH_MS = 1_000
+_UNDELIVERED = ("bounced", "suppressed", "failed")
 
 logger = structlog.get_logger()
 
@@ -56,6 +66,7 @@ class Endpoint:
             disk=disk,
         )
         self._downloads = Downloads(log, store, clock)
+        self._ack_page = AckPage(log, FreshControl(log), clock)
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
         self._forms = Forms(RequestWriter(pinner, log, clock), self._shared)
         self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
@@ -123,6 +134,11 @@ class Endpoint:
             _allow(exchange, "GET", "HEAD")
             settings = self._forms.writer.pinner.settings
             await self._downloads.serve(exchange, path.removeprefix("/files/"), settings)
+        elif path.startswith(ACK_PATH):
+            _allow(exchange, "GET", "HEAD", "POST")
+            await self._ack_page.serve(
+                exchange, path.removeprefix(ACK_PATH), self._forms.writer.pinner.settings
+            )
         elif _THANKS.fullmatch(path):
             _allow(exchange, "GET", "HEAD")
             await self._thanks(exchange)
@@ -157,7 +173,7 @@ class Endpoint:
         provider = writer.pinner.settings.providers.get(name)
         if provider is None:
             raise Problem(404, "There is no provider of that name.")
-        body = await _webhook_body(exchange)
+        body = await exchange.read_all(MAX_WEBHOOK_BYTES)
         try:
             events = read_feedback(name, provider, dict(exchange.headers.items()), body)
         except WebhookError as error:
@@ -166,22 +182,20 @@ class Endpoint:
             if not writer.ready:
                 raise unavailable()
             try:
-                await record_events(self._log, events)
+                await self._log.append(event_writes(events, 0) + self._bounce_commands(events))
             except UnavailableError as error:
                 self._readiness.write_failed(error)
                 raise unavailable() from None
         exchange.answer(200, JSON, _OK)
 
-
-async def _webhook_body(exchange: Exchange) -> bytes:
-    body = bytearray()
-    while max(len(body), exchange.length) <= MAX_WEBHOOK_BYTES:
-        if not exchange.unread:
-            return bytes(body)
-        body += await exchange.read()
-        if not await exchange.hold(len(body)):
-            raise unavailable()
-    raise Problem(413, f"The webhook is larger than {MAX_WEBHOOK_BYTES // 1024} KiB.")
+    def _bounce_commands(self, events: Sequence[Feedback]) -> list[Write]:
+        """A webhook does not say which shard has the delivery. The others ignore the command."""
+        bounced = tuple(dict.fromkeys(e.delivery_id for e in events if e.feedback in _UNDELIVERED))
+        if not bounced:
+            return []
+        now, random = self._shared.clock.now(), os.urandom(RANDOM_BYTES)
+        command = codec.encode(case_command(Action.BOUNCE, bounced, now, random, actor="provider"))
+        return [Write(topics.COMMANDS, shard, command) for shard in range(self._log.shards)]
 
 
 def _preflight(exchange: Exchange) -> None:

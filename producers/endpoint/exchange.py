@@ -9,7 +9,7 @@ from typing import Any
 
 from granian.rsgi import RSGIProtocolClosed, RSGIReadError
 
-from waybill.producers.endpoint.problems import Headers, Problem
+from waybill.producers.endpoint.problems import Headers, Problem, unavailable
 
 MIN_BYTES_PER_SECOND = 2_000
 MAX_SKIPPED_BYTES = 1_000_000_000
@@ -117,6 +117,17 @@ class Exchange:
         self.received += len(chunk)
         self.unread = not (ended or 0 < self.length == self.received)
         return chunk  # type: ignore[no-any-return]
+
+    async def read_all(self, most: int) -> bytes:
+        """A body that is of no use in part."""
+        body = bytearray()
+        while max(len(body), self.length) <= most:
+            if not self.unread:
+                return bytes(body)
+            body += await self.read()
+            if not await self.hold(len(body)):
+                raise unavailable()
+        raise Problem(413, f"The body is larger than {most // 1024:,} KiB.")
 
     async def hold(self, size: int, *, has_files: bool = False) -> bool:
         """Says how many bytes of the body are now in memory. False if there is no room for them."""

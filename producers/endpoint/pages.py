@@ -20,16 +20,20 @@ RESENT = "again"
 _FOLDER = Path(__file__).parent
 _STYLE = (_FOLDER / "page.css").read_text("utf-8")
 _STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
-_PAGES = Environment(templates={"page.html": (_FOLDER / "page.html").read_text("utf-8")})
+_PAGES = Environment(templates={path.name: path.read_text("utf-8") for path in _FOLDER.glob("*.html")})
 _PHONE = re.compile(r"\+?\d[\d ().-]*")
 _ONE_LINE = 60
 _SHORT_ANSWERS = (*ADDRESS_FIELDS, *NAME_FIELDS, "firstname", "lastname", "phone", "telephone")
 _PROSE = re.compile(r"(?:message|comments?|description|details|body|notes?|help|problem|issue)\??$")
 
-HEADERS = (
-    ("content-type", "text/html; charset=utf-8"),
-    ("content-security-policy", f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:"),
-    ("referrer-policy", "same-origin"),
+_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:"
+_HTML = ("content-type", "text/html; charset=utf-8")
+
+HEADERS = (_HTML, ("content-security-policy", _POLICY), ("referrer-policy", "same-origin"))
+ACK_HEADERS = (
+    _HTML,
+    ("content-security-policy", f"{_POLICY}; form-action 'self'; frame-ancestors 'none'"),
+    ("referrer-policy", "no-referrer"),  # its address is the token
 )
 
 
@@ -72,6 +76,18 @@ def problem_page(problem: Problem, typed: Typed | None, phone: str) -> bytes:
         files=typed.had_files,
         resent=RESENT,
     )
+
+
+def ack_page(reference: str, action: str, outcome: str, may_disown: bool) -> bytes:
+    return _ack(reference=reference, action=str(action), outcome=outcome, may_disown=may_disown)
+
+
+def ack_refusal(problem: Problem) -> bytes:
+    return _ack(detail=problem.detail)
+
+
+def _ack(**context: Any) -> bytes:
+    return _PAGES.render_template("ack.html", style=_STYLE, **context).encode()
 
 
 def _boxes(typed: Typed, problem: Problem) -> list[dict[str, Any]]:

@@ -189,5 +189,6 @@ def test_the_proxy_example_serves_forms_over_tls_and_limits_each_visitor(intake,
         assert (refused.status_code, "Behind the proxy" in refused.text) == (413, True)
         assert post(headers={"x-forwarded-for": "192.0.2.1"}).status_code == 429
         assert second.post("/forms/contact", data={"message": "Another"}).status_code == 202
-        assert second.get("/readyz").status_code == 404
+        assert {second.get(path).status_code for path in ("/readyz", "/emails/1")} == {404}
+        assert "is not valid" in second.get("/ack/unknown").text
         assert second.get("/files/unknown").headers["content-type"] == "application/problem+json"

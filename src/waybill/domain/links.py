@@ -30,7 +30,7 @@ class AckLink(NamedTuple):
     case_id: str  # the form's first delivery, which may be this one
     queue: str
     reference: str
-    accepted_at: int
+    due_at: int  # when it was accepted, or was to be sent
     shard: int
 
 
@@ -49,7 +49,14 @@ def read_file_token(keys: Mapping[str, SigningKey], token: str) -> FileLink | No
 
 def ack_url(public_url: str, keys: Mapping[str, SigningKey], pinned: DeliveryRequested, shard: int) -> str:
     """The same on every try. It names the shard, so that the page works while the audit is down."""
-    parts = (pinned.delivery_id, pinned.case_id, pinned.queue, pinned.reference, pinned.at, shard)
+    parts = (
+        pinned.delivery_id,
+        pinned.case_id,
+        pinned.queue,
+        pinned.reference,
+        max(pinned.at, pinned.send_at),
+        shard,
+    )
     return public_url + ACK_PATH + sign(keys, "ack", _joined(parts))
 
 
@@ -57,8 +64,8 @@ def read_ack_token(keys: Mapping[str, SigningKey], token: str) -> AckLink | None
     parts = (verified(keys, "ack", token) or b"").decode()[:-1].split("\0")
     if len(parts) != len(AckLink._fields):  # another producer's id can hold anything
         return None
-    delivery_id, case_id, queue, reference, accepted_at, shard = parts
-    return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(accepted_at), int(shard))
+    delivery_id, case_id, queue, reference, due_at, shard = parts
+    return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(due_at), int(shard))
 
 
 def _joined(parts: tuple[object, ...]) -> bytes:

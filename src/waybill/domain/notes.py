@@ -9,10 +9,10 @@ from waybill.domain.attaching import FilePlan, Terms
 from waybill.domain.content import Content, File
 from waybill.domain.events import OVER_RATE_LIMIT, DeliveryRequested
 from waybill.domain.file_types import shown_name
+from waybill.domain.form_reading import unusable_address
 from waybill.domain.hazards.kinds import in_words
 from waybill.domain.headers import one_line
 from waybill.domain.links import FileLink, file_url
-from waybill.domain.submission import unusable_address
 
 
 class Item(NamedTuple):

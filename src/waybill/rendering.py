@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from waybill.domain import notes
 from waybill.domain.attaching import FilePlan, Terms, plan_files
-from waybill.domain.content import Content, Email, Field
+from waybill.domain.content import Content, Email, Field, Message
 from waybill.domain.control import TemplateRevision
-from waybill.domain.events import DeliveryRequested
+from waybill.domain.events import TO_VISITOR, DeliveryRequested
 from waybill.domain.headers import MAX_SUBJECT_LENGTH, one_line, reply_header
+from waybill.domain.links import ack_url
+from waybill.domain.notices import notice
 from waybill.domain.spelling import fold
 from waybill.errors import WaybillError
 
@@ -78,36 +80,72 @@ class Renderer:
         possible_repeat: bool = False,
     ) -> Email:
         """The email's `files` are those to attach. Its text accounts for the rest."""
-        subject, text, html = self._parts(pinned, content)
+        if content.message:
+            email = _as_given(pinned, content, content.message)
+        elif pinned.cause in TO_VISITOR:
+            email = self._to_visitor(pinned, content)
+        elif terms.is_email:
+            email = self._to_staff(pinned, content, terms, possible_repeat)
+        else:
+            email = self._to_channel(pinned, content, terms, possible_repeat)
+        if not terms.is_email and email.variables is None:  # its queue's provider has changed since
+            raise RenderError("Only an email provider can send a receipt or a program's email.")
+        return _redirected(email, terms.redirect_to) if terms.redirect_to else email
+
+    def _to_staff(self, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool) -> Email:
+        subject, text, html = self._parts(variables(pinned, content))
         plan = _NO_FILES
         if content.files:
             plan = plan_files(content.files, terms.max_email_bytes, len((text + html).encode()))
             if plan.attached != content.files:  # so that the template lists only what is attached
-                subject, text, html = self._parts(pinned, replace(content, files=plan.attached))
+                subject, text, html = self._parts(variables(pinned, replace(content, files=plan.attached)))
         if not (text or html):  # the template has nothing to say about this form
             text = "\n\n".join([f"{field.name}: {field.value}" for field in content.fields]) + "\n"
         reply_to = reply_header(content.reply_name, content.reply_to)
-        above = notes.warnings(pinned, content, has_reply_to=bool(reply_to), possible_repeat=possible_repeat)
+        above = notes.warnings(pinned, possible_repeat=repeat)
+        if not reply_to:
+            above += notes.without_reply_to(content)
         below = (
             notes.about_files(pinned, content, plan, terms) if content.files or content.not_received else []
         )
-        if above or below or pinned.reference not in text or pinned.reference not in html:
-            text = text and notes.add_to_text(text, above, below, pinned.reference)
-            html = html and notes.add_to_html(html, above, below, pinned.reference)
-        subject = notes.subject_marks(pinned, possible_repeat=possible_repeat) + subject
+        link = _ack_url(pinned, terms)
         return Email(
             delivery_id=pinned.delivery_id,
-            to=(terms.redirect_to,) if terms.redirect_to else pinned.recipients,
-            subject=one_line(subject, MAX_SUBJECT_LENGTH) or "(no subject)",
-            text=text,
-            html=html,
+            to=pinned.recipients,
+            subject=_subject_line(notes.subject_marks(pinned, possible_repeat=repeat) + subject),
+            text=text and notes.add_to_text(text, above, below, pinned.reference, link),
+            html=html and notes.add_to_html(html, above, below, pinned.reference, link),
             reply_to=reply_to,
             files=plan.attached,
         )
 
-    def _parts(self, pinned: DeliveryRequested, content: Content) -> tuple[str, str, str]:
+    def _to_channel(self, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool) -> Email:
+        """A webhook or a text message has the template's subject, and its provider lays out the rest."""
+        subject = self._parts(variables(pinned, content))[0]
+        subject = _subject_line(notes.subject_marks(pinned, possible_repeat=repeat) + subject)
+        files = notes.linked_files(pinned, plan_files(content.files, 0, 0).linked, terms)
+        warnings = notes.warnings(pinned, possible_repeat=repeat)
+        return Email(
+            delivery_id=pinned.delivery_id,
+            to=pinned.recipients,
+            subject=subject,
+            text="",
+            html="",
+            variables=notice(pinned, content, subject, warnings, files, _ack_url(pinned, terms)),
+        )
+
+    def _to_visitor(self, pinned: DeliveryRequested, content: Content) -> Email:
+        subject, text, html = self._parts(receipt_variables(pinned, content))
+        return Email(
+            delivery_id=pinned.delivery_id,
+            to=(content.reply_to,),
+            subject=_subject_line(subject),
+            text=text if text or html else f"Your reference is {pinned.reference}\n",
+            html=html,
+        )
+
+    def _parts(self, values: dict[str, Any]) -> tuple[str, str, str]:
         """A blank part is left out, or a reader might show it in place of the other."""
-        values = variables(pinned, content)
         try:
             subject, text, html = self._subject(**values), self._text(**values), self._html(**values)
         except TemplateError as error:
@@ -122,8 +160,46 @@ class Renderer:
         return RenderError(f"The template {self._revision.name} ({self._revision.revision}) failed: {fault}.")
 
 
+def _as_given(pinned: DeliveryRequested, content: Content, message: Message) -> Email:
+    return Email(
+        delivery_id=pinned.delivery_id,
+        to=message.to,
+        subject=content.subject,
+        text=message.text,
+        html=message.html,
+        files=content.files,
+        message=replace(message, text="", html=""),  # or a frozen request would hold them twice
+    )
+
+
+def _redirected(email: Email, address: str) -> Email:
+    message = email.message and replace(email.message, to=(address,), cc=(), bcc=())
+    return replace(email, to=(address,), message=message)
+
+
+def _subject_line(text: str) -> str:
+    return one_line(text, MAX_SUBJECT_LENGTH) or "(no subject)"
+
+
+def _ack_url(pinned: DeliveryRequested, terms: Terms) -> str:
+    return ack_url(terms.public_url, terms.keys, pinned, terms.shard) if terms.has_links else ""
+
+
+def receipt_variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
+    """Nothing that the visitor wrote, so that no template can make a receipt carry a stranger's words."""
+    site = _ByName(content.fields)
+    return {
+        "cause": pinned.cause,
+        "short_reference": pinned.reference or pinned.case,
+        "received": _received(pinned.at // 60_000, pinned.timezone),
+        "form": pinned.form,
+        "promise": site["promise"],
+        "emergency_phone": site["emergency_phone"],
+    }
+
+
 def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
-    """All that a template can see. Tuples, so that it can change nothing."""
+    """All that a template for staff can see. Tuples, so that it can change nothing."""
     return {
         "reference": pinned.delivery_id,
         "short_reference": pinned.reference,
@@ -133,7 +209,8 @@ def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
         "owner": pinned.owner,
         "rule": pinned.rule,
         "suspect": pinned.suspect and notes.spam_check(pinned),
-        "forwarded_from": pinned.forwarded_from,
+        "forwarded_from": pinned.forwarded_from and notes.forwarded_from(pinned),
+        "cause": pinned.cause,
         "subject": content.subject,
         "visitor": content.reply_name,
         "reply_to": content.reply_to,

@@ -2,21 +2,25 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from minijinja import TemplateError
 from msgspec.structs import replace
 
 from waybill.config.load import read_text, revision_of
+from waybill.config.receipts import RECEIPTS
 from waybill.config.settings import Settings
 from waybill.domain.content import Content, Field, File
 from waybill.domain.control import TemplateRevision
-from waybill.domain.events import DeliveryRequested
+from waybill.domain.events import TO_VISITOR, DeliveryRequested
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
-from waybill.rendering import Part, bundle, variables
+from waybill.rendering import Part, bundle, receipt_variables, variables
 
 DEFAULT = "default"
+RECEIPT = "receipt"
 BUILT_IN = Path(__file__).parent / "starter" / "templates"
 
 _SUFFIXES = (".subject.txt", ".txt", ".html")
@@ -51,29 +55,42 @@ _TRIALS = (
     variables(_PINNED, Content(fields=_FULL.fields[1:])),
     variables(replace(_PINNED, suspect="honeypot", reference="0" * 8, forwarded_from="1" * 26), _FULL),
 )
+_RECEIPT_TRIALS = tuple(
+    receipt_variables(replace(_PINNED, cause=cause), Content(fields=fields))
+    for cause in TO_VISITOR
+    for fields in ((), (Field("promise", "Soon."), Field("emergency_phone", "0100")))
+)
+_RECEIPT_ADVICE = f"A receipt has none of the visitor's words, only {', '.join(_RECEIPT_TRIALS[0])}."
 
 
 def load_templates(settings: Settings) -> dict[str, TemplateRevision]:
     """Those that the queues use, by name, each tried on sample forms."""
     folder = settings.templates_dir
+    defaults: dict[str, str] = {}
     for queue_name, queue in settings.queues.items():
-        name = queue.template
-        if name != DEFAULT and not any((folder / f"{name}{suffix}").exists() for suffix in _SUFFIXES):
+        name, default = queue.template, RECEIPT if queue_name == RECEIPTS and not queue.to else DEFAULT
+        if defaults.setdefault(name, default) != default:
+            raise SettingsError(f"queues.{queue_name}.template: receipts and staff mail cannot share {name}.")
+        if name != default and not any((folder / f"{name}{suffix}").exists() for suffix in _SUFFIXES):
             known = {DEFAULT, *(path.name.partition(".")[0] for path in folder.glob("[!.]*.*"))}
             raise SettingsError(
                 f"queues.{queue_name}.template: {folder} has no {name}.subject.txt, {name}.txt or "
                 f"{name}.html. {did_you_mean(name, known)}"
             )
-    return {name: _load(folder, name) for name in sorted({q.template for q in settings.queues.values()})}
+    return {name: _load(folder, name, default) for name, default in sorted(defaults.items())}
 
 
-def _load(folder: Path, name: str) -> TemplateRevision:
-    subject, text, html = parts = [_part(folder, name, suffix) for suffix in _SUFFIXES]
+def _load(folder: Path, name: str, default: str) -> TemplateRevision:
+    """A part that `name` lacks is that of `default`."""
+    paths = [_path(folder, name + suffix, default + suffix) for suffix in _SUFFIXES]
+    trials = _RECEIPT_TRIALS if default == RECEIPT else _TRIALS
+    subject, text, html = parts = [_part(folder, path, trials) for path in paths]
     if _is_empty(text) and _is_empty(html):
-        paths = " and ".join(str(_path(folder, name, suffix)) for suffix in _SUFFIXES[1:])
-        raise SettingsError(f"{paths} are both empty. Fill one in, or delete them to use Waybill's own.")
+        raise SettingsError(
+            f"{paths[1]} and {paths[2]} are both empty. Fill one in, or delete them to use Waybill's own."
+        )
     if _is_empty(subject):
-        raise SettingsError(f"{_path(folder, name, _SUFFIXES[0])} is empty. Write the email's subject in it.")
+        raise SettingsError(f"{paths[0]} is empty. Write the email's subject in it.")
     revision = revision_of("\0".join([name, *parts]))
     return TemplateRevision(revision=revision, name=name, subject=subject, text=text, html=html)
 
@@ -86,35 +103,38 @@ def _is_empty(bundled: str) -> bool:
     return not part.render().strip()
 
 
-def _path(folder: Path, name: str, suffix: str) -> Path:
-    own = folder / f"{name}{suffix}"
-    return own if own.exists() else _locate(folder, DEFAULT + suffix)
+def _path(folder: Path, own: str, default: str) -> Path:
+    return folder / own if (folder / own).exists() else _locate(folder, default)
 
 
-def _part(folder: Path, name: str, suffix: str) -> str:
-    path = _path(folder, name, suffix)
+def _part(folder: Path, path: Path, trials: Sequence[dict[str, Any]]) -> str:
     others: dict[str, str] = {}
     bundled = bundle(_gather(folder, path, others), others)
-    part = Part(bundled, html=suffix == ".html", trial=True)
+    part = Part(bundled, html=path.suffix == ".html", trial=True)
     try:
         for file in part.sources:
             part.engine.undeclared_variables_in_template(file)  # compiles even what the trials do not reach
-        for trial in _TRIALS:
+        for trial in trials:
             part.render(**trial)
     except TemplateError as error:
-        raise SettingsError(_explained(error, folder, path)) from None
+        advice = (
+            _RECEIPT_ADVICE
+            if trials is _RECEIPT_TRIALS
+            else "A form's own fields are written like field.message."
+        )
+        raise SettingsError(_explained(error, folder, path, advice)) from None
     except Exception as error:  # from a method of a string that the template called
         raise SettingsError(f"{path}: {error}.") from None
     return bundled
 
 
-def _explained(error: TemplateError, folder: Path, path: Path) -> str:
+def _explained(error: TemplateError, folder: Path, path: Path, if_undefined: str) -> str:
     """Only the error's text says what went wrong inside an included file."""
     causes = _CAUSE.findall(str(error))
     if not causes:
         return f"{path}: {error.message}."
     fault, file, line = causes[-1]
-    hint = " A form's own fields are written like field.message." if fault.startswith("undefined") else ""
+    hint = f" {if_undefined}" if fault.startswith("undefined") else ""
     path = _locate(folder, file) if file else path
     if fault.startswith("syntax"):
         hint = _stray_character(read_text(path), int(line))
@@ -140,7 +160,7 @@ def _without_comments(source: str) -> str:
 
 
 def _locate(folder: Path, file: str) -> Path:
-    built_in = file.partition(".")[0] == DEFAULT and not (folder / file).exists()
+    built_in = file.partition(".")[0] in (DEFAULT, RECEIPT) and not (folder / file).exists()
     return (BUILT_IN if built_in else folder) / file
 
 

@@ -4,14 +4,14 @@ import hashlib
 from contextlib import aclosing
 
 from waybill.adapters.providers import open_provider
-from waybill.config.providers import ProviderSettings
+from waybill.config.providers import provider_settings
 from waybill.domain.content import Email, File
 
 SENDER = "Acme Homes <forms@example.com>"
 
 
 def settings_for(kind, url, **settings):
-    return ProviderSettings(**{"kind": kind, "url": url, "sender": SENDER, **settings})
+    return provider_settings({"kind": kind, "url": url, "sender": SENDER, **settings})
 
 
 def opened(kind, url, **settings):

@@ -10,12 +10,8 @@ from standardwebhooks.webhooks import Webhook
 from tests.support.providers import email, opened, send, settings_for
 from tests.support.sandbox import SandboxServer
 from waybill.domain.events import Feedback
-from waybill.producers.feedback import (
-    NoWebhookSecretError,
-    UnreadableWebhookError,
-    UnverifiedWebhookError,
-    read_feedback,
-)
+from waybill.domain.feedback import NoWebhookSecretError, UnreadableWebhookError, UnverifiedWebhookError
+from waybill.producers.feedback import read_feedback
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 SETTINGS = settings_for("resend", "http://127.0.0.1", webhook_secret=SECRET)
@@ -120,7 +116,7 @@ def test_without_a_secret_every_webhook_is_refused():
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"\xff", b'{"x":' + b"[" * 99_999, report(to=7), report(subject="Ann" * 99_999)], ids=len
+    "body", [b"", b"\xff", b'{"x":' + b"[" * 99_999, report(to=7), report(subject="Ann" * 399_999)], ids=len
 )
 def test_an_unreadable_webhook_is_refused_without_quoting_it(body):
     with pytest.raises(UnreadableWebhookError) as raised:

@@ -1,19 +1,16 @@
 """Asking a Turnstile-style verifier about a widget's token."""
 
-from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 import msgspec
 
+from waybill.adapters.providers.http import HttpReply, HttpRequest, HttpTransport
 from waybill.config.endpoint import SpamCheckSettings
 from waybill.domain.replies import Refusal
-from waybill.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from waybill.adapters.providers.http import HttpReply, HttpTransport
+from waybill.errors import SettingsError, UnavailableError
 
 _DEADLINE_MS = 2_000
-_HEADERS = {"content-type": "application/x-www-form-urlencoded", "user-agent": "waybill"}
+_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
 _NOT_THE_VISITORS = (
     *("internal-error", "bad-request", "missing-input-secret", "invalid-input-secret"),
     *("invalid-keys", "sitekey-secret-mismatch", "not-using-dummy-secret"),
@@ -28,17 +25,12 @@ class _Answer(msgspec.Struct, rename="kebab"):
 
 class HttpVerifier:
     def __init__(self) -> None:
-        self._transport: HttpTransport | None = None
+        self._transports: dict[str, HttpTransport] = {}  # by URL, which a reload can change
 
     async def verify(self, settings: SpamCheckSettings, token: str, key: str) -> bool:
-        # Most intakes have no spam check, and need not load an HTTP client.
-        from waybill.adapters.providers.http import HttpRequest, HttpTransport, Service
-
-        # A reload can change the URL, so each request gives all of it.
-        self._transport = self._transport or HttpTransport(Service("", _DEADLINE_MS))
         question = {"secret": settings.secret.get_secret_value(), "response": token, "idempotency_key": key}
-        request = HttpRequest("POST", settings.url, _HEADERS, urlencode(question).encode())
-        reply = await self._transport.exchange(request)
+        request = HttpRequest("POST", "", _HEADERS, urlencode(question).encode())
+        reply = await self._transport(settings.url).exchange(request)
         if isinstance(reply, Refusal):
             raise _no_verdict(reply.error_name)
         answer = _answer(reply)
@@ -47,11 +39,19 @@ class HttpVerifier:
         return answer.success and answer.score >= settings.min_score
 
     async def aclose(self) -> None:
-        if self._transport:
-            await self._transport.aclose()
+        for transport in self._transports.values():
+            await transport.aclose()
+
+    def _transport(self, url: str) -> HttpTransport:
+        if url not in self._transports:
+            try:
+                self._transports[url] = HttpTransport(url, _DEADLINE_MS)
+            except SettingsError as error:  # of the proxy, which must not cost a form
+                raise _no_verdict(str(error)) from None
+        return self._transports[url]
 
 
-def _answer(reply: "HttpReply") -> _Answer:
+def _answer(reply: HttpReply) -> _Answer:
     try:
         answer = msgspec.json.decode(reply.body, type=_Answer)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

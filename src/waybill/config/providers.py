@@ -1,14 +1,18 @@
-"""`[providers.NAME]`"""
+"""`[providers.NAME]`: the settings that every kind has. A kind's own are in its file in `adapters/providers/`."""
 
 import ipaddress
 import re
+from collections.abc import Mapping
 from email.headerregistry import Address
 from email.utils import unquote
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from types import ModuleType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
@@ -20,18 +24,16 @@ from pydantic import (
     model_validator,
 )
 from pydantic.fields import FieldInfo
-from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from waybill.config.values import PositiveDuration, Section, format_duration, parse_duration
 from waybill.domain.attaching import DEFAULT_MAX_EMAIL_BYTES
 from waybill.domain.headers import parse_mailbox
+from waybill.domain.spelling import did_you_mean
 
-_DEFAULT_URLS = {"iresendly": "https://api.iresendly.com", "resend": "https://api.resend.com"}
-# Limits that a host enforces and does not announce.
-_KNOWN_LIMITS = {"smtp.office365.com": {"connections": 3, "rate": "30/m"}}
-is_ehlo_name = re.compile(
-    r"([A-Za-z0-9-]{1,63}\.){1,20}[A-Za-z][A-Za-z0-9-]{0,62}|\[(IPv6:)?[0-9A-Fa-f.:]+\]"
-).fullmatch
+KINDS = (
+    *("iresendly", "resend", "smtp", "postmark", "ses", "sendgrid", "mailgun", "microsoft"),
+    *("webhook", "twilio"),
+)
 
 
 class Rate(NamedTuple):
@@ -50,59 +52,69 @@ def _format_rate(rate: Rate) -> str:
     return f"{rate.count}/{format_duration(rate.per_ms)}"
 
 
-class ProviderSettings(Section):
-    model_config = ConfigDict(hide_input_in_errors=True)
-    addressed_by: ClassVar[Literal["email", "phone", ""]] = "email"  # what a queue's `to` holds
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
-    kind: Literal["iresendly", "resend", "smtp"] = "iresendly"
-    """The protocol."""
+
+class ProviderSettings(Section):
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
+
+    addressed_by: ClassVar[Literal["email", "phone", ""]] = "email"  # what a queue's `to` holds
+    defaults: ClassVar[Mapping[str, Any]] = {}  # a kind's own, for the settings below
+    size_limit: ClassVar[int] = 50_000_000  # the largest email that the service takes
+    send_route: ClassVar[str] = "/emails"  # a pattern: people paste it with the URL, as the docs show it
+    login: ClassVar[str] = "api_key"  # the settings to look at when the account is refused
+    dkim_selectors: ClassVar[tuple[str, ...]] = ()  # where the service uses the same for every customer
+
+    kind: str = "iresendly"
+    """`iresendly`, `resend`, `smtp`, `postmark`, `ses`, `sendgrid`, `mailgun`, `microsoft`, `webhook` or `twilio`."""
     url: str = ""
-    """The API's base URL, by default the provider's own, or `smtp://` or `smtps://` and a host."""
+    """The API's base URL, by default the provider's own; `smtp://` or `smtps://` and a host; or a webhook's URL."""
     sender: str
-    """The From of every email."""
+    """The From of every email, or the number that texts come from. A webhook needs none."""
     api_key: SecretStr = SecretStr("")
-    """For an API. Best given in the environment, or in `api_key_file`."""
+    """An API's key, token or secret. Best given in the environment, or in `api_key_file`."""
     api_key_file: Path | None = None
     """A file that holds the key, in place of `api_key`. A reload reads it again, so a key changes with no restart."""
     webhook_secret: SecretStr = SecretStr("")
-    """The `whsec_` secret that signs the provider's feedback. Without it, webhooks are refused."""
+    """Verifies the provider's feedback, which is refused without it. For a webhook, it signs what Waybill sends."""
     timeout: PositiveDuration = 15_000
     """The longest that one request, or one step of SMTP, may take. Each MB adds 8 s."""
     rate: Annotated[Rate, PlainValidator(_parse_rate), PlainSerializer(_format_rate)] | None = None
     """A limit on requests that the provider does not state, like `30/m`. Over SMTP a request is one email."""
-    max_email_size: ByteSize = Field(default=ByteSize(DEFAULT_MAX_EMAIL_BYTES), ge=0, le=50_000_000)
+    connections: int = Field(default=4, ge=1, le=64)
+    """Requests at once, across all workers, with one kept for emergencies. `iresendly` and `resend` need no limit."""
+    max_email_size: ByteSize = Field(default=ByteSize(DEFAULT_MAX_EMAIL_BYTES), ge=0)
     """The largest email, like `10MB`, with its files in base64. Files that do not fit go as links."""
     ca_file: Path | None = None
     """The authority to trust in place of the public ones."""
     allow_plain_http: bool = False
-    """Lets an API key or an SMTP password leave this machine unencrypted."""
+    """Lets a key, a password or a webhook's forms leave this machine unencrypted."""
     leave_to_others: float = Field(default=0, ge=0, lt=1)
     """The fraction of the account's rate limit to leave unused, for other programs."""
     daily_quota: int = Field(default=0, ge=0)
-    """The plan's emails a day. Needed only for `daily_reserve`."""
+    """The plan's emails a day. The reserves are parts of it."""
     daily_reserve: int = Field(default=0, ge=0)
     """The last emails of `daily_quota`, which only emergencies may use."""
-    username: str = ""
-    """The SMTP login."""
-    password: SecretStr = SecretStr("")
-    """The SMTP password. Best given in the environment."""
-    starttls: bool = True
-    """Encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
-    connections: int = Field(default=4, ge=1, le=64)
-    """SMTP connections for the whole account, across all workers. Of two or more, one is kept for emergencies."""
-    data_timeout: PositiveDuration = 600_000
-    """How long an SMTP server may take to answer once it has the whole email. If only `timeout` is set, it is that."""
-    ehlo_name: str = ""
-    """What Waybill calls itself to an SMTP server. By default this machine's full name, or else the sender's domain."""
+    staff_reserve: int | None = Field(default=None, ge=0)
+    """How much more of `daily_quota` receipts and the send API may not use. Half of it if staff mail goes this way."""
 
     @property
     def is_email(self) -> bool:
         return self.addressed_by == "email"
 
     @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.url)
+
+    @property
     def is_live(self) -> bool:
         """Whether it can reach real people."""
-        return self.kind == "smtp" or not self.on_loopback
+        return not self.on_loopback
 
     @property
     def address(self) -> str:
@@ -112,37 +124,27 @@ class ProviderSettings(Section):
     @property
     def account(self) -> object:
         """Equal for two providers that would fail together."""
-        return self.url, self.api_key, self.username
+        return self.url, self.api_key
 
-    @property
-    def dkim_selectors(self) -> tuple[str, ...]:
-        return ("resend",) if self.kind == "resend" else ()
-
-    @property
-    def on_loopback(self) -> bool:
-        host = urlsplit(self.url).hostname or ""
-        try:
-            return ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return host == "localhost"
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A kind overrides this where a default depends on another setting."""
+        return cls.defaults
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults(cls, given: object) -> object:
-        """Those that depend on other settings."""
+    def _with_defaults(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
-        url = given.get("url") or _DEFAULT_URLS.get(str(given.get("kind", "iresendly")), "")
-        host = re.split(r"[:/]+", f"{url}:".lower())[1]
-        patience = {"data_timeout": given["timeout"]} if "timeout" in given else {}
-        return {**_KNOWN_LIMITS.get(host, {}), **patience, **given, "url": url}
+        defaults = {"max_email_size": min(cls.size_limit, DEFAULT_MAX_EMAIL_BYTES), **cls.defaults_for(given)}
+        return {**defaults, **given, "url": given.get("url") or defaults.get("url", "")}
 
-    @field_validator("ehlo_name")
+    @field_validator("kind")
     @classmethod
-    def _ehlo_name(cls, name: str) -> str:
-        if name and not is_ehlo_name(name):
-            raise ValueError(f"{name!r} is not a full host name; write it like forms.example.com")
-        return name
+    def _kind(cls, kind: str) -> str:
+        if kind not in KINDS:
+            raise ValueError(f"there is no kind named {kind!r}. {did_you_mean(kind, KINDS)}".rstrip("."))
+        return kind
 
     @field_validator("url")
     @classmethod
@@ -156,8 +158,7 @@ class ProviderSettings(Section):
         parts = urlsplit(url)
         if parts.port == 0:
             raise ValueError("the URL's port may not be 0")
-        # A provider's docs show the address of the send route, which people paste whole.
-        return parts.geturl().rstrip("/").removesuffix("/emails")
+        return re.sub(f"(?:{cls.send_route})$", "", parts.geturl().rstrip("/"))
 
     @field_validator("sender")
     @classmethod
@@ -169,53 +170,57 @@ class ProviderSettings(Section):
         local_part, _, domain = address.rpartition("@")
         return str(Address(unquote(name), local_part, domain))
 
-    @field_validator("api_key")
+    @field_validator("api_key", "webhook_secret")
     @classmethod
-    def _api_key(cls, given: SecretStr) -> SecretStr:
-        key = given.get_secret_value().strip()
-        if re.search(r"[^!-~]", key):
-            raise ValueError("the API key holds a space or a character that no key has; copy it again")
-        return SecretStr(key)
-
-    @field_validator("webhook_secret")
-    @classmethod
-    def _webhook_secret(cls, given: SecretStr) -> SecretStr:
+    def _secret(cls, given: SecretStr) -> SecretStr:
         secret = given.get_secret_value().strip()
-        try:
-            if secret:
-                Webhook(secret)
-        except (ValueError, EmptyWebhookSecretError):
-            raise ValueError("the webhook secret is not whsec_ and then base64; copy it again") from None
+        if re.search(r"[^!-~]", secret):
+            raise ValueError("it holds a space or a character that no key has; copy it again")
         return SecretStr(secret)
+
+    @field_validator("max_email_size")
+    @classmethod
+    def _max_email_size(cls, size: ByteSize) -> ByteSize:
+        if size > cls.size_limit:
+            raise ValueError(f"this kind takes {cls.size_limit // 1_000_000}MB at most")
+        return size
 
     @model_validator(mode="after")
     def _url_suits_the_kind(self) -> Self:
         url = urlsplit(self.url)
-        if self.kind != "smtp" and (url.scheme not in ("http", "https") or not url.hostname):
-            raise ValueError(f'kind "{self.kind}" needs a url like {_DEFAULT_URLS[self.kind]}')
-        if self.kind == "smtp" and (url.scheme not in ("smtp", "smtps") or not url.hostname or url.path):
-            raise ValueError('kind "smtp" needs a url like smtp://HOST:587 or smtps://HOST:465')
-        if self.password and not self.username:
-            raise ValueError("a password needs a username")
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError(
+                f'kind "{self.kind}" needs a url like {self.defaults.get("url", "https://HOST")}'
+            )
+        if self.api_key:
+            self.require_encryption(self.url, "the API key")
         return self
 
-    @model_validator(mode="after")
-    def _secrets_stay_private(self) -> Self:
-        if self.on_loopback or self.allow_plain_http:
-            return self
-        if self.api_key and self.url.startswith("http:"):
-            raise ValueError("the API key would travel unencrypted; use https://, or set allow_plain_http")
-        if self.username and self.url.startswith("smtp:") and not self.starttls:
-            raise ValueError("the password would travel unencrypted; use starttls, or set allow_plain_http")
-        return self
+    def require_encryption(self, url: str, what: str) -> None:
+        if url.startswith("http:") and not (is_loopback(url) or self.allow_plain_http):
+            raise ValueError(f"{what} would travel unencrypted; use https://, or set allow_plain_http")
+
+
+def module_of(kind: str) -> ModuleType:
+    """It has a `Settings`, a `Provider` and, if the service gives feedback, a `read_feedback`.
+    Loaded by name, so that a site pays only for the kinds that it uses."""
+    return import_module(f"waybill.adapters.providers.{kind}")
 
 
 def provider_settings(given: object) -> ProviderSettings:
-    return ProviderSettings.model_validate(given)
+    """As an instance of its kind's own `Settings`."""
+    kind = given.get("kind", KINDS[0]) if isinstance(given, dict) else None
+    model: type[ProviderSettings] = module_of(kind).Settings if kind in KINDS else ProviderSettings
+    return model.model_validate(given)
 
 
 def fields_of_every_kind() -> dict[str, FieldInfo]:
-    return ProviderSettings.model_fields
+    fields = dict(ProviderSettings.model_fields)
+    for kind in KINDS:
+        fields |= {
+            name: each for name, each in module_of(kind).Settings.model_fields.items() if name not in fields
+        }
+    return fields
 
 
-AnyProvider = SerializeAsAny[ProviderSettings]
+AnyProvider = Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(provider_settings)]

@@ -29,6 +29,10 @@ class Terms(Struct, frozen=True, kw_only=True):
     is_email: bool = True
     redirect_to: str = ""
 
+    @property
+    def has_links(self) -> bool:
+        return bool(self.public_url and self.keys)
+
 
 FileTerms = Terms
 

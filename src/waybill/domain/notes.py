@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from waybill.domain.attaching import FilePlan, Terms
 from waybill.domain.content import Content, File
-from waybill.domain.events import OVER_RATE_LIMIT, DeliveryRequested
+from waybill.domain.events import OVER_RATE_LIMIT, Cause, DeliveryRequested
 from waybill.domain.file_types import shown_name
 from waybill.domain.form_reading import unusable_address
 from waybill.domain.hazards.kinds import in_words
@@ -38,11 +38,22 @@ _UNUSABLE_ADDRESS = Note(
     "The email address in this form is not usable, so a reply to this email will not reach the visitor. "
     "Check it for a typing mistake, or reach them another way."
 )
+_WHY_IT_CAME = {
+    Cause.ESCALATION.value: Note(
+        "This report has been escalated to you. Those who should have had it first did not acknowledge it in "
+        "time, or it did not reach them. Please deal with it now."
+    ),
+    Cause.COPY.value: Note("This is a copy. The report was also sent to the team that deals with it."),
+}
+_ACKNOWLEDGE = "Acknowledge or close this report"
+_BUTTON_STYLE = (
+    "font:bold 15px Arial,sans-serif;background:#1d4ed8;color:#fff;padding:12px;display:inline-block"
+)
 _STYLE = (
     "font:15px/1.5 Arial,sans-serif;max-width:584px;background:#fef3c7;color:#000;padding:8px;margin:8px 0"
 )
 _find_body = re.compile(r"<body\b[^>]*>", re.IGNORECASE).search
-_find_end = re.compile(r"</body\s*>", re.IGNORECASE).search
+_is_end = re.compile(r"</body\s*>", re.IGNORECASE).match
 
 
 def spam_check(pinned: DeliveryRequested) -> str:
@@ -50,19 +61,23 @@ def spam_check(pinned: DeliveryRequested) -> str:
     return "" if pinned.suspect == OVER_RATE_LIMIT else pinned.suspect
 
 
+def forwarded_from(pinned: DeliveryRequested) -> str:
+    """Every linked delivery names its parent. In format 1 only forwards were linked, and had no cause."""
+    return pinned.forwarded_from if pinned.cause in ("", Cause.FORWARD) else ""
+
+
 def subject_marks(pinned: DeliveryRequested, *, possible_repeat: bool) -> str:
     return (
-        ("[Possible hazard] " if pinned.possible_hazard else "")
+        ("ESCALATED: " if pinned.cause == Cause.ESCALATION else "")
+        + ("[Possible hazard] " if pinned.possible_hazard else "")
         + ("[Possible repeat] " if possible_repeat else "")
         + ("[Suspected spam] " if spam_check(pinned) else "")
-        + ("Fwd: " if pinned.forwarded_from else "")
+        + ("Fwd: " if forwarded_from(pinned) else "")
     )
 
 
-def warnings(
-    pinned: DeliveryRequested, content: Content, *, has_reply_to: bool, possible_repeat: bool
-) -> list[Note]:
-    notes = []
+def warnings(pinned: DeliveryRequested, *, possible_repeat: bool) -> list[Note]:
+    notes = [_WHY_IT_CAME[pinned.cause]] if pinned.cause in _WHY_IT_CAME else []
     if pinned.possible_hazard:
         kind = in_words(pinned.possible_hazard)
         notes.append(Note(f"Possible hazard ({kind}). Read this now: it may be an emergency."))
@@ -70,16 +85,23 @@ def warnings(
         notes.append(_POSSIBLE_REPEAT)
     if pinned.suspect == OVER_RATE_LIMIT:
         notes.append(_BUSY_ADDRESS)
-    if not has_reply_to and (content.reply_to or unusable_address(content)):
-        notes.append(_UNUSABLE_ADDRESS)
     return notes
+
+
+def without_reply_to(content: Content) -> list[Note]:
+    """The visitor may simply have given no address."""
+    return [_UNUSABLE_ADDRESS] if content.reply_to or unusable_address(content) else []
+
+
+def linked_files(pinned: DeliveryRequested, files: Sequence[File], terms: Terms) -> tuple[Item, ...]:
+    return tuple(_item(file, _url(pinned, file, terms) if terms.has_links else "") for file in files)
 
 
 def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, terms: Terms) -> list[Note]:
     notes = []
-    if plan.linked and terms.public_url and terms.keys:
+    if plan.linked and terms.has_links:
         words = "These files could not be attached. Anyone with a link can download its file while the form is kept:"
-        notes.append(Note(words, tuple(_item(file, _url(pinned, file, terms)) for file in plan.linked)))
+        notes.append(Note(words, linked_files(pinned, plan.linked, terms)))
     elif plan.linked:
         words = (
             f"These files could not be attached. They are in the Waybill console, under {pinned.delivery_id}:"
@@ -94,20 +116,33 @@ def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, ter
     return notes
 
 
-def add_to_text(text: str, above: Sequence[Note], below: Sequence[Note], reference: str) -> str:
+def add_to_text(text: str, above: Sequence[Note], below: Sequence[Note], reference: str, ack_url: str) -> str:
     if above or below:
         text = "\n\n".join([*map(_as_text, above), text.rstrip("\n"), *map(_as_text, below)]) + "\n"
-    return text if reference in text else f"{text}\nThe visitor's reference is {reference}\n"
+    if reference not in text:
+        text = f"{text}\nThe visitor's reference is {reference}\n"
+    return f"{text}\n{_ACKNOWLEDGE}:\n{ack_url}\n" if ack_url else text
 
 
-def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], reference: str) -> str:
+def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], reference: str, ack_url: str) -> str:
     """A template may be a whole document, and some readers drop what is outside its body."""
-    last = "" if reference in html else f"<p>The visitor's reference is {escape(reference)}</p>"
-    start = found.end() if (found := _find_body(html)) else 0
-    end = found.start() if start and (found := _find_end(html, start)) else len(html)
-    return "".join(
-        [html[:start], *map(_as_html, above), html[start:end], *map(_as_html, below), last, html[end:]]
-    )
+    last = "".join(map(_as_html, below)) if below else ""
+    if reference not in html:
+        last += f"<p>The visitor's reference is {escape(reference)}</p>"
+    if ack_url:
+        last += f'<p><a href="{escape(ack_url)}" style="{_BUTTON_STYLE}">{_ACKNOWLEDGE}</a></p>'
+    start = found.end() if above and (found := _find_body(html)) else 0
+    end = max(_end_of_body(html), start)
+    return "".join([html[:start], *map(_as_html, above), html[start:end], last, html[end:]])
+
+
+def _end_of_body(html: str) -> int:
+    """It is the last closing tag or the one before, so a long template need not be read through."""
+    last = html.rfind("</")
+    for at in (html.rfind("</", 0, max(last, 0)), last):
+        if at >= 0 and _is_end(html, at):
+            return at
+    return len(html)
 
 
 def _url(pinned: DeliveryRequested, file: File, terms: Terms) -> str:

@@ -1,14 +1,14 @@
-"""What HTTP and SMTP connections share: whom to trust, and what a broken link means."""
+"""What HTTP and SMTP connections share: whom to trust, and what a broken link or a refused account means."""
 
 import socket
 import ssl
 from pathlib import Path
 
-import httpx
+from msgspec.structs import replace
 
 from waybill.config.providers import ProviderSettings
 from waybill.domain.events import Reason
-from waybill.domain.replies import Refusal
+from waybill.domain.replies import Processed, Refusal
 from waybill.errors import SettingsError
 
 _CAUSES = (
@@ -28,6 +28,8 @@ def upload_seconds(size: int) -> float:
 
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
     if ca_file is None:
+        import httpx  # slow to load
+
         return httpx.create_ssl_context()
     try:
         return ssl.create_default_context(cafile=ca_file)
@@ -37,27 +39,41 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
         ) from None
 
 
-def broken_link(error: BaseException, *, in_doubt: bool, uploading: bool = False) -> Refusal:
+def broken_link(
+    error: BaseException, *, in_doubt: bool, uploading: bool = False, proxied: bool = False
+) -> Refusal:
     """`in_doubt` says that the provider may have had the whole request, and `uploading` that it had a part."""
     reason = Reason.NO_REPLY if in_doubt else Reason.UNREACHABLE
-    return Refusal(reason=reason, error_name=_cause(error), in_doubt=in_doubt, may_be_the_files=uploading)
+    name = "proxy_" * proxied + _cause(error)
+    return Refusal(reason=reason, error_name=name, in_doubt=in_doubt, may_be_the_files=uploading)
+
+
+def blaming_the_email(outcome: Processed | Refusal) -> Processed | Refusal:
+    """For a program's email, whose own From may be all that the account lacks."""
+    if (
+        isinstance(outcome, Refusal)
+        and outcome.reason is Reason.ACCOUNT_FAULT
+        and outcome.status not in (401, 535)
+    ):
+        return replace(outcome, may_be_the_email=True)
+    return outcome
 
 
 def describe(settings: ProviderSettings, refusal: Refusal, advice: str = "") -> str:
     """A failed check, for a person."""
     detail = f"{refusal.status or ''} {refusal.error_name}".strip()
     if advice:
-        return f"{settings.url} refused the account ({detail}). {advice}."
+        return f"{settings.address} refused the account ({detail}). {advice}."
     if refusal.reason in (Reason.DAILY_QUOTA, Reason.MONTHLY_QUOTA):
-        return f"{settings.url} says that the account's quota is spent ({detail}). Wait, or raise it."
+        return f"{settings.address} says that the account's quota is spent ({detail}). Wait, or raise it."
     if refusal.reason is Reason.ACCOUNT_FAULT:
-        login = "username and password" if settings.kind == "smtp" else "api_key"
-        return f"{settings.url} refused the account ({detail}). Check url, sender and {login}."
+        return f"{settings.address} refused the account ({detail}). Check url, sender and {settings.login}."
     if refusal.reason is Reason.UNREACHABLE:
-        tls = refusal.error_name in ("invalid_certificate", "tls_failed", "starttls_not_offered")
-        advice = "Check the url's scheme and port, and ca_file" if tls else "Check url and the network"
-        return f"Could not connect to {settings.url} ({detail}). {advice}."
-    return f"{settings.url} gave no clear answer ({detail}). Check url, or try again later."
+        tls = refusal.error_name.endswith(("invalid_certificate", "tls_failed", "starttls_not_offered"))
+        route = "HTTPS_PROXY and NO_PROXY" if refusal.error_name.startswith("proxy_") else "the network"
+        advice = "Check the url's scheme and port, and ca_file" if tls else f"Check url and {route}"
+        return f"Could not connect to {settings.address} ({detail}). {advice}."
+    return f"{settings.address} gave no clear answer ({detail}). Check url, or try again later."
 
 
 def _cause(error: BaseException | None) -> str:

@@ -1,7 +1,17 @@
 """Resend."""
 
+from functools import partial
+
+from waybill.adapters.providers import api
 from waybill.adapters.providers.api_replies import Dialect
+from waybill.adapters.providers.feedback import StandardWebhookSettings
 from waybill.domain.events import Reason
+
+
+class Settings(StandardWebhookSettings):
+    defaults = {"url": "https://api.resend.com"}
+    dkim_selectors = ("resend",)
+
 
 DIALECT = Dialect(
     reasons={
@@ -15,3 +25,5 @@ DIALECT = Dialect(
     request_id_header="cf-ray",  # it has no request id of its own
     used_today_header="x-resend-daily-quota",
 )
+Provider = partial(api.ApiProvider, DIALECT)
+read_feedback = api.read_feedback

@@ -1,36 +1,87 @@
 """SMTP. It has no idempotency keys, so doubt is kept to the wait for the reply to the final dot."""
 
 import asyncio
-import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from email.utils import formatdate, parseaddr
-from typing import cast
+from email.utils import parseaddr
+from typing import Any, Self, cast
+from urllib.parse import urlsplit
 
 import msgspec
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException, SMTPServerDisconnected
 from msgspec.structs import replace
+from pydantic import SecretStr, field_validator, model_validator
 
-from waybill.adapters.providers.link import broken_link, describe, upload_seconds
-from waybill.adapters.providers.mime import compose
-from waybill.adapters.providers.smtp_pool import Pool, RefusedError, drop
+from waybill.adapters.providers.email_parts import Files, envelope_of
+from waybill.adapters.providers.link import blaming_the_email, broken_link, describe, upload_seconds
+from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
+from waybill.adapters.providers.smtp_pool import Pool, RefusedError, drop, is_ehlo_name
 from waybill.adapters.providers.smtp_replies import Stage, advice, classify
 from waybill.config.providers import ProviderSettings
-from waybill.domain.content import Email, File
+from waybill.config.values import PositiveDuration
+from waybill.domain.content import Email
 from waybill.domain.events import Reason
 from waybill.domain.replies import Processed, Refusal, Reply, Traits, Verdict
 
 _NO_PLACE = Refusal(reason=Reason.UNREACHABLE, error_name="no_free_connection", ours=True)
+# Limits that a host enforces and does not announce.
+_KNOWN_LIMITS = {"smtp.office365.com": {"connections": 3, "rate": "30/m"}}
 
 
-class _Frozen(msgspec.Struct):
-    sender: str
-    date: str
-    email: Email
+class Settings(ProviderSettings):
+    login = "username and password"
+
+    username: str = ""
+    """`smtp`: the login."""
+    password: SecretStr = SecretStr("")
+    """`smtp`: the password. Best given in the environment."""
+    starttls: bool = True
+    """`smtp`: encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
+    data_timeout: PositiveDuration = 600_000
+    """`smtp`: how long the server may take once it has the whole email. If only `timeout` is set, it is that."""
+    ehlo_name: str = ""
+    """`smtp`: what Waybill calls itself. By default this machine's full name, or else the sender's domain."""
+
+    @property
+    def is_live(self) -> bool:
+        """A server on loopback is usually a relay."""
+        return True
+
+    @property
+    def account(self) -> object:
+        return self.url, self.username
+
+    @classmethod
+    def defaults_for(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        host = re.split(r"[:/]+", f"{given.get('url', '')}:".lower())[1]
+        return {
+            **_KNOWN_LIMITS.get(host, {}),
+            **({"data_timeout": given["timeout"]} if "timeout" in given else {}),
+        }
+
+    @field_validator("ehlo_name")
+    @classmethod
+    def _ehlo_name(cls, name: str) -> str:
+        if name and not is_ehlo_name(name):
+            raise ValueError(f"{name!r} is not a full host name; write it like forms.example.com")
+        return name
+
+    @model_validator(mode="after")
+    def _url_suits_the_kind(self) -> Self:
+        url = urlsplit(self.url)
+        if url.scheme not in ("smtp", "smtps") or not url.hostname or url.path:
+            raise ValueError('kind "smtp" needs a url like smtp://HOST:587 or smtps://HOST:465')
+        if self.password and not self.username:
+            raise ValueError("a password needs a username")
+        exposed = url.scheme == "smtp" and not (self.starttls or self.on_loopback or self.allow_plain_http)
+        if self.username and exposed:
+            raise ValueError("the password would travel unencrypted; use starttls, or set allow_plain_http")
+        return self
 
 
-class SmtpProvider:
-    def __init__(self, settings: ProviderSettings) -> None:
+class Provider:
+    def __init__(self, settings: Settings, _transport: None) -> None:
         self.traits = Traits(
             endpoint=f"smtp {settings.url}",
             max_batch=1,
@@ -44,21 +95,21 @@ class SmtpProvider:
 
     def freeze(self, emails: Sequence[Email]) -> bytes:
         (email,) = emails
-        return msgspec.json.encode(_Frozen(self._settings.sender, formatdate(usegmt=True), email))
+        return msgspec.json.encode(frozen(self._settings.sender, email))
 
-    async def send(self, key: str, body: bytes, count: int, files: Sequence[tuple[File, bytes]]) -> Reply:
-        frozen = msgspec.json.decode(body, type=_Frozen)
-        sender = parseaddr(frozen.sender)[1]
-        message_id = f"{hashlib.sha256(key.encode()).hexdigest()[:32]}@{sender.rpartition('@')[2]}"
+    async def send(self, key: str, body: bytes, count: int, files: Files) -> Reply:
+        outgoing = msgspec.json.decode(body, type=FrozenEmail)
         try:
-            message = await _compose(frozen, key, message_id, files)
+            message = await outgoing.mime(key, files, {"Resend-Idempotency-Key": key})
         except ValueError:
-            return Reply(Refusal(reason=Reason.REJECTED, error_name="unusable_address", ours=True))
-        outcome = await _Exchange(self._pool, self._settings, sender).run(frozen.email.to, message)
+            return Reply(UNUSABLE_ADDRESS)
+        exchange = _Exchange(self._pool, self._settings, outgoing.address)
+        outcome = await exchange.run(envelope_of(outgoing.email), message)
         self._note_size_limit()
         if isinstance(outcome, Refusal):
-            return Reply(outcome)
-        return Reply(Processed(verdicts=(Verdict(True, message_id, refused_recipients=outcome),), status=250))
+            return Reply(blaming_the_email(outcome) if outgoing.email.message else outcome)
+        verdict = Verdict(True, outgoing.message_id(key), refused_recipients=outcome)
+        return Reply(Processed(verdicts=(verdict,), status=250))
 
     async def check_key(self, recipient: str = "") -> str | None:
         """Goes as far as a recipient, since Postfix rules on the EHLO name and the sender only then.
@@ -87,23 +138,10 @@ class SmtpProvider:
             self.traits = replace(self.traits, max_email_bytes=limit)
 
 
-async def _compose(frozen: _Frozen, key: str, message_id: str, files: Sequence[tuple[File, bytes]]) -> bytes:
-    headers = {
-        "Date": frozen.date,
-        "Message-ID": f"<{message_id}>",
-        "Resend-Idempotency-Key": key,
-    }
-    if frozen.email.delivery_id:  # an alert has none
-        headers["X-Waybill-Delivery-Id"] = frozen.email.delivery_id
-    if files:
-        return await asyncio.to_thread(compose, frozen.sender, frozen.email, headers, files)
-    return compose(frozen.sender, frozen.email, headers, files)
-
-
 class _Exchange:
     """One email's commands. Its stage says what a reply, or the lack of one, means."""
 
-    def __init__(self, pool: Pool, settings: ProviderSettings, sender: str) -> None:
+    def __init__(self, pool: Pool, settings: Settings, sender: str) -> None:
         self._pool = pool
         self._timeout_s = settings.timeout / 1000
         self._data_timeout_s = settings.data_timeout / 1000
@@ -214,8 +252,8 @@ class _Exchange:
 
 async def _write(connection: SMTP, text: bytes) -> None:
     """Returns once the text has left the process. aiosmtplib has no public way to wait for that."""
-    if connection.protocol and connection.is_connected:
-        transport = cast(asyncio.Transport, connection.protocol.transport)
+    if connection.is_connected:
+        transport = cast(asyncio.Transport, connection.transport)
         transport.write(text)
         while connection.is_connected and transport.get_write_buffer_size():
             await asyncio.sleep(0.005)

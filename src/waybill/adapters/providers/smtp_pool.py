@@ -1,18 +1,25 @@
 """SMTP connections that are encrypted and logged in, and are kept between emails."""
 
 import asyncio
+import re
 import socket
 from contextlib import suppress
 from email.utils import parseaddr
-from typing import cast
+from typing import TYPE_CHECKING, cast
 from urllib.parse import urlsplit
 
 from aiosmtplib import SMTP, SMTPException
 
 from waybill.adapters.providers.link import tls_context
-from waybill.config.providers import ProviderSettings, is_ehlo_name
 from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal
+
+if TYPE_CHECKING:
+    from waybill.adapters.providers.smtp import Settings
+
+is_ehlo_name = re.compile(
+    r"([A-Za-z0-9-]{1,63}\.){1,20}[A-Za-z][A-Za-z0-9-]{0,62}|\[(IPv6:)?[0-9A-Fa-f.:]+\]"
+).fullmatch
 
 _MAX_IDLE_S = 5  # an idle connection counts against the account's limit too
 _PRIVATE_ENDINGS = (".localdomain", ".localhost", ".local", ".internal", ".lan", ".home", ".arpa")
@@ -28,7 +35,7 @@ class RefusedError(Exception):
 class Pool:
     """Whoever uses a connection holds one of `places`, so that no more than `connections` are ever open."""
 
-    def __init__(self, settings: ProviderSettings) -> None:
+    def __init__(self, settings: "Settings") -> None:
         url = urlsplit(settings.url)
         self._settings = settings
         self._tls = tls_context(settings.ca_file)

@@ -104,8 +104,8 @@ def advice(text: str, ehlo_name: str) -> str:
     words = _words(text)
     if _refuses_passwords(words):
         return (
-            "Microsoft 365 has turned password logins off for this mailbox, and Waybill has no OAuth. "
-            "Have its administrator allow SMTP AUTH, or use a connector or another provider"
+            "Microsoft 365 has turned password logins off for this mailbox. "
+            'Use kind = "microsoft", which logs in with OAuth, or have its administrator allow SMTP AUTH'
         )
     if _wants_an_app_password(words):
         return "Set password to an app password, made in the account's security settings"

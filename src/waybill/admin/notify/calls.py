@@ -2,9 +2,8 @@
 
 import asyncio
 
-import httpx
-
-from waybill.errors import UnavailableError
+from waybill.adapters.http_client import http_client
+from waybill.errors import SettingsError, UnavailableError
 
 _TIMEOUT_S = 10
 
@@ -14,10 +13,12 @@ async def call(setting: str, url: str, body: object = None) -> None:
     try:
         async with (
             asyncio.timeout(_TIMEOUT_S),
-            httpx.AsyncClient(trust_env=False) as client,
+            http_client(url) as client,
             client.stream("GET" if body is None else "POST", url, json=body) as reply,
         ):
             cause = "" if reply.is_success else f"status {reply.status_code}"
+    except SettingsError as error:
+        cause = str(error).removesuffix(".")
     except Exception as error:  # httpx refuses some URLs with errors of other kinds
         cause = type(error).__name__  # its text can hold the URL
     if cause:

@@ -1,5 +1,6 @@
 """Which of a form's files are attached, which go as links, and which are withheld."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
@@ -16,6 +17,7 @@ DEFAULT_MAX_EMAIL_BYTES = 35_000_000
 _HEADROOM_BYTES = 128 * 1024
 """For the headers, the links, and what servers add on the way."""
 _PART_HEADER_BYTES = 2_000
+_MEDIA_TYPE = re.compile(r"(?!multipart/|message/)[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
 _INERT_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/hei", "video/", "audio/")
 
 
@@ -56,6 +58,12 @@ def plan_files(files: Sequence[File], max_email_bytes: int, text_bytes: int) -> 
         else:
             linked.append(labelled(file))
     return FilePlan(tuple(attached), tuple(linked), tuple(withheld))
+
+
+def media_type(claimed: str) -> str:
+    """A `multipart` or `message` part would be read as part of the email's own structure."""
+    bare = claimed.partition(";")[0].strip().lower()
+    return bare if _MEDIA_TYPE.fullmatch(bare) else UNKNOWN_TYPE
 
 
 def _encoded_size(file: File) -> int:

@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.adapters.files import media_type
 from waybill.adapters.providers.api_replies import Dialect, classify
 from waybill.adapters.providers.email_parts import Files, headers_of, tags_of
 from waybill.adapters.providers.feedback import StandardWebhookSettings, decode, verify_standard_webhook
@@ -17,6 +16,7 @@ from waybill.adapters.providers.http import Transport
 from waybill.adapters.providers.http_provider import JSON, HttpProvider
 from waybill.adapters.providers.link import blaming_the_email
 from waybill.config.providers import ProviderSettings
+from waybill.domain.attaching import media_type
 from waybill.domain.content import Email
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report

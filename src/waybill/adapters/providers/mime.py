@@ -17,8 +17,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from waybill.adapters.files import media_type
 from waybill.adapters.providers.email_parts import Files, attachments_of, cc_of, headers_of, reply_to_of
+from waybill.domain.attaching import media_type
 from waybill.domain.content import Email, File
 from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.adapters.files import media_type
 from waybill.adapters.providers import email_parts as parts
 from waybill.adapters.providers.feedback import decode, ref_of, verify_password
 from waybill.adapters.providers.http import HttpReply, Transport
@@ -23,6 +22,7 @@ from waybill.adapters.providers.http_provider import (
 )
 from waybill.adapters.providers.mime import FrozenEmail
 from waybill.config.providers import ProviderSettings
+from waybill.domain.attaching import media_type
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report
 from waybill.domain.replies import Processed, Refusal, Verdict

@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import SecretStr, field_validator
 
-from waybill.adapters.files import media_type
 from waybill.adapters.providers import email_parts as parts
 from waybill.adapters.providers.feedback import WRONGLY_SIGNED, UnixTime, decode, ref_of, secret_of
 from waybill.adapters.providers.http import HttpReply
@@ -25,6 +24,7 @@ from waybill.adapters.providers.http_provider import (
 )
 from waybill.adapters.providers.mime import FrozenEmail
 from waybill.config.providers import ProviderSettings
+from waybill.domain.attaching import media_type
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report, UnverifiedWebhookError
 from waybill.domain.replies import Processed, Refusal

@@ -1,15 +1,17 @@
-"""From `requests` to a queue: links repeats, and parks what cannot go."""
+"""Admission: takes forms from `requests` into their queues. It drops repeats, and parks what cannot go."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from waybill.consumers.live_config import LiveConfig
+from waybill.consumers.shard.cases import Cases
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.repeats import Arrival, Repeats
+from waybill.consumers.shard.requests import read_request
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.checkpoint import Checkpoint, Position
-from waybill.domain.content import MAX_REQUEST_BYTES, Request
+from waybill.domain.content import Request
 from waybill.domain.control import URGENT
 from waybill.domain.events import (
     OVER_RATE_LIMIT,
@@ -23,15 +25,11 @@ from waybill.domain.lifecycle import evolve
 from waybill.domain.outcomes import park
 from waybill.domain.retry import DelaySource
 from waybill.domain.salvage import UNSEEN_STEPS
-from waybill.domain.submission import check_files
 from waybill.domain.suspects import SuspectAllowance
 from waybill.domain.work import Delivery, DeliveryBatch
-from waybill.errors import TooLargeError
 from waybill.ports import Fetched, Record
 from waybill.schemas import codec, topics
 from waybill.shard_state.numbering import checksum
-
-_LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, such as microseconds
 
 
 class Admission:
@@ -43,7 +41,7 @@ class Admission:
         repeats: Repeats,
         saved: Checkpoint,
         start: Position,
-        cases: object = None,
+        cases: Cases,
     ) -> None:
         self.position = start
         self.ahead = set(saved.admitted_ahead)
@@ -55,6 +53,7 @@ class Admission:
         self._transaction = transaction
         self._partitions = partitions
         self._repeats = repeats
+        self._cases = cases
 
     async def admit(self, batch: Fetched) -> None:
         if batch.next_offset == self.position.offset:
@@ -84,7 +83,11 @@ class Admission:
             else:
                 self._transaction.set_aside(topics.REQUESTS, record)
         self._repeats.expect(arrivals)
-        admitted = [delivery for arrival in arrivals if (delivery := self._admit(arrival))]
+        admitted = []
+        for arrival in arrivals:
+            if delivery := self._admit(arrival):
+                admitted.append(delivery)
+                admitted += self._cases.admit(delivery, keyed=arrival.request.keyed)
         self._partitions.place(self._partitions.filtered(DeliveryBatch(tuple(admitted))))
         return arrivals
 
@@ -161,29 +164,3 @@ class Admission:
         decision = park([delivery], reason, self._transaction.time.now())
         self._transaction.events += decision.events
         return decision.kept.members[0]
-
-
-def read_request(record: Record) -> Request | None:
-    """Nothing for a record that must be set aside."""
-    try:
-        request = codec.decode(record.value, Request)
-    except codec.UndecodableError:
-        return None
-    return request if _is_within_limits(request, len(record.value)) else None
-
-
-def _is_within_limits(request: Request, size: int) -> bool:
-    """Any program may write to `requests`, with none of intake's checks."""
-    event = request.event
-    if files := request.content.files:
-        try:
-            check_files(len(files), sum(abs(file.size) for file in files))
-        except TooLargeError:
-            return False
-    return (
-        size <= MAX_REQUEST_BYTES
-        and 0 < len(event.delivery_id) <= 64
-        and 0 < len(event.delivery_key) <= 200
-        and 0 < event.at < _LATEST_TIME
-        and 0 <= event.send_at < _LATEST_TIME
-    )

@@ -225,7 +225,11 @@ class Cases:
         case_id = reminder.pinned.case
         if not reminder.erased:
             return reminder
-        return None if case_id in self._config.control_state.revoked_links else self._recall.take(case_id)
+        control_state = self._config.control_state
+        if case_id in control_state.revoked_links:
+            return None
+        stored = control_state.content_stored.get(self._transaction.shard)
+        return self._recall.take(case_id, stored.offset if stored else 0)
 
     def _fail(self, case: Case, via: str, reason: str) -> bool:
         """Brings its deadline forward, and says whether that matters. A copy's failure starts no chain."""

@@ -1,27 +1,26 @@
-"""Carrying out operators' commands on a shard's waiting and parked deliveries.
-
-A log cannot be edited in the middle, so a partition that holds a target is rewritten: read from its head, and
-written again at its tail. The old records are then behind the checkpoint, and the trimmer deletes them.
-"""
+"""Carrying out commands. One on a case is done at once, and one on a delivery when a sweep comes to it."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Collection
+from typing import cast
 
 from msgspec.structs import replace
 
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.in_flight import InFlight, InFlightRequest
+from waybill.consumers.shard.cases import Cases
 from waybill.consumers.shard.inbox import Inbox
-from waybill.consumers.shard.queues import PartitionQueue, PartitionQueues
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.consumers.shard.sweeps import Sweep
 from waybill.consumers.shard.transaction import PendingTransaction
+from waybill.domain.cases import DISCARDED, ERASED
 from waybill.domain.checkpoint import Checkpoint
-from waybill.domain.commands import Action, Command, Objection
+from waybill.domain.commands import CASE_ACTIONS, Action, Command, Objection
 from waybill.domain.corrections import correct, discarded, erased
-from waybill.domain.events import CommandApplied, Discarded, Erased, Event
+from waybill.domain.events import CommandApplied, Correction, Discarded, Erased, Event, Intervention
 from waybill.domain.lifecycle import evolve, is_ending
 from waybill.domain.work import Delivery, DeliveryBatch
-from waybill.journal import read_next
-from waybill.ports import Place, Reader
+from waybill.ports import Reader
 from waybill.schemas import topics
 
 _OPEN, _APPLIED = 0, 1
@@ -30,16 +29,6 @@ _CODES = {objection: code for code, objection in enumerate(Objection, start=2)}
 _OBJECTIONS = {code: objection for objection, code in _CODES.items()}
 
 _TARGETS_PER_ROUND = 100_000
-_WORTH_A_SEARCH = 64
-_BYTES_PER_STEP = 1024 * 1024
-
-
-@dataclass
-class _Sweep:
-    partition: PartitionQueue
-    end: int
-    searched_to: int = 0
-    rewrite_to: int = 0
 
 
 class Commands:
@@ -53,7 +42,7 @@ class Commands:
         inbox: Inbox,
         reader: Reader,
         saved: Checkpoint,
-        cases: object = None,
+        cases: Cases,
     ) -> None:
         self.position = inbox.commands_read_to
         self.repark_at = saved.repark_at
@@ -63,12 +52,15 @@ class Commands:
         self._transaction = transaction
         self._partitions = partitions
         self._inbox = inbox
-        self._reader = reader
+        self._cases = cases
         self._inherited = deque(saved.rulings)
         self._round: list[tuple[Command, bytearray]] = []
         self._round_ends = self.position
         self._targets: dict[str, list[tuple[int, int]]] = {}
-        self._sweeps: deque[_Sweep] = deque()
+        self._erasures: dict[str, Command] = {}
+        """By target, for the whole round: its timers and linked deliveries hold the content too."""
+        self._sweep = Sweep(partitions, reader, transaction.shard)
+        self._rewrite = Sweep(partitions, reader, transaction.shard)
         self._requests_end = 0
         self._erased_in_flight: list[InFlightRequest] = []
         partitions.add_filter(self._apply)
@@ -80,28 +72,31 @@ class Commands:
     @property
     def awaits_admission(self) -> bool:
         """Whether only forms that are not yet admitted keep the round open."""
-        return bool(self._round) and not self._sweeps and not self._awaits_replies
+        return bool(self._round) and self._sweep.is_done and not self._awaits_replies
 
     @property
     def _awaits_replies(self) -> bool:
         """A reply can take minutes, so meanwhile new commands join the round."""
-        return not self._sweeps and not all(call.decided for call in self._erased_in_flight)
+        return self._sweep.is_done and not all(call.decided for call in self._erased_in_flight)
 
     def has_taken_up(self, end: int) -> bool:
         """Whether every command before that offset is done or under way, so that the filter knows its targets."""
         return not self._inbox.commands or self._inbox.commands[0].offset >= end
 
+    def names(self, delivery_id: str) -> bool:
+        """Whether a command that has arrived and is not yet done may be about it."""
+        clue = delivery_id.encode()
+        return delivery_id in self._targets or any(clue in record.value for record in self._inbox.commands)
+
     async def run(self, in_flight: InFlight, admitted_to: int) -> None:
         """First in a step, while every waiting delivery is in a partition's records or in `requests`."""
-        now = self._transaction.time.now()
-        if self._inbox.commands and (not self._round or self._awaits_replies):
+        if self._inbox.commands and self._cases.is_ready and (not self._round or self._awaits_replies):
             await self._begin(in_flight)
-        elif not self._round and not self._sweeps and any(at <= now for at in self.repark_at):
-            parked = self._partitions.by_topic[topics.PARKED]
-            self._sweeps.append(_Sweep(parked, parked.end, parked.end, parked.end))
-        if self._sweeps:
-            await self._sweep()
+        if not self._sweep.is_done:
+            await self._sweep.run(self._wanted)
             self._transaction.time.wake_in(-1)
+        elif not self._round and any(at <= self._transaction.time.now() for at in self.repark_at):
+            await self._rewrite_backlogs()
         if self.awaits_admission and (admitted_to >= self._requests_end or not self._targets):
             self._finish()
 
@@ -121,21 +116,27 @@ class Commands:
                 self._transaction.set_aside(topics.COMMANDS, record)
         for call in in_flight.open:
             self._pass_over(call)
-        partitions = [
-            self._partitions.by_topic[topic] for topic in topics.work_topics(self._partitions.queues)
-        ]
-        self._sweeps = deque(_Sweep(partition, partition.end) for partition in partitions)
+        if self._targets or self._erasures:
+            self._sweep.begin(topics.work_topics(self._partitions.queues))
         if not self._round:
             self._finish()
 
     def _add(self, command: Command) -> None:
         codes = bytearray(self._inherited.popleft() if self._inherited else len(command.targets))
         for index, target in enumerate(command.targets):
-            if codes[index] == _OPEN:
+            if codes[index] != _OPEN:
+                continue
+            if command.action in CASE_ACTIONS:
+                objection = self._cases.act(command, target)
+                codes[index], self._transaction.moved = _CODES[objection] if objection else _APPLIED, True
+            else:
                 self._targets.setdefault(target, []).append((len(self._round), index))
         self._round.append((command, codes))
         if command.action == Action.ERASE:
             self.withdrawn += [(target, command.at) for target in command.targets]
+            self._erasures |= dict.fromkeys(command.targets, command)
+            for target in command.targets:
+                self._cases.withdraw(target, ERASED)
 
     def _pass_over(self, call: InFlightRequest) -> None:
         """Nothing can stop a request in flight. An erasure waits for the reply, to stop the next one."""
@@ -146,48 +147,25 @@ class Commands:
         if any(member.pinned.delivery_id in self._targets for member in call.members):
             self._erased_in_flight.append(call)
 
-    async def _sweep(self) -> None:
-        moved = 0
-        while self._sweeps and moved < _BYTES_PER_STEP:
-            sweep = self._sweeps[0]
-            partition, start = sweep.partition, max(sweep.searched_to, sweep.partition.position.offset)
-            head = await partition.head() if partition.position.offset < sweep.rewrite_to else None
-            if head and partition.position.offset < sweep.rewrite_to:
-                moved += sum(member.size for member in head.members)
-                self._partitions.place(self._partitions.take(partition))
-            elif self._targets and start < sweep.end:
-                moved += await self._search(sweep, start)
-            else:
-                self._swept(self._sweeps.popleft())
+    def _wanted(self) -> Collection[str]:
+        return self._targets.keys() | self._erasures.keys() if self._erasures else self._targets
 
-    async def _search(self, sweep: _Sweep, start: int) -> int:
-        """Looking for a few ids in the raw records costs far less than rewriting a partition that has none."""
-        if len(self._targets) > _WORTH_A_SEARCH:
-            sweep.searched_to = sweep.rewrite_to = sweep.end
-            return 0
-        batch = await read_next(self._reader, Place(sweep.partition.topic, self._transaction.shard), start)
-        ids = [target.encode() for target in self._targets]
-        if any(target in record.value for record in batch.records for target in ids):
-            keeps_order = (
-                sweep.partition.topic != topics.PARKED and sweep.partition.topic not in topics.TIERS_MS
-            )
-            sweep.rewrite_to = sweep.end if keeps_order else min(batch.next_offset, sweep.end)
-        sweep.searched_to = batch.next_offset
-        return sum(len(record.value) for record in batch.records) // 8
-
-    def _swept(self, sweep: _Sweep) -> None:
-        """The file that held a removed delivery also holds later ones, and stays until they move too.
-        So `parked` is rewritten once more, when that file is sure to be closed."""
-        if sweep.partition.topic != topics.PARKED or not sweep.rewrite_to:
-            return
-        now, segment_age = self._transaction.time.now(), self._config.setup.settings.kafka.segment_age
-        if self._round:
-            self.repark_at = (*self.repark_at[:1], now + segment_age * 3 // 2 + 1_000)
-        else:
-            self.repark_at = self.repark_at[1:]
-        self._transaction.moved = True
+    async def _rewrite_backlogs(self) -> None:
+        """The file that held a removed or erased form also holds later ones, and stays until they move too.
+        So what can wait for ever is rewritten once more, when that file is sure to be closed."""
+        if self._rewrite.is_done:
+            everything = topics.work_topics(self._partitions.queues)
+            self._rewrite.begin([topic for topic in everything if topic not in topics.TIERS_MS], whole=True)
+        await self._rewrite.run(tuple)
+        if self._rewrite.is_done:
+            self.repark_at, self._transaction.moved = self.repark_at[1:], True
+        self._transaction.time.wake_in(-1)
 
     def _finish(self) -> None:
+        if self._erasures or topics.PARKED in self._sweep.rewritten:
+            closed_in = self._config.setup.settings.kafka.segment_age * 3 // 2 + 1_000
+            self.repark_at = (*self.repark_at[:1], self._transaction.time.now() + closed_in)
+            self._sweep.rewritten.clear()
         for command, codes in self._round:
             applied = CommandApplied(
                 at=self._transaction.time.now(),
@@ -202,45 +180,60 @@ class Commands:
                 },
             )
             self._transaction.events.append(applied)
-        self._round, self._targets, self._erased_in_flight = [], {}, []
+        self._round, self._targets, self._erasures, self._erased_in_flight = [], {}, {}, []
         self.position, self._transaction.moved = self._round_ends, True
         self._transaction.time.wake_in(-1)
 
     def _apply(self, batch: DeliveryBatch) -> DeliveryBatch:
-        if not self._targets:
+        if not self._targets and not self._erasures:
             return batch
         if batch.frozen:
             return self._apply_in_doubt(batch)
-        untouched = []
+        untouched, discards = [], dict[str, Command]()
         for member in batch.members:
-            after = self._rule(member)
+            after = self._follow_case(member if member.timer else self._rule(member, discards), discards)
             if after is member:
                 untouched.append(member)
             elif after:
                 self._partitions.place(DeliveryBatch((after,)))
         return DeliveryBatch(tuple(untouched))
 
-    def _apply_in_doubt(self, envelope: DeliveryBatch) -> DeliveryBatch:
+    def _apply_in_doubt(self, batch: DeliveryBatch) -> DeliveryBatch:
         """Its bytes cannot change, or the others in it could go twice. So it stops only once all are erased."""
-        erasures = [self._refuse(member, Objection.IN_DOUBT) for member in envelope.members]
+        erasures = [self._refuse(member, Objection.IN_DOUBT) for member in batch.members]
         asked = [ruling for rulings in erasures for ruling in rulings]
         if not asked:
-            return envelope
+            return batch
         members = [
             evolve(m, erased(m, self._round[own[0][0]][0])) if own else m
-            for m, own in zip(envelope.members, erasures, strict=True)
+            for m, own in zip(batch.members, erasures, strict=True)
         ]
         stops = all(member.erased for member in members)
         for number, index in asked:
             self._round[number][1][index] = _APPLIED if stops else _CODES[Objection.IN_DOUBT]
         if not stops:
-            return replace(envelope, members=tuple(members))
+            return replace(batch, members=tuple(members))
         for member, own in zip(members, erasures, strict=True):
             command, _ = self._round[(own or asked)[0][0]]
-            self._record(discarded(member, command, self._transaction.time.now(), in_doubt=True), command)
-        return replace(envelope, members=())
+            now = self._transaction.time.now()
+            self._carry_out(member, discarded(member, command, now, in_doubt=True), command)
+        return replace(batch, members=())
 
-    def _rule(self, member: Delivery) -> Delivery | None:
+    def _follow_case(self, member: Delivery | None, discards: dict[str, Command]) -> Delivery | None:
+        """An erasure takes what was made from its target since the author looked. So does the discard of a
+        form that is only now admitted."""
+        if member is None:
+            return None
+        pinned = member.pinned
+        if member.timer:
+            return None if pinned.delivery_id in self._erasures or pinned.case in self._erasures else member
+        command = self._erasures.get(pinned.case_id) or discards.get(pinned.case_id)
+        if command is None or member.erased:
+            return member
+        ruling = correct(member, command, self._transaction.time.now())
+        return member if isinstance(ruling, Objection) else self._carry_out(member, ruling, command)
+
+    def _rule(self, member: Delivery, discards: dict[str, Command]) -> Delivery | None:
         delivery: Delivery | None = member
         for number, index in self._targets.pop(member.pinned.delivery_id, ()):
             command, codes = self._round[number]
@@ -253,21 +246,32 @@ class Commands:
                 codes[index] = _CODES[ruling]
                 continue
             assert delivery
-            after = None if is_ending(ruling) else evolve(delivery, ruling)
-            if self._has_partition(after):
-                codes[index], delivery = _APPLIED, after
-                self._record(None if isinstance(ruling, Erased) else ruling, command)
-            else:
+            if isinstance(ruling, Correction) and ruling.queue not in self._partitions.queues:
                 codes[index] = _CODES[Objection.UNKNOWN_QUEUE]
+                continue
+            if isinstance(ruling, Discarded) and not delivery.attempt:
+                discards[ruling.delivery_id] = command
+            codes[index], delivery = _APPLIED, self._carry_out(delivery, ruling, command)
         return delivery
 
-    def _record(self, event: Event | None, command: Command) -> None:
-        self._transaction.events += [event] if event else []
+    def _carry_out(
+        self,
+        delivery: Delivery,
+        event: Intervention | Erased,
+        command: Command,
+    ) -> Delivery | None:
+        if not isinstance(event, Erased):
+            self._transaction.events.append(cast(Event, event))
         if isinstance(event, Discarded):
             self.withdrawn.append((event.delivery_id, command.at))
-
-    def _has_partition(self, delivery: Delivery | None) -> bool:
-        return delivery is None or bool(delivery.parked) or delivery.pinned.queue in self._partitions.queues
+            reason = ERASED if command.action == Action.ERASE else DISCARDED
+            self._cases.withdraw(event.delivery_id, reason, has_copies_due=bool(delivery.pinned.copy_to))
+        if is_ending(event):
+            return None
+        after = evolve(delivery, event)
+        if isinstance(event, Correction):
+            self._cases.correct(delivery, after, min(command.at, event.at))
+        return after
 
     def _refuse(self, member: Delivery, objection: Objection) -> list[tuple[int, int]]:
         """Every command on it but erasures, which it gives back to be ruled on."""

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from typing import Protocol
 
 import structlog
 
 from waybill.consumers.shard.requests import find_request, offset_near
-from waybill.domain.content import Request
+from waybill.domain.content import Content, Request
+from waybill.domain.events import DeliveryRequested
 from waybill.domain.ids import time_of
 from waybill.domain.lifecycle import vouched_for
 from waybill.domain.work import Delivery
@@ -15,15 +17,24 @@ from waybill.errors import UnavailableError
 from waybill.ports import Log, Place
 from waybill.schemas import codec, topics
 
-StoredForm = Callable[[int, str], Awaitable[Request | None]]
-"""Reads the content store, given a shard and an id."""
+
+class _Form(Protocol):
+    @property
+    def event(self) -> DeliveryRequested: ...
+
+    @property
+    def content(self) -> Content: ...
+
+
+StoredForm = Callable[[str], Awaitable[_Form | None]]
+"""Reads the content store, given an id."""
 
 _AT_ONCE = 32
 
 logger = structlog.get_logger()
 
 
-async def nothing_stored(shard: int, delivery_id: str) -> None:
+async def nothing_stored(delivery_id: str) -> None:
     """For a worker that has no content store."""
 
 
@@ -39,11 +50,11 @@ class Recall:
         self._place = Place(topics.REQUESTS, shard)
         self._fetches: dict[str, asyncio.Task[Delivery | None]] = {}
 
-    def take(self, case_id: str) -> Delivery | None:
-        """Nothing if it was erased or has expired."""
+    def take(self, case_id: str, stored_to: int) -> Delivery | None:
+        """Nothing if it was erased or has expired. The store has `requests` up to the offset `stored_to`."""
         fetch = self._fetches.get(case_id)
         if fetch is None or not fetch.done():
-            self._begin(case_id)
+            self._begin(case_id, stored_to)
             raise NotYetError
         try:
             form, self.fault = self._fetches.pop(case_id).result(), ""
@@ -56,26 +67,27 @@ class Recall:
         for fetch in self._fetches.values():
             fetch.cancel()
 
-    def _begin(self, case_id: str) -> None:
+    def _begin(self, case_id: str, stored_to: int) -> None:
         if case_id in self._fetches:
             return
         if len(self._fetches) >= _AT_ONCE:  # an answer that nobody came back for gives up its place
             self._fetches.pop(next((key for key, fetch in self._fetches.items() if fetch.done()), ""), None)
         if len(self._fetches) < _AT_ONCE:
-            self._fetches[case_id] = fetch = asyncio.create_task(self._fetch(case_id))
+            self._fetches[case_id] = fetch = asyncio.create_task(self._fetch(case_id, stored_to))
             fetch.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def _fetch(self, case_id: str) -> Delivery | None:
-        """In this order, since a form leaves `requests` only once the store has it."""
-        start = await offset_near(self._log, self._place, time_of(case_id))
+    async def _fetch(self, case_id: str, stored_to: int) -> Delivery | None:
+        """In this order, since a form leaves `requests` only once the store has it. What the store has
+        had, it has the last word on: an erased form stays a while on `requests`."""
+        start = max(stored_to, await offset_near(self._log, self._place, time_of(case_id)))
         async with aclosing(self._log.reader()) as reader:
             found = await find_request(self._log, reader, self._place, case_id, start)
-        request = found.request if found else await self._store(self._place.shard, case_id)
-        if request is None or request.lost:
+        request = found.request if found else await self._store(case_id)
+        if request is None or (found and found.request.lost):
             return None
         # One that was quarantined has been released, or nothing would be owed for it.
         pinned = vouched_for(request.event) if request.event.quarantined else request.event
-        return Delivery(pinned, request.content, len(codec.encode(request)))
+        return Delivery(pinned, request.content, len(codec.encode(Request(pinned, request.content))))
 
     def _report(self, fault: str) -> None:
         if fault != self.fault:

@@ -25,7 +25,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     usage: tuple[Usage, ...] = ()
     rulings: tuple[bytes, ...] = ()  # for each command under way, a byte for each target
     filled_at: int = 0  # when the trimmer last wrote its fillers
-    repark_at: tuple[int, ...] = ()  # when to rewrite `parked`, so that what left it leaves the disk
+    repark_at: tuple[int, ...] = ()  # when to rewrite the backlogs, so that what left them leaves the disk
     written: dict[str, int] = {}  # the stamp of the last record that the shard wrote to each topic
     admitted_ahead: tuple[int, ...] = ()  # offsets in `requests`, beyond its position
     suspects: dict[str, int] = {}  # when each allowance for suspect emergencies will be whole again

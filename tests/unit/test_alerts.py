@@ -5,6 +5,7 @@ from waybill.admin.console.badges import headline_badge, queue_badge
 from waybill.admin.metrics import exposition
 from waybill.admin.status import Alert, DiskStatus, HoldStatus, ProviderStatus, QueueStatus, Status
 from waybill.audit.incidents import Damage, Incidents
+from waybill.audit.status_figures import CaseFigures, Named
 
 MINUTE = 60_000
 
@@ -160,3 +161,18 @@ def test_no_badge_reassures_wrongly_even_before_an_alert_fires(given, badge, rea
     now = status(**given)
     assert queue_badge(now, now.queues[0]).text == badge
     assert (headline_badge(now).text == "No alerts") == reassures
+
+
+def test_an_unanswered_report_is_named_outlasts_an_audit_outage_and_clears_when_acknowledged():
+    alerts, cases = Alerts([]), CaseFigures(unanswered=Named(1, ["01GAS"], 5))
+    (alert,) = alerts.evaluate(status(system={"cases": cases}), 1)
+    assert (alert.alert, alert.mark, "01GAS" in alert.message) == ("unanswered", 5, True)
+    assert firing(alerts, 2, system={"audit_fault": "It is down."}) == ["unanswered"]
+    assert firing(alerts, 3, system={"cases": CaseFigures()}) == []
+
+
+def test_every_overdue_report_after_a_restore_is_in_one_alert():
+    cases = CaseFigures(
+        overdue_after_restore=Named(900, ["01A", "01B"], 5), failed_copies=Named(1, ["01C"], 5)
+    )
+    assert firing(Alerts([]), 1, system={"cases": cases}) == ["failed_copies", "overdue_after_restore"]

@@ -18,12 +18,13 @@ from waybill.admin.api_bodies import (
     ResumeOrder,
     Search,
     Sql,
+    Unsuppress,
     Which,
 )
 from waybill.admin.content_access import read_content
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.downloads import download, download_report
-from waybill.admin.operations import actions, erase, pause
+from waybill.admin.operations import actions, erase, pause, unsuppress
 from waybill.admin.responses import as_json, json_lines
 from waybill.admin.rule_preview import add_rerouting
 from waybill.admin.selection import Selection, checked_filters
@@ -65,6 +66,11 @@ def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
     async def revision(revision: str) -> Response:
         """A template's sources, or the settings, as they were."""
         return as_json(await desk.audit.revision(revision))
+
+    @router.get("/suppressions")
+    async def suppressions() -> Response:
+        """The outside addresses that get no more mail, each as the delivery whose email came back."""
+        return as_json(await unsuppress.suppressed(desk))
 
     @router.post("/find")
     async def find(body: Search, request: Request) -> Response:
@@ -135,6 +141,11 @@ def _add_acting(router: APIRouter, desk: Desk) -> None:
                 desk, body.email, actor, body.reason, dry_run=body.dry_run, seen=body.deliveries
             )
         )
+
+    @router.post("/suppressions/lift")
+    async def lift(body: Unsuppress, actor: Operator) -> Response:
+        """Lets a suppressed address have mail again."""
+        return as_json(await unsuppress.unsuppress(desk, body.which, actor, body.reason))
 
     @router.post("/rebuild")
     async def rebuild(_: Operator) -> Response:

@@ -118,5 +118,10 @@ class Erase(_Body):
     )
 
 
+class Unsuppress(_Body):
+    which: str = Field(description="An address, or the id of the delivery whose email came back.")
+    reason: str
+
+
 class Sql(_Body):
     query: str

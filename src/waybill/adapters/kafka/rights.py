@@ -58,13 +58,16 @@ def denial_of(error: Exception, right: Right, prefix: str, group: str) -> Denied
         case TopicAuthorizationFailedError(args=[str(name)]):
             return denied_on_topics(right, [name])
         case TopicAuthorizationFailedError():
-            return denied(right, f"a topic under {prefix}")
+            return denied(right, f"the topics under {prefix}")
         case GroupAuthorizationFailedError():
             return denied(right, f"the consumer group {group}")
         case TransactionalIdAuthorizationFailedError():
             return denied(Right.WRITE, f"the transactional ids {prefix}*")
+        case ClusterAuthorizationFailedError() if right == Right.WRITE:
+            # A producer gets its id only if it may write to some topic.
+            return denied(right, f"the topics under {prefix} (or, before Kafka 2.8, IdempotentWrite)")
         case ClusterAuthorizationFailedError():
-            return denied("IdempotentWrite" if right == Right.WRITE else right, "the cluster")
+            return denied(right, "the cluster")
         case _:
             return None
 

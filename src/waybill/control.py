@@ -35,6 +35,8 @@ class Control:
         topics, and publishes those of its definitions and revisions that the log lacks."""
         await self._log.prepare([topics.CONTROL])
         await self.catch_up()
+        if 0 < self.state.format < FORMAT_VERSION:
+            await self._require_no_workers()
         missing = [entry for entry in (Format(FORMAT_VERSION), *wanted) if not self.state.has(entry)]
         # A queue's topics exist before any worker can hear of the queue.
         queues = [entry.name for entry in missing if isinstance(entry, QueueDefinition)]
@@ -80,6 +82,14 @@ class Control:
             for entry in lost:
                 self.state.apply(entry)
 
+    async def _require_no_workers(self) -> None:
+        """A worker of the earlier version would set aside as unreadable the first forms in the new format."""
+        if workers := sorted({*(await self._log.owners()).values()}):
+            raise UnavailableError(
+                f"Workers of an earlier Waybill are still running: {', '.join(workers)}. Stop them, and "
+                f"these topics go from format {self.state.format} to {FORMAT_VERSION}."
+            )
+
     async def _follow_once(self, reader: Reader, changed: Callable[[], None]) -> None:
         if self.fault:  # the broker may have come back with less than it held
             await self.catch_up()
@@ -100,7 +110,7 @@ class Control:
             self._apply(batch)
 
     async def _read_again(self) -> None:
-        """The old board stays in force until the new one has all that it had, so no pause lapses."""
+        """The old state stays in force until the new one has all that it had, so no pause lapses."""
         fresh = Control(self._log)
         await fresh.catch_up()
         await fresh.put_back(lasting_entries(self.state), time.time_ns() // 1_000_000)

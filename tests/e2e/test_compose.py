@@ -16,12 +16,14 @@ from tests.support.compose import (
     ROOT,
     Checkout,
     Container,
+    as_in_the_image,
     ask,
     containers,
     engine_address,
     start_in_order,
 )
 from tests.support.programs import program
+from tests.support.upkeep import run, site
 from tests.support.waiting import wait_until
 from waybill.adapters import clickhouse_engines
 from waybill.embedded.claims import LOOPBACK
@@ -123,6 +125,11 @@ def test_the_services_deliver_a_form_with_a_file_and_an_auditor_can_only_read_it
     check_the_limits_of_both_users(stack["clickhouse"], reference)
 
 
+def test_without_the_embedded_broker_up_says_what_to_set(tmp_path):
+    done = run(site(tmp_path / "site"), "up", **as_in_the_image(tmp_path))
+    assert (done.returncode, "Set kafka.bootstrap_servers" in done.stderr) == (2, True)
+
+
 def deliver(admin):
     def waybill(*arguments):
         done = admin.execute("waybill", *arguments, "--json")
@@ -141,6 +148,8 @@ def deliver(admin):
     assert b64encode(b"drip, drip").decode() in str(email)
     assert waybill("sql", "SELECT queue FROM deliveries") == [{"queue": "maintenance"}]
     wait_until(lambda: len(waybill("status").get("workers", [])) == 2, interval=0.3)
+    exported = admin.execute("waybill", "export", "--format", "parquet", "-o", "deliveries.parquet")
+    assert exported.returncode == 0, exported.stderr
     rebuilt = admin.execute("waybill", "rebuild")
     assert rebuilt.returncode == 0, rebuilt.stderr
     return reference

@@ -8,15 +8,21 @@ from contextlib import closing
 
 import psutil
 import pytest
+from confluent_kafka import Consumer
+from confluent_kafka import TopicPartition as Partition
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.admin import ConfigResource
 from kafka.errors import KafkaError
 
 from tests.support.cluster import Cluster
 from tests.support.processes import has_ended
+from tests.support.site import Site
 from tests.support.waiting import wait_until
+from waybill.config.kafka import KafkaSettings
+from waybill.config.values import split_listen
 from waybill.embedded.address import find_broker
 from waybill.embedded.broker import Broker
+from waybill.embedded.claims import free_ports
 from waybill.errors import UnavailableError
 
 PARENT = """
@@ -180,3 +186,36 @@ def test_a_transaction_commits_on_a_cluster_that_asks_for_tls_and_scram(tmp_path
         create_topic(options, "secure")
         commit(options, "secure", b"sealed")
         assert read(options, "secure", 1) == [b"sealed"]
+
+
+def test_another_kafka_client_reads_the_events_at_the_chosen_port_and_only_with_the_login(tmp_path, sandbox):
+    listen, password = f"127.0.0.1:{free_ports(1)[0]}", 'a "quoted" \\ pass; wörd ключ'
+    login = {"KAFKA__LISTEN": listen, "KAFKA__USERNAME": "front.desk-1", "KAFKA__PASSWORD": password}
+
+    def consumer(password, **options):
+        reach = {
+            "bootstrap.servers": listen,
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "PLAIN",
+        }
+        user = {"sasl.username": "front.desk-1", "sasl.password": password, "group.id": "reader"}
+        return closing(Consumer(reach | user | options))
+
+    with Site(tmp_path, sandbox.url, **login) as site:
+        with socket.create_server(split_listen(listen)):
+            assert "set kafka.listen to another port" in site.attempt("up").stderr
+        site.up()
+        reference, errors = site.post("The tap drips"), []
+        with consumer(password) as reader:
+            reader.assign([Partition("waybill.events", shard, 0) for shard in (0, 1)])
+            wait_until(lambda: (record := reader.poll(1)) and reference.encode() in record.value())
+        with consumer("mistyped", error_cb=errors.append) as reader:
+            reader.assign([Partition("waybill.events", 0, 0)])
+            wait_until(lambda: reader.poll(0.2) is None and "Authentication failed" in str(errors))
+        assert password not in site.output
+
+
+@pytest.mark.parametrize("listen", ["0.0.0.0:9092", "kafka.example.com:9092", "127.0.0.1:0", "9092"])
+def test_the_broker_listens_only_at_a_port_on_loopback(listen):
+    with pytest.raises(ValueError, match=r"like 127\.0\.0\.1:"):
+        KafkaSettings(listen=listen)

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 IMAGE_SETTINGS = dict(re.findall(r"(WAYBILL_\w+)=(\S+)", DOCKERFILE))
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.M)[1])
+LEFT_OUT = [name.replace("-", "_") for name in re.findall(r"--no-install-package ([\w-]+)", DOCKERFILE)]
 PATH = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 ADDRESS = r"\b(?:[a-z]+|0\.0\.0\.0|127\.0\.0\.1)([:/])([89]\d{3})\b"
 
@@ -39,6 +40,17 @@ for statement in sys.argv[2:]:
     except RuntimeError as error:
         print(json.dumps(str(error)))
 """
+
+
+def as_in_the_image(folder):
+    """An environment in which Python cannot import what the Dockerfile leaves out."""
+    (folder / "python").mkdir()
+    (folder / "python/sitecustomize.py").write_text(
+        f"import sys\nsys.modules.update(dict.fromkeys({LEFT_OUT}))\n"
+    )
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "python"), os.environ.get("PYTHONPATH")]))
+    }
 
 
 class Checkout:
@@ -80,6 +92,8 @@ class Container:
             target.symlink_to(source)
         settings = (IMAGE_SETTINGS if "build" in service else {}) | service.get("environment", {})
         self.environment = PATH | {name: self.local(value) for name, value in settings.items()}
+        if "build" in service:
+            self.environment |= as_in_the_image(folder)
 
     def local(self, text):
         text = re.sub(ADDRESS, lambda found: f"{LOOPBACK}{found[1]}{self._ports[found[2]]}", text)

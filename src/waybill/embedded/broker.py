@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from waybill.embedded.address import BrokerAddress, find_broker, record_broker
 from waybill.embedded.claims import LOOPBACK, free_ports, is_port_free
 from waybill.embedded.jars import MAVEN_CENTRAL, fetch_jars
-from waybill.embedded.node import Node, new_cluster_id
+from waybill.embedded.node import Node, java_path, new_cluster_id
 from waybill.embedded.properties import Ports, node_properties
 from waybill.errors import UnavailableError
 
@@ -90,6 +90,7 @@ class Broker:
 
     @cached_property
     def _prepared(self) -> tuple[Node, BrokerAddress]:
+        java_path()  # before a download that would be of no use
         jars = fetch_jars(self._repository)
         last, chosen = _last_run(self._data_dir), self._chosen
         username = chosen.username or _USERNAME

@@ -15,7 +15,8 @@ RUN uv sync --locked --no-default-groups --no-editable $WITHOUT
 FROM python:3.11-slim-trixie
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/waybill --no-create-home waybill \
- && install -d -o waybill -g waybill -m 700 /var/lib/waybill /var/lib/waybill/files /var/lib/waybill/index
+ && install -d -o waybill -g waybill -m 700 /var/lib/waybill \
+    /var/lib/waybill/files /var/lib/waybill/content /var/lib/waybill/index
 COPY --from=build /opt/waybill /opt/waybill
 ENV PATH=/opt/waybill/bin:$PATH PYTHONUNBUFFERED=1
 ENV WAYBILL_CONFIG=/etc/waybill/waybill.toml WAYBILL_DATA_DIR=/var/lib/waybill

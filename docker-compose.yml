@@ -78,7 +78,7 @@ services:
     deploy:
       replicas: ${WORKERS:-2}
     # Each worker locks a folder of its own in `index`.
-    volumes: [*site, "uploads:/var/lib/waybill/files", "index:/var/lib/waybill/index"]
+    volumes: [*site, "uploads:/var/lib/waybill/files", "content:/var/lib/waybill/content", "index:/var/lib/waybill/index"]
     healthcheck:
       <<: *check
       test: [CMD, python, -Sc, *get, "127.0.0.1:8082", /readyz]
@@ -103,7 +103,7 @@ services:
       <<: *audit-settings
       WAYBILL_ADMIN__TOKEN: ${ADMIN_TOKEN:?run `sh deploy/compose/write-env.sh` to write .env}
     ports: ["127.0.0.1:8081:8081"]
-    volumes: [*site, "admin:/var/lib/waybill", "uploads:/var/lib/waybill/files"]
+    volumes: [*site, "admin:/var/lib/waybill", "uploads:/var/lib/waybill/files", "content:/var/lib/waybill/content"]
     healthcheck:
       <<: *check
       test: [CMD, python, -Sc, *get, "127.0.0.1:8081", /readyz]
@@ -188,6 +188,7 @@ services:
 volumes:
   kafka:
   clickhouse:
+  content:
   uploads:
   index:
   admin:

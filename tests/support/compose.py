@@ -31,6 +31,11 @@ from tests.support import clickhouse_front as front
 front.USER = "waybill"
 front._Server(*sys.argv[1:]).serve_forever()
 """
+HIDE = f"""
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *where: None if name in {LEFT_OUT} else find(name, *where)
+"""
 ASK = """
 import chdb, json, sys
 connection = chdb.connect(sys.argv[1])
@@ -45,9 +50,7 @@ for statement in sys.argv[2:]:
 def as_in_the_image(folder):
     """An environment in which Python cannot import what the Dockerfile leaves out."""
     (folder / "python").mkdir()
-    (folder / "python/sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({LEFT_OUT}))\n"
-    )
+    (folder / "python/sitecustomize.py").write_text(HIDE)
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "python"), os.environ.get("PYTHONPATH")]))
     }

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from msgspec.structs import replace
 
 from waybill.config.providers import ProviderSettings
-from waybill.config.queues import RetrySettings
+from waybill.config.queues import QueueSettings, RetrySettings
 from waybill.config.settings import Settings
 from waybill.domain.events import DeliveryRequested, Duplicate, Event, Failed, Sent, ShardTaken, Step
 from waybill.domain.submission import Submission
@@ -41,11 +41,18 @@ def rehearsal_settings(settings: Settings) -> Settings:
         for name, real in settings.providers.items()
     }
     retry = RetrySettings.model_validate({"base_delay": "500ms", "max_delay": f"{CAP_MS}ms"})
-    queues = {  # a webhook's queue has no recipients, and that of SMS has numbers
-        name: queue if "@" in "".join(queue.to) else queue.model_copy(update={"to": [_ADDRESS]})
-        for name, queue in settings.queues.items()
+    queues = {
+        name: _on_its_own(queue) for name, queue in settings.queues.items() if settings.takes_forms(name)
     }
-    return settings.model_copy(update={"providers": providers, "queues": queues, "retry": retry})
+    forms = {name: form.model_copy(update={"receipt": False}) for name, form in settings.forms.items()}
+    changes = {"providers": providers, "queues": queues, "forms": forms, "retry": retry}
+    return settings.model_copy(update=changes)
+
+
+def _on_its_own(queue: QueueSettings) -> QueueSettings:
+    """A copy or an escalation would meet the 429 that is meant for its form."""
+    to = queue.to if "@" in "".join(queue.to) else [_ADDRESS]  # a webhook has none, and SMS has numbers
+    return queue.model_copy(update={"to": to, "copy_to": [], "acknowledge_within": None, "escalate_to": ""})
 
 
 def sample_rows(settings: Settings, form: str) -> list[Row]:
@@ -80,9 +87,9 @@ def _usable(rows: Iterable[Row], pinner: Pinner, form: str, name: str) -> Iterat
 class Drill:
     """The log's topics must be scratch ones, with a worker on them that sends to `account`."""
 
-    def __init__(self, log: Log, acceptance: RequestWriter, account: Account, form: str) -> None:
+    def __init__(self, log: Log, writer: RequestWriter, account: Account, form: str) -> None:
         self._log = log
-        self._acceptance = acceptance
+        self._writer = writer
         self._account = account
         self._form = form
         self._positions = {Place(topics.EVENTS, shard): 0 for shard in range(log.shards)}
@@ -106,10 +113,10 @@ class Drill:
 
     async def _submit(self, submission: Submission, throttle: Throttle | None) -> Played:
         """Twice, as an impatient visitor would."""
-        first, repeat = (self._acceptance.pin(self._form, submission) for _ in range(2))
+        first, repeat = (self._writer.pin(self._form, submission) for _ in range(2))
         if throttle:
             self._account.script(replace(throttle.fault, containing=first.receipt.id))
-        await patiently(partial(self._acceptance.append, [first, repeat]))
+        await patiently(partial(self._writer.append, [first, repeat]))
         return Played(
             submission.key or "", first.receipt.id, repeat.receipt.id, first.receipt.queue, throttle
         )

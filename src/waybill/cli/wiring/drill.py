@@ -107,11 +107,11 @@ async def _on_scratch_topics(
         await cluster.existing()
         resources.push_async_callback(patiently, lambda: _remove_scratch_topics(cluster, own))
         log = await resources.enter_async_context(aclosing(KafkaLog(kafka, data_dir)))
-        acceptance, account = RequestWriter(pinner, log, SystemClock()), Account()
-        await patiently(acceptance.open)
+        writer, account = RequestWriter(pinner, log, SystemClock()), Account()
+        await patiently(writer.open)
         worker = _worker(pinner.settings, log, account, scratch, resources)
         working = asyncio.create_task(worker.run())
-        playing = asyncio.create_task(Drill(log, acceptance, account, form).run(submissions))
+        playing = asyncio.create_task(Drill(log, writer, account, form).run(submissions))
         working.add_done_callback(lambda _: playing.cancel())  # awaiting the worker then raises its error
         try:
             verdicts = await playing

@@ -1,6 +1,5 @@
 """Backing up and restoring the embedded data."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -20,6 +19,7 @@ from tests.support.upkeep import run, run_json, site
 from tests.support.waiting import wait_until
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.ledger import SqliteLedger
 from waybill.adapters.repeats import IndexFolder
 from waybill.cli.wiring.backup import run_backup, run_restore
 from waybill.config.load import load_settings
@@ -28,14 +28,18 @@ from waybill.domain.control import FORMAT_VERSION, Pause
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import claim_folder
 from waybill.errors import WaybillError
+from waybill.upkeep.archive import Archive
+from waybill.upkeep.folder import only_backup
 from waybill.upkeep.restore import restore
+
+UPLOAD, SEGMENT = f"files/ab/{'ab' * 32}", f"content/cd/{'cd' * 32}"
 
 
 def contents(folder):
     return {
         str(path.relative_to(folder)): path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_file() and path.name != "up.lock"
+        if path.is_file() and path.suffix != ".lock"
     }
 
 
@@ -68,7 +72,6 @@ async def test_what_was_sent_after_a_backup_is_not_sent_again_after_its_restore(
         await pipeline.until(lambda: len(pipeline.notices("DeliveryRequested")) == 2)
         await pipeline.stop_workers()
         unadmitted = await pipeline.submit(category="leasing")
-        assert "still running" in (await asyncio.to_thread(run, config, "backup", file)).stderr
 
     await run_json(config, "backup", file)
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
@@ -100,26 +103,28 @@ def settings(tmp_path):
     """With a data folder that has the files of a real one, and no broker to read them."""
     settings = load_settings(site(tmp_path / "site"))
     for name in (
-        *("kafka/data/waybill.control-0/0.log", "kafka/address.json", "files/ab/abcd", "admin-token"),
-        *("imports/a.sqlite", "index/0/shard-0.sqlite", "clickhouse/store/rows"),
+        *("kafka/data/waybill.control-0/0.log", "kafka/address.json", UPLOAD, "admin-token"),
+        *(SEGMENT, "index/0/shard-0.sqlite", "clickhouse/store/rows"),
     ):
         (path := settings.data_dir / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(name * 100)
+    SqliteLedger(settings.data_dir / "imports/a.sqlite").close()
     return settings
 
 
 @pytest.fixture
 def file(settings, tmp_path):
-    run_backup(settings, tmp_path / "backup.zip")
+    run_backup(settings, str(tmp_path / "backup.zip"))
     return tmp_path / "backup.zip"
 
 
 def test_a_restored_upload_is_as_old_as_it_was(settings, tmp_path):
-    upload, stored_at = settings.data_dir / "files/ab/abcd", 1_700_000_001
+    upload, stored_at = settings.data_dir / UPLOAD, 1_700_000_001
     os.utime(upload, (stored_at, stored_at))
-    run_backup(settings, tmp_path / "old.zip")
+    run_backup(settings, str(tmp_path / "old.zip"))
     upload.unlink()
-    restore(tmp_path / "old.zip", settings.data_dir, "waybill.", lambda _: None, tmp_path / "aside")
+    with open(tmp_path / "old.zip", "rb") as old:
+        restore(Archive(old, "old.zip"), settings.data_dir, "waybill.", lambda _: None, tmp_path / "aside")
     assert upload.stat().st_mtime == stored_at
 
 
@@ -141,17 +146,17 @@ def link():
 
 def flip_a_bit(file):
     rewritten(file)
-    file.write_bytes(file.read_bytes().replace(b"abcdfiles", b"abcdFiles", 1))
+    file.write_bytes(file.read_bytes().replace(b"abfiles", b"abFiles", 1))
 
 
 def test_a_backup_leaves_out_what_can_be_rebuilt_and_overwrites_nothing(settings, file):
     with ZipFile(file) as archive:
         assert sorted(archive.namelist()) == [
-            *("admin-token", "files/ab/abcd", "imports/a.sqlite"),
+            *("admin-token", SEGMENT, UPLOAD, "imports/a.sqlite"),
             *("kafka/data/waybill.control-0/0.log", "waybill-backup.json"),
         ]
     with pytest.raises(WaybillError, match="already exists"):
-        run_backup(settings, file)
+        run_backup(settings, str(file))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +164,7 @@ def test_a_backup_leaves_out_what_can_be_rebuilt_and_overwrites_nothing(settings
     [
         (lambda file: file.write_bytes(file.read_bytes()[:-40]), "damaged"),
         (flip_a_bit, "damaged"),
-        (lambda file: rewritten(file, drop="files/ab/abcd"), "missing"),
+        (lambda file: rewritten(file, drop=UPLOAD), "missing"),
         (lambda file: rewritten(file, add="files/../../escaped"), "no backup does"),
         (lambda file: rewritten(file, add=str(file.with_name("escaped"))), "no backup does"),
         (lambda file: rewritten(file, add="kafka/server.properties"), "no backup does"),
@@ -175,26 +180,38 @@ def test_a_bad_archive_is_refused_and_changes_nothing(settings, file, tmp_path, 
     spoil(file)
     before = contents(tmp_path)
     with pytest.raises(WaybillError, match=complaint):
-        run_restore(settings, file, replace=True)
+        run_restore(settings, str(file), replace=True)
     assert contents(tmp_path) == before
 
 
 def test_data_is_replaced_only_when_asked_and_never_under_a_running_worker(settings, file):
     with pytest.raises(WaybillError, match="--replace"):
-        run_restore(settings, file, replace=False)
+        run_restore(settings, str(file), replace=False)
     with (
         closing(IndexFolder(settings.data_dir / "index")),
         pytest.raises(WaybillError, match="still running"),
     ):
-        run_restore(settings, file, replace=True)
+        run_restore(settings, str(file), replace=True)
 
 
-def test_neither_runs_while_up_holds_the_folder(settings, file):
-    with claim_folder(settings.data_dir):
-        with pytest.raises(WaybillError, match="Stop `waybill up`"):
-            run_backup(settings, file.with_name("another.zip"))
-        with pytest.raises(WaybillError, match="Stop `waybill up`"):
-            run_restore(settings, file, replace=True)
+def test_a_restore_waits_for_up_to_stop_and_a_backup_for_another_to_end(settings, file):
+    with claim_folder(settings.data_dir), pytest.raises(WaybillError, match="Stop `waybill up`"):
+        run_restore(settings, str(file), replace=True)
+    with only_backup(settings.data_dir), pytest.raises(WaybillError, match="Another backup"):
+        run_backup(settings, str(file.with_name("another.zip")))
+
+
+def test_only_the_oldest_of_its_own_backups_are_deleted_and_only_after_a_good_one(settings, tmp_path):
+    old = [tmp_path / f"waybill-2026010{day}T033000Z.zip" for day in range(1, 9)]
+    for path in (*old, other := tmp_path / "waybill-before-the-upgrade.zip"):
+        path.touch()
+    (broken := settings.data_dir / "imports/b.sqlite").write_text("not a database" * 100)
+    with pytest.raises(WaybillError, match="imported rows"):
+        run_backup(settings, str(tmp_path), keep=7)
+    assert sorted(tmp_path.glob("*waybill-*")) == [*old, other]
+    broken.unlink()
+    made = run_backup(settings, str(tmp_path), keep=7)
+    assert sorted(map(str, tmp_path.glob("*waybill-*"))) == [*map(str, old[2:]), made.file, str(other)]
 
 
 def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept_aside(settings, file):
@@ -207,7 +224,8 @@ def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept
         assert contents(data_dir).items() >= before.items()
         (staged / log).write_text("marked")
 
-    restore(file, data_dir, "waybill.", mark, data_dir / "aside")
+    with open(file, "rb") as opened:
+        restore(Archive(opened, file.name), data_dir, "waybill.", mark, data_dir / "aside")
     after = contents(data_dir)
     assert (after[log], after[f"aside/{log}"], after["admin-token"]) == (b"marked", b"later", b"later")
     assert not any(name.startswith(("index", "clickhouse", "restoring")) for name in after)
@@ -221,11 +239,11 @@ def start_as_far_as_the_ports(settings):
 
 @pytest.mark.parametrize(("command", "leftover"), [("backup", ".*.part"), ("restore", "restoring")])
 def test_what_a_killed_command_left_is_removed_at_the_next_start(settings, tmp_path, command, leftover):
-    with open(settings.data_dir / "files/ab/large", "wb") as large:
+    with open(settings.data_dir / "kafka/data/waybill.control-0/1.log", "wb") as large:
         large.truncate(300_000_000)
     arguments = [command, file := tmp_path / "backup.zip", "--config", tmp_path / "site/waybill.toml"]
     if command == "restore":
-        run_backup(settings, file)
+        run_backup(settings, str(file))
         arguments.append("--replace")
     with subprocess.Popen([sys.executable, "-m", "waybill", *arguments]) as process:
         [left] = wait_until(lambda: list(tmp_path.rglob(leftover)), interval=0.005)

@@ -12,24 +12,35 @@ from waybill.cli.printing import print_json
 
 @app.command()
 def backup(
-    file: Annotated[Path, typer.Argument(help="The zip file to write.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            help="A zip file or s3://bucket/name.zip. Given a folder, it names the file by the time."
+        ),
+    ],
+    keep: Annotated[
+        int | None,
+        typer.Option(min=1, help="Then delete all but this many of the backups that it named there."),
+    ] = None,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Save the embedded log, uploads and tokens. Stop `waybill up` first."""
+    """Save the embedded log, content, uploads and tokens. Waybill may be running."""
     from waybill.cli.wiring.backup import run_backup
     from waybill.config.load import load_settings
 
-    manifest, size = run_backup(load_settings(config), file), file.stat().st_size
+    made = run_backup(load_settings(config), file, keep)
     if as_json:
-        print_json({"file": str(file), "bytes": size, "at": _moment(manifest.at)})
-    else:
-        print(f"Wrote {file} ({size / 1e6:,.1f} MB). It holds what visitors wrote, so keep it private.")
+        print_json({"file": made.file, "bytes": made.size, "at": _moment(made.at), "deleted": made.deleted})
+        return
+    print(f"Wrote {made.file} ({made.size / 1e6:,.1f} MB). It holds what visitors wrote, so keep it private.")
+    for deleted in made.deleted:
+        print(f"Deleted {deleted}.")
 
 
 @app.command()
 def restore(
-    file: Annotated[Path, typer.Argument(help="A file that `waybill backup` wrote.")],
+    file: Annotated[str, typer.Argument(help="A file, or an s3:// address, that `waybill backup` wrote.")],
     replace: Annotated[
         bool, typer.Option("--replace", help="Set aside the log that data_dir holds.")
     ] = False,

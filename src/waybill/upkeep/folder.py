@@ -6,25 +6,30 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO, Final
 
 import structlog
 from filelock import FileLock, Timeout
 
 from waybill.config.settings import Settings
-from waybill.disk import remove_drafts
+from waybill.disk import remove_drafts, replacing
 from waybill.embedded.claims import check_port_free, claim_folder
 from waybill.errors import SettingsError, WaybillError
 
 LOG = "kafka/data"
-UPLOADS = "files"
+UPLOADS: Final = "files"
+CONTENT: Final = "content"
+STORES: Final = (UPLOADS, CONTENT)
+"""In each, a file's name is its hash."""
 IMPORTS = "imports"
 TOKENS = ("admin-token", "tokens.json")
 REBUILT = ("index", "clickhouse")
 STAGED = "restoring"
 _BACKUP_UNDER_WAY = "backup-under-way"  # a link to the file that is being written
+_BACKUP_LOCK = "backup.lock"
 _OURS = (
     "kafka",
-    UPLOADS,
+    *STORES,
     IMPORTS,
     *TOKENS,
     *REBUILT,
@@ -50,8 +55,20 @@ def keep_private(data_dir: Path) -> None:
 
 
 @contextmanager
-def backing_up(data_dir: Path, file: Path) -> Iterator[None]:
-    """Notes where a backup is going, so that `remove_leftovers` can find half of one."""
+def only_backup(data_dir: Path) -> Iterator[None]:
+    _require_owner(data_dir)
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(data_dir / _BACKUP_LOCK, timeout=2))
+        except Timeout:
+            raise WaybillError(f"Another backup of {data_dir} is under way. Wait for it to end.") from None
+        _remove_half_backup(data_dir)
+        yield
+
+
+@contextmanager
+def writing_backup(data_dir: Path, file: Path) -> Iterator[IO[bytes]]:
+    """Notes where it is going, so that half of one can be found and removed."""
     remove_drafts(file)
     note = data_dir / _BACKUP_UNDER_WAY
     try:
@@ -59,20 +76,33 @@ def backing_up(data_dir: Path, file: Path) -> Iterator[None]:
     except OSError as error:  # as on a full disk, when a backup is most wanted
         logger.warning("backup_not_noted", cause=error.strerror)
     try:
-        yield
+        with replacing(file) as target:
+            yield target
     finally:
         note.unlink(missing_ok=True)
 
 
 def remove_leftovers(data_dir: Path) -> None:
     """The copies of content that a killed backup or restore left. The caller holds the folder."""
-    note = data_dir / _BACKUP_UNDER_WAY
-    try:
+    with _logged_if_left():
         if (data_dir / STAGED).exists():
             shutil.rmtree(data_dir / STAGED)
-        if note.is_symlink():
+        if (data_dir / _BACKUP_UNDER_WAY).is_symlink():
+            with suppress(Timeout), FileLock(data_dir / _BACKUP_LOCK, timeout=0):  # unless it still runs
+                _remove_half_backup(data_dir)
+
+
+def _remove_half_backup(data_dir: Path) -> None:
+    if (note := data_dir / _BACKUP_UNDER_WAY).is_symlink():
+        with _logged_if_left():
             remove_drafts(note.readlink())
             note.unlink()
+
+
+@contextmanager
+def _logged_if_left() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:  # no reason to refuse forms; the next start tries again
         logger.error("leftovers_not_removed", file=error.filename, cause=error.strerror)
 
@@ -114,12 +144,16 @@ def require_no_roles(settings: Settings) -> None:
         raise WaybillError(f"Something listens on {settings.intake.listen}, so intake {advice}") from None
 
 
-@contextmanager
-def claimed(data_dir: Path) -> Iterator[None]:
+def _require_owner(data_dir: Path) -> None:
     if data_dir.exists() and os.geteuid() == 0 != data_dir.stat().st_uid:
         raise WaybillError(
             f"Run this as the owner of {data_dir}, who could not use the files that root makes."
         )
+
+
+@contextmanager
+def claimed(data_dir: Path) -> Iterator[None]:
+    _require_owner(data_dir)
     with ExitStack() as held:
         try:
             held.enter_context(claim_folder(data_dir))

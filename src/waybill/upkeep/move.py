@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from waybill.control import PLACE, Control
 from waybill.domain.checkpoint import Checkpoint, Position, Sightings
-from waybill.domain.control import Pace, ShardStatus
+from waybill.domain.control import ContentStored, Pace, ShardStatus
 from waybill.errors import UnavailableError, WaybillError
 from waybill.journal import records_in, scan
 from waybill.ports import Bounds, Log, Place, Reader, Write
@@ -188,10 +188,10 @@ class Move:
             yield filler
 
     async def _entries(self) -> AsyncIterator[Write]:
-        """Less what only the workers that wrote it could use."""
+        """Less what only the roles that wrote it could use."""
         async for record in records_in(self._reader, PLACE, self._bounds[PLACE]):
             with suppress(codec.UndecodableError):
-                if not isinstance(codec.decode_entry(record.value), ShardStatus | Pace):
+                if not isinstance(codec.decode_entry(record.value), ShardStatus | Pace | ContentStored):
                     yield Write(*PLACE, record.value, record.key)
 
     def _inherited(self, shard: int) -> Checkpoint:
@@ -204,6 +204,8 @@ class Move:
             rewound_ms=last.rewound_ms,
             usage=last.usage,
             suspects=last.suspects,
+            receipts_day=last.receipts_day,
+            receipts_sent=last.receipts_sent,
         )
 
     def _retired(self, shard: int) -> Checkpoint:

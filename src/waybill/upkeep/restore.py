@@ -5,26 +5,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 from waybill.disk import sync
-from waybill.errors import WaybillError
-from waybill.upkeep.archive import extract
-from waybill.upkeep.folder import IMPORTS, REBUILT, STAGED, TOKENS, UPLOADS, has_log
+from waybill.upkeep.archive import Archive
+from waybill.upkeep.folder import IMPORTS, REBUILT, STAGED, STORES, TOKENS, has_log
 
 _REPLACED = (IMPORTS, "kafka")
 
 
 def holds_data(data_dir: Path) -> bool:
-    return any((data_dir / name).exists() for name in (*_REPLACED, *REBUILT, UPLOADS))
+    return any((data_dir / name).exists() for name in (*_REPLACED, *REBUILT, *STORES))
 
 
-def restore(file: Path, data_dir: Path, topic_prefix: str, mark: Callable[[Path], None], aside: Path) -> None:
+def restore(
+    archive: Archive, data_dir: Path, topic_prefix: str, mark: Callable[[Path], None], aside: Path
+) -> None:
     """`mark` is given a data folder that holds the backup. The log that it replaces goes to `aside`."""
     staged = data_dir / STAGED
     _remove(staged)
     staged.mkdir(mode=0o700)
     try:
-        extract(file, staged)
+        archive.extract(staged)
         if not has_log(staged, topic_prefix):
-            raise WaybillError(f"{file} holds no log under the prefix {topic_prefix!r}. Nothing was changed.")
+            raise archive.refusal(f"holds no log under the prefix {topic_prefix!r}")
         mark(staged)
         _move_in(staged, data_dir, aside)
     finally:
@@ -36,13 +37,14 @@ def _move_in(staged: Path, data_dir: Path, aside: Path) -> None:
     for name in REBUILT:
         if (data_dir / name).exists():
             (data_dir / name).rename(staged / name)
-    # An upload's name is its hash, and a token that has since been revoked must stay so.
+    # A stored file's name is its hash, and a token that has since been revoked must stay so.
     tokens = [staged / name for name in TOKENS if not (data_dir / name).exists()]
-    for path in [*(staged / UPLOADS).glob("*/*"), *filter(Path.exists, tokens)]:
+    stored = [path for store in STORES for path in (staged / store).glob("*/*")]
+    for path in [*stored, *filter(Path.exists, tokens)]:
         target = data_dir / path.relative_to(staged)
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         shutil.move(path, target)
-    for folder in (data_dir / UPLOADS).glob("**"):
+    for folder in (folder for store in STORES for folder in (data_dir / store).glob("**")):
         sync(folder)
     for name in _REPLACED:
         if (data_dir / name).exists():

@@ -1,58 +1,132 @@
 """What `backup` and `restore` are made of."""
 
 import asyncio
-from contextlib import aclosing
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from waybill.adapters.backups import Backups, locate
 from waybill.adapters.clock import SystemClock
+from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.settings import Settings
+from waybill.content.store import copy_segments
 from waybill.control import Control
 from waybill.domain.control import Restored
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError, WaybillError
-from waybill.upkeep.archive import Manifest, read_manifest, write_archive
+from waybill.upkeep.archive import Archive, Manifest, write_archive
+from waybill.upkeep.backup import StoredFile, members
 from waybill.upkeep.folder import (
+    CONTENT,
+    STORES,
+    UPLOADS,
     at_rest,
-    backing_up,
     explained,
+    only_backup,
     remove_leftovers,
     require_log,
     require_no_roles,
 )
+from waybill.upkeep.patience import patiently
 from waybill.upkeep.restore import holds_data, restore
 
+_DATED = re.compile(r"waybill-\d{8}T\d{6}Z\.zip")
 
-def run_backup(settings: Settings, file: Path) -> Manifest:
+
+class Backup(NamedTuple):
+    file: str
+    size: int
+    at: int
+    deleted: list[str]
+
+
+def run_backup(settings: Settings, destination: str, keep: int | None = None) -> Backup:
     _require_embedded(settings)
     require_log(settings)
-    if file.exists():
-        raise WaybillError(f"{file} already exists. Choose another name, or delete it first.")
-    with explained(f"Cannot write {file}"), at_rest(settings.data_dir):
-        remove_leftovers(settings.data_dir)
-        with backing_up(settings.data_dir, file):
-            return write_archive(settings.data_dir, file, settings.kafka.topic_prefix, SystemClock().now())
+    with explained(f"Cannot write {destination}"), only_backup(settings.data_dir):
+        backups, name = locate(destination, settings.files, settings.data_dir)
+        if keep and name:
+            raise SettingsError("--keep is for a folder of backups. Name one, with a slash at its end.")
+        name, now = name or f"waybill-{_stamp()}.zip", SystemClock().now()
+        if name in (earlier := backups.names()):
+            raise WaybillError(
+                f"{backups.path_of(name)} already exists. Choose another name, or delete it first."
+            )
+        with backups.writing(name) as file:
+            stores = {UPLOADS: _uploads(settings), CONTENT: _segments(settings, now)}
+            asyncio.run(
+                write_archive(file, members(settings.data_dir, stores), settings.kafka.topic_prefix, now)
+            )
+            size = file.tell()
+        return Backup(
+            backups.path_of(name), size, now, _delete_oldest(backups, earlier, keep - 1) if keep else []
+        )
 
 
-def run_restore(settings: Settings, file: Path, replace: bool) -> tuple[Manifest, Path | None]:
+async def _uploads(settings: Settings) -> AsyncIterator[StoredFile]:
+    store = FileStore(settings.files, settings.data_dir)
+    async for stored in store.list():
+        with suppress(FileNotFoundError):  # it has just expired, or been erased
+            yield StoredFile(*stored, await store.read(stored.sha256))
+
+
+async def _segments(settings: Settings, now: int) -> AsyncIterator[StoredFile]:
+    async for name, data in copy_segments(FileStore(settings.files, settings.data_dir, area=CONTENT)):
+        yield StoredFile(name, now, data)
+
+
+def _delete_oldest(backups: Backups, names: list[str], spared: int) -> list[str]:
+    oldest = sorted(filter(_DATED.fullmatch, names), reverse=True)[spared:]
+    for name in oldest:
+        backups.delete(name)
+    return [backups.path_of(name) for name in oldest]
+
+
+def run_restore(settings: Settings, source: str, replace: bool) -> tuple[Manifest, Path | None]:
     """Also gives the folder in which the log that it replaced is kept, if there was one."""
     _require_embedded(settings)
     data_dir, prefix = settings.data_dir, settings.kafka.topic_prefix
-    with explained(f"Cannot restore {file}"):
-        manifest = read_manifest(file)
+    backups, name = locate(source, settings.files, data_dir)
+    if not name:
+        raise SettingsError(f"{source} is a folder. Name one of the backups in it.")
+    with explained(f"Cannot restore {source}"), backups.reading(name) as file:
+        manifest = (archive := Archive(file, source)).manifest()
         if manifest.topic_prefix != prefix:
-            raise SettingsError(f"Set kafka.topic_prefix to {manifest.topic_prefix!r}, as it was in {file}.")
+            raise SettingsError(
+                f"Set kafka.topic_prefix to {manifest.topic_prefix!r}, as it was in {source}."
+            )
         with at_rest(data_dir):
             if holds_data(data_dir):
                 if not replace:
                     raise WaybillError(f"{data_dir} already holds data. Pass --replace to set it aside.")
                 require_no_roles(settings)
             remove_leftovers(data_dir)
-            aside = data_dir / f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-            restore(file, data_dir, prefix, partial(_mark_restored, settings, manifest), aside)
+            aside = data_dir / f"replaced-{_stamp()}"
+            restore(archive, data_dir, prefix, partial(_make_ready, settings, manifest), aside)
     return manifest, aside if aside.exists() else None
+
+
+def _stamp() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def _make_ready(settings: Settings, manifest: Manifest, staged: Path) -> None:
+    _mark_restored(settings, manifest, staged)
+    if settings.files.url:
+        asyncio.run(_move_to_the_bucket(settings, staged))
+
+
+async def _move_to_the_bucket(settings: Settings, staged: Path) -> None:
+    for area in STORES:
+        store = FileStore(settings.files, settings.data_dir, area=area)
+        for path in list((staged / area).glob("*/*")):
+            await store.write(path.read_bytes())
+            path.unlink()
 
 
 def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> None:
@@ -76,7 +150,7 @@ def run_mark_restored(settings: Settings) -> None:
 
 async def _publish_restored(settings: Settings, data_dir: Path, not_before: int = 0) -> None:
     async with aclosing(KafkaLog(settings.kafka, data_dir)) as log:
-        await (control := Control(log)).open()
+        await patiently((control := Control(log)).open, 90)
         await control.publish([Restored(max(SystemClock().now(), not_before))])
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator
 from contextlib import ExitStack, aclosing
 from functools import partial
 
@@ -14,7 +13,7 @@ from waybill.config.settings import Settings
 from waybill.disk import replacing
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError
-from waybill.upkeep.folder import IMPORTS, TOKENS, claimed, explained, require_log, require_no_roles
+from waybill.upkeep.folder import IMPORTS, STORES, TOKENS, claimed, explained, require_log, require_no_roles
 from waybill.upkeep.move import Move, Moved
 
 
@@ -56,9 +55,10 @@ async def _move(old: Settings, new: Settings) -> Moved:
 async def _copy_local_data(old: Settings, new: Settings) -> None:
     """Whatever the new settings keep elsewhere."""
     if (old.files, old.files.url or old.data_dir) != (new.files, new.files.url or new.data_dir):
-        source, target = FileStore(old.files, old.data_dir), FileStore(new.files, new.data_dir)
-        async for stored in source.list():
-            await target.put("", "", _whole(await source.read(stored.sha256)))
+        for area in STORES:
+            source, target = (FileStore(each.files, each.data_dir, area=area) for each in (old, new))
+            async for stored in source.list():
+                await target.write(await source.read(stored.sha256))
     _copy_tokens_and_imports(old, new)
 
 
@@ -71,10 +71,6 @@ def _copy_tokens_and_imports(old: Settings, new: Settings) -> None:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             with open(old.data_dir / name, "rb") as original, replacing(path) as copy:
                 shutil.copyfileobj(original, copy)
-
-
-async def _whole(data: bytes) -> AsyncIterator[bytes]:
-    yield data
 
 
 def _location(settings: Settings) -> object:

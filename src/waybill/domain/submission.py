@@ -8,12 +8,7 @@ from typing import IO, NamedTuple
 from msgspec import Struct
 
 from waybill.domain.content import File
-from waybill.domain.form_fields import Fields as Fields  # moving
-from waybill.domain.form_fields import flatten as flatten
-from waybill.domain.form_fields import parse_json as parse_json
-from waybill.domain.form_reading import read_form as read_form  # moving
-from waybill.domain.form_reading import unusable_address as unusable_address
-from waybill.domain.form_reading import written_from as written_from
+from waybill.domain.form_fields import Fields
 from waybill.errors import TooLargeError
 
 MAX_FILES = 20

@@ -9,14 +9,13 @@ import structlog
 from granian.rsgi import RSGIProtocolClosed
 
 from waybill.config.settings import Settings
-from waybill.control import Control
 from waybill.domain.attaching import download_headers
 from waybill.domain.content import File
-from waybill.domain.control import ControlState
 from waybill.domain.links import is_probe, read_file_token
 from waybill.errors import UnavailableError
 from waybill.ports import Clock, Log
 from waybill.producers.endpoint.exchange import Exchange
+from waybill.producers.endpoint.fresh_control import FreshControl
 from waybill.producers.endpoint.problems import Problem
 
 PART_BYTES = 512 * 1024
@@ -35,17 +34,14 @@ class PartSource(Protocol):
 
 class Downloads:
     def __init__(self, log: Log, store: PartSource, clock: Clock) -> None:
-        self._control = Control(log)
+        self._control = FreshControl(log)
         self._store = store
         self._clock = clock
-        self._reading = asyncio.Lock()
-        self._readings = 0  # of `control`, begun
-        self._read = 0  # the last of them to succeed
         self._serving = 0
 
     async def serve(self, exchange: Exchange, token: str, settings: Settings) -> None:
         try:
-            control_state = await self._control_state()
+            control_state = await self._control.state()
             if is_probe(control_state.signing_keys, token):
                 return exchange.answer(204, ())
             link = read_file_token(control_state.signing_keys, token)
@@ -60,18 +56,6 @@ class Downloads:
         except UnavailableError as error:
             logger.warning("download_put_off", cause=str(error))
             raise _busy() from None
-
-    async def _control_state(self) -> ControlState:
-        """With every erasure made before this call. Requests that wait together share one reading."""
-        begun = self._readings
-        async with self._reading:
-            if self._read <= begun:
-                if self._readings > begun:
-                    raise _busy()  # that reading failed, and one each would queue up behind an outage
-                self._readings += 1
-                await self._control.catch_up()
-                self._read = self._readings
-        return self._control.state
 
     async def _send(self, exchange: Exchange, file: File) -> None:
         if self._serving >= MAX_DOWNLOADS:

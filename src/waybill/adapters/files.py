@@ -16,14 +16,14 @@ from typing import IO, Literal, NamedTuple, Protocol
 
 from waybill.config.intake import FileSettings
 from waybill.disk import replacing, sync
+from waybill.domain.attaching import media_type
 from waybill.domain.content import File
+from waybill.domain.file_types import UNKNOWN_TYPE
 from waybill.domain.headers import one_line
 from waybill.domain.submission import check_files
 from waybill.errors import UnavailableError
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_CONTENT_TYPE = re.compile(r"(?!multipart/|message/)[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
-_UNKNOWN_TYPE = "application/octet-stream"
 _MAX_FILENAME_LENGTH = 120
 _SPOOL_BYTES = 256 * 1024
 _ABANDONED_S = 3_600
@@ -232,10 +232,4 @@ def _safe_name(filename: str) -> str:
 
 def _safe_type(declared: str, filename: str) -> str:
     usable = media_type(declared)
-    return media_type(mimetypes.guess_type(filename)[0] or "") if usable == _UNKNOWN_TYPE else usable
-
-
-def media_type(claimed: str) -> str:
-    """A `multipart` or `message` part would be read as part of the email's own structure."""
-    bare = claimed.partition(";")[0].strip().lower()
-    return bare if _CONTENT_TYPE.fullmatch(bare) else _UNKNOWN_TYPE
+    return media_type(mimetypes.guess_type(filename)[0] or "") if usable == UNKNOWN_TYPE else usable

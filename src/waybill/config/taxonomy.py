@@ -82,6 +82,7 @@ def rule_names(settings: Settings) -> set[str]:
     ]
     return {
         "forwarded",
+        "disowned",
         *(cause.value for cause in Cause if cause != Cause.FORWARD),
         *(found.rule for found in routes),
     }

@@ -18,6 +18,7 @@ from waybill.config.settings import Settings
 from waybill.consumers.live_config import Setup
 from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
+from waybill.content.store import ContentStore
 from waybill.ports import Provider
 from waybill.templates import load_templates
 
@@ -32,8 +33,10 @@ class RunningWorker:
         resources.push_async_callback(self.log.aclose)
         indexes = resources.enter_context(closing(IndexFolder(settings.data_dir / "index")))
         files = FileStore(settings.files, settings.data_dir)
+        store = ContentStore(FileStore(settings.files, settings.data_dir, area="content"))
+        setup = self._setup(settings)
         self.worker = Worker(
-            WorkerParts(name, self.log, SystemClock(), Random(), files, indexes.open, self._setup(settings))
+            WorkerParts(name, self.log, SystemClock(), Random(), files, indexes.open, setup, store.recall)
         )
 
     async def reload(self, settings: Settings) -> None:

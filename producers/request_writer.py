@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from waybill.control import Control
-from waybill.domain.control import ControlState, CurrentTemplate, Entry
+from waybill.domain.control import ControlState, CurrentTemplate, Entry, Suppression
 from waybill.domain.submission import Submission
 from waybill.ports import Clock, Log
 from waybill.producers.pinning import Checked, Pinned, Pinner
@@ -55,6 +55,9 @@ class RequestWriter:
 
     async def refresh(self) -> None:
         await self._control.catch_up()
+
+    async def publish(self, entries: Sequence[Suppression]) -> None:
+        await self._control.publish(entries)
 
     def pin(self, form: str, submission: Submission) -> Pinned:
         return self.pinner.pin(form, submission, self._clock.now())

@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 import structlog
 
+from waybill.config.staff import staff_addresses
 from waybill.domain.commands import Action, case_command
 from waybill.domain.events import Feedback
+from waybill.domain.feedback import UnreadableWebhookError, WebhookError
 from waybill.domain.ids import RANDOM_BYTES
 from waybill.domain.links import ACK_PATH
 from waybill.errors import UnavailableError
@@ -32,7 +34,12 @@ from waybill.producers.endpoint.spam import SpamCheck, Verifier
 from waybill.producers.endpoint.triage import Triage
 from waybill.producers.endpoint.uploads import Store
 from waybill.producers.endpoint.visitors import Limiter
-from waybill.producers.feedback import MAX_WEBHOOK_BYTES, UnreadableWebhookError, WebhookError, read_feedback
+from waybill.producers.feedback import (
+    MAX_WEBHOOK_BYTES,
+    read_feedback,
+    suppressions,
+    without_outside_addresses,
+)
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
 from waybill.schemas import codec, topics
@@ -175,18 +182,31 @@ class Endpoint:
             raise Problem(404, "There is no provider of that name.")
         body = await exchange.read_all(MAX_WEBHOOK_BYTES)
         try:
-            events = read_feedback(name, provider, dict(exchange.headers.items()), body)
-        except WebhookError as error:
-            raise Problem(400 if isinstance(error, UnreadableWebhookError) else 401, str(error)) from None
+            events = read_feedback(
+                name, provider, dict(exchange.headers.items()), body, exchange.scope.query_string
+            )
+        except UnreadableWebhookError as error:
+            raise Problem(400, str(error)) from None
+        except WebhookError as error:  # Amazon's SNS sends its password only when it is asked for
+            raise Problem(401, str(error), headers=[("www-authenticate", 'Basic realm="Waybill"')]) from None
         if events:
             if not writer.ready:
                 raise unavailable()
             try:
-                await self._log.append(event_writes(events, 0) + self._bounce_commands(events))
+                await self._record(events, writer)
             except UnavailableError as error:
                 self._readiness.write_failed(error)
                 raise unavailable() from None
         exchange.answer(200, JSON, _OK)
+
+    async def _record(self, events: Sequence[Feedback], writer: RequestWriter) -> None:
+        staff = staff_addresses(writer.pinner.settings)
+        audited = without_outside_addresses(events, staff)
+        await self._log.append(event_writes(audited, 0) + self._bounce_commands(events))
+        if audited != list(events):  # some are about an outside address
+            await writer.refresh()  # an operator may have lifted its suppression
+            if entries := suppressions(events, writer.control_state, staff):
+                await writer.publish(entries)
 
     def _bounce_commands(self, events: Sequence[Feedback]) -> list[Write]:
         """A webhook does not say which shard has the delivery. The others ignore the command."""

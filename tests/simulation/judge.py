@@ -128,7 +128,7 @@ def _once(world, track, accepted):
     reissues = [step for step in track.steps if isinstance(step, Reissued)]
     require(len(reissues) <= 1, "reissued twice", *track.steps)
     preferred = sum(
-        world.services[attempt.event.provider].kind == "smtp"
+        world.services[attempt.event.provider].keyless
         and world.settings.queues[attempt.event.queue].prefer_duplicate
         and getattr(attempt.outcome, "in_doubt", False)
         for attempt in track.attempts
@@ -214,7 +214,7 @@ def _reissue_is_earned(world, track, step):
 
 def _is_keyed_emergency(world, attempt):
     event = attempt.event
-    return world.settings.queues[event.queue].priority == 0 and world.services[event.provider].kind != "smtp"
+    return world.settings.queues[event.queue].priority == 0 and not world.services[event.provider].keyless
 
 
 def _was_erased(world, track):
@@ -253,7 +253,7 @@ def _failure_is_earned(world, track, failed):
 
 def _was_free(world, attempt):
     """A probe spends no attempt, unless it may have delivered a copy."""
-    keyless = world.services[attempt.event.provider].kind == "smtp"
+    keyless = world.services[attempt.event.provider].keyless
     return attempt.probe and not (keyless and attempt.exchange.doubtful)
 
 
@@ -269,7 +269,7 @@ def _looked_like_its_own_fault(world, track, last):
 
 
 def _cannot_go_again(world, doubted, exchanges, failed):
-    if world.services[doubted.event.provider].kind == "smtp":
+    if world.services[doubted.event.provider].keyless:
         if not world.settings.queues[failed.queue].prefer_duplicate:
             return True
     elif (

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 
 from tests.simulation.loop import later, outside
 from waybill.adapters.providers import open_provider
-from waybill.adapters.providers.http import HttpReply
+from waybill.adapters.providers.http import HttpReply, HttpRequest
 from waybill.adapters.providers.link import broken_link
 from waybill.adapters.providers.smtp_replies import Stage, classify
 from waybill.config.providers import ProviderSettings
@@ -19,6 +21,8 @@ from waybill.sandbox import Account, AccountSettings, Request
 _TIMEOUT_S = 15
 _LATEST_ARRIVAL_S = 120
 _REFUSED = broken_link(ConnectionRefusedError(), in_doubt=False, uploading=False)
+_KEY = ContextVar("the key of the request that this task is making")
+_LAST_REPLY = ContextVar("the last reply that this task had")
 _broken = partial(broken_link, in_doubt=True, uploading=False)
 
 
@@ -47,7 +51,8 @@ class Service:
         self.account = Account(AccountSettings(profile=profile, latency=0.03), seed=chance.getrandbits(32))
         self.unreachable = False
         self.lateness = 0.0  # the share of requests that may arrive after their sender has given up
-        self.max_batch = 1 if kind == "smtp" else 100
+        self.keyless = kind in ("smtp", "postmark")
+        self.max_batch = {"smtp": 1, "postmark": 20}.get(kind, 100)
         self.cryptic = False  # over SMTP, it words a suspension like a refusal of the email
         self.exchanges = []
         self.pools = []
@@ -58,14 +63,17 @@ class Service:
     @property
     def settings(self):
         url = "smtp://127.0.0.1:25" if self.kind == "smtp" else f"http://127.0.0.1/{self.name}"
-        return {"kind": self.kind, "url": url, "sender": "forms@example.com"}
+        return {"kind": self.kind, "url": url, "sender": "forms@example.com"} | (
+            {"api_key": "k"} if self.kind == "postmark" else {}
+        )
 
     def connect(self, settings, process, leaving):
         """A `Provider` for that process. `leaving` hears of each request as it leaves."""
         link = _Link(self, process, leaving)
-        provider = (
-            _Keyless(settings, link, self, process) if self.kind == "smtp" else open_provider(settings, link)
-        )
+        if self.kind == "smtp":
+            provider = _Smtp(settings, link, self, process)
+        else:
+            provider = _postmark(settings, link) if self.kind == "postmark" else open_provider(settings, link)
         provider.traits = replace(provider.traits, max_batch=self.max_batch)
         return provider
 
@@ -106,7 +114,7 @@ class _Link:
             await asyncio.sleep(0.01)
             exchange.doubtful = False
             return _REFUSED
-        if service.kind == "smtp":
+        if service.keyless:
             del request.headers["idempotency-key"]
         answered = loop.create_future()
 
@@ -143,7 +151,7 @@ def _traits(settings):
     return open_provider(settings).traits
 
 
-class _Keyless:
+class _Smtp:
     """SMTP's traits and reply rules. The account behind it is never shown a key. Its connections stay open
     until they are closed."""
 
@@ -152,8 +160,12 @@ class _Keyless:
         self._service = service
         service.pools.append(self)
         self.traits = _traits(settings)
-        self._api = open_provider(ProviderSettings(sender=settings.sender, url="http://127.0.0.1"), link)
+        self._api = open_provider(ProviderSettings(sender=settings.sender, url="http://127.0.0.1"), self)
         self._link = link
+
+    async def exchange(self, request):
+        _LAST_REPLY.set(reply := await self._link.exchange(request))
+        return reply
 
     async def check_key(self):
         return await self._on_a_connection(self._api.check_key())
@@ -166,7 +178,8 @@ class _Keyless:
         return self._api.freeze([email])
 
     async def send(self, key, body, count, files):
-        reply = await self._on_a_connection(self._link.exchange(self._api.request(key, body, count, files)))
+        await self._on_a_connection(self._api.send(key, body, count, files))
+        reply = _LAST_REPLY.get()
         return Reply(reply if isinstance(reply, Refusal) else _as_smtp(reply, self._service.cryptic))
 
     async def _on_a_connection(self, work):
@@ -194,3 +207,66 @@ def _as_smtp(reply, cryptic):
     if reply.status == 422 and reply.body.startswith(b"{"):
         return classify(Stage.RECIPIENT, 550, "5.1.1 No such mailbox")
     return _broken(ConnectionResetError())
+
+
+def _postmark(settings, link):
+    """The real adapter of a provider that takes batches and has no keys."""
+    provider = open_provider(settings, _PostmarkFront(link))
+    send = provider.send
+
+    async def send_noting_the_key(key, *details):
+        _KEY.set(key)
+        return await send(key, *details)
+
+    provider.send = send_noting_the_key
+    return provider
+
+
+class _PostmarkFront:
+    """Translates between Postmark's API and the sandbox's account."""
+
+    def __init__(self, link):
+        self._link = link
+
+    async def exchange(self, request):
+        headers = {"authorization": "Bearer k", "content-type": "application/json"}
+        if request.method == "GET":
+            reply = await self._link.exchange(HttpRequest("GET", "/domains", headers))
+            is_good = isinstance(reply, HttpReply) and reply.status == 200
+            return reply._replace(body=b'{"Name": "main"}') if is_good else reply
+        given = json.loads(request.body)
+        is_batch = isinstance(given, list)
+        body = [*map(_from_postmark, given)] if is_batch else _from_postmark(given)
+        headers |= {"idempotency-key": _KEY.get(), "x-batch-validation": "permissive"}
+        path = "/emails/batch" if is_batch else "/emails"
+        reply = await self._link.exchange(HttpRequest("POST", path, headers, json.dumps(body).encode()))
+        return reply if isinstance(reply, Refusal) else _as_postmark(reply, len(given) if is_batch else 1)
+
+
+def _from_postmark(message):
+    return {
+        "from": message["From"],
+        "to": message["To"].split(", "),
+        "subject": message["Subject"],
+        "text": message["TextBody"],
+        "tags": [{"name": "delivery_id", "value": message["Metadata"]["delivery_id"]}],
+    }
+
+
+def _as_postmark(reply, count):
+    """What is garbled stays so."""
+    status = 500 if reply.status >= 500 else reply.status
+    with suppress(ValueError, LookupError, TypeError):
+        said = json.loads(reply.body)
+        if status < 300:
+            results = [
+                {"Message": "OK", "MessageID": each["id"]}
+                for each in said.get("data", [said])
+                if each.get("id")
+            ]
+            for error in said.get("errors") or ():
+                results.insert(error["index"], {"Message": "Invalid 'To' address", "ErrorCode": 300})
+            return HttpReply(200, {}, json.dumps(results if count > 1 else results[0]).encode())
+        code = 405 if "quota" in said["name"] else {401: 10, 403: 412, 422: 300}[status]
+        return HttpReply(422, {}, json.dumps({"Message": "No", "ErrorCode": code}).encode())
+    return HttpReply(status, reply.headers, b"")

@@ -5,15 +5,14 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from waybill.config.endpoint import SAMPLE_PHONE
 from waybill.config.linking import linked, watched_by
+from waybill.config.receipt_content import receipt_content
 from waybill.config.receipts import RECEIPTS
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.domain.cases import DISOWNED, FIRST_TURN, UNACKNOWLEDGED, Case, RemarkFields
-from waybill.domain.content import Content, Field
 from waybill.domain.events import (
     Cause,
     CopyFailed,
@@ -110,23 +109,15 @@ class Linker:
         return [made, *self.start(made, made.pinned.at)]
 
     def to_review(self, case: Case, via: str, form: Delivery, now: int) -> list[Delivery]:
-        route = route_to(self.settings, REVIEW, "forwarded")
+        route = route_to(self.settings, REVIEW, DISOWNED)
         made = self._make(form, Cause.FORWARD, route, case.remark(via, now), DISOWNED)
         return [made, *self.start(made, made.pinned.at)]
 
     def to_visitor(self, cause: Cause, form: Delivery, fields: RemarkFields) -> list[Delivery]:
-        """It has the visitor's address and the site's own words, and nothing else that they typed."""
         settings = self.settings
         if RECEIPTS not in settings.queues:
             return []
-        queue = settings.queues.get(form.pinned.queue)
-        phone = settings.intake.emergency_phone
-        phone = "" if phone == SAMPLE_PHONE and settings.is_live else phone
-        words = {"promise": queue.promise if queue else "", "emergency_phone": phone}
-        content = Content(
-            fields=tuple(Field(name, value) for name, value in words.items() if value),
-            reply_to=form.content.reply_to,
-        )
+        content = receipt_content(settings, form.pinned.queue, form.content.reply_to)
         route = Route(rule=cause.value, queue=RECEIPTS, recipients=(), urgent=False)
         return [self._make(Delivery(form.pinned, content, _RECEIPT_BYTES), cause, route, fields)]
 

@@ -25,10 +25,12 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate the settings and templates, and run the routing examples. Connects to nothing."""
-    from waybill.config.advice import warnings
+    from waybill.config.advice import unanswerable, warnings
     from waybill.config.load import settings_revision
 
     settings, templates = load_checked(config)
+    if faults := [f"{config}: {fault}" for fault in unanswerable(settings)]:
+        raise SettingsError("\n".join(faults))
     choices = _check_page(settings, page) if page else {}
     revision = settings_revision(settings).revision
     if as_json:
@@ -73,13 +75,28 @@ def _check_page(settings: "Settings", page: Path) -> dict[str, str]:
     return {choice: queue for form in forms for choice, queue in queues_by_choice(settings, form).items()}
 
 
+def _whither(settings: "Settings", name: str) -> str:
+    from waybill.config.values import format_duration
+
+    queue = settings.queues[name]
+    if queue.divert_to:
+        return f"diverted to {queue.divert_to}"
+    nobody = f"the webhook {queue.provider}" if settings.takes_forms(name) else "each email's own recipients"
+    parts = [", ".join(queue.to) or nobody]
+    if queue.copy_to:
+        parts.append(f"copied to {', '.join(queue.copy_to)}")
+    if queue.acknowledge_within or queue.escalate_to:
+        after = f" after {format_duration(queue.acknowledge_within)}" if queue.acknowledge_within else ""
+        parts.append((f"escalates to {queue.escalate_to}" if queue.escalate_to else "alerts") + after)
+    return "; ".join(parts)
+
+
 def _show(settings: "Settings", templates: Mapping[str, "TemplateRevision"]) -> None:
     from waybill.config.examples import corrections
 
     width = max(map(len, settings.queues))
     for name, queue in settings.queues.items():
-        to = f"diverted to {queue.divert_to}" if queue.divert_to else ", ".join(queue.to)
-        print(f"{name:{width}}  template {templates[queue.template].revision}  {to}")
+        print(f"{name:{width}}  template {templates[queue.template].revision}  {_whither(settings, name)}")
     for rule in settings.rules:
         if rule.sheet:
             print(f"The rule {rule.name} has recipients for {len(rule.rows):,} rows of {rule.sheet.name}.")

@@ -1,5 +1,6 @@
 """What `check` says of settings that are valid, and likely to fail a tenant."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from waybill.config.endpoint import SAMPLE_PHONE
@@ -10,10 +11,34 @@ _OLD_RULE = "gas-or-fire"
 _OLD_NIGHT_RULE = "after-hours"
 
 
+def unanswerable(settings: Settings) -> Iterator[str]:
+    """`check` refuses these. A running site goes on, since escalating every form is better than taking none."""
+    for name, queue in settings.queues.items():
+        if queue.acknowledge_within and not settings.public_url:
+            yield (
+                f"queues.{name}.acknowledge_within: on a live site this needs intake.public_url. Without it the "
+                "emails have no link to acknowledge them, so every form would escalate."
+            )
+
+
 def warnings(settings: Settings) -> Iterator[str]:
     yield from _about_hazards(settings)
+    yield from _about_quotas(settings)
     if settings.is_live and settings.intake.emergency_phone == SAMPLE_PHONE:
         yield f"intake.emergency_phone is still the sample, {SAMPLE_PHONE}, so no page shows it. Put yours there."
+
+
+def _about_quotas(settings: Settings) -> Iterator[str]:
+    uses: dict[str, set[bool]] = defaultdict(set)
+    for name, queue in settings.queues.items():
+        uses[queue.provider or settings.default_provider].add(settings.takes_forms(name))
+    for name, kinds in uses.items():
+        provider = settings.providers[name]
+        if len(kinds) > 1 and provider.is_live and not provider.daily_quota:
+            yield (
+                f"Set providers.{name}.daily_quota if its plan has one, so that receipts and the send API "
+                "leave half of it for staff mail."
+            )
 
 
 def _about_hazards(settings: Settings) -> Iterator[str]:

@@ -1,18 +1,17 @@
 """Hands events to ClickHouse as the Avro that they already are, so that Python never decodes them."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
+from fastavro.write import Writer
 
 from waybill.ports import Record
 from waybill.schemas import codec
 from waybill.schemas.cached_encoder import long
 
-_SYNC = bytes(16)
 _TYPES = {"string": "String", "long": "Int64", "double": "Float64", "boolean": "Bool", "bytes": "String"}
 
 
@@ -24,17 +23,22 @@ class Listed(NamedTuple):
     array: bytes
 
 
+class _Block(NamedTuple):
+    """What fastavro copies into a container without decoding it."""
+
+    num_records: int
+    bytes_: BytesIO
+
+
 def container(schema: Any, arrays: Iterable[Listed]) -> bytes:
     """Each record gets a block of its own, so that damage to one cannot be read as part of the next."""
     fields = {"shard": "long", "position": "long", "events": {"type": "array", "items": schema}}
     row = {"type": "record", "name": "Row", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     out = BytesIO()
-    out.write(b"Obj\x01")
-    schemaless_writer(out, {"type": "map", "values": "string"}, {"avro.schema": json.dumps(row)})
-    out.write(_SYNC)
+    writer = Writer(out, row)
     for shard, offset, array in arrays:
-        place = long(shard) + long(offset)
-        out.writelines((b"\x02", long(len(place) + len(array)), place, array, _SYNC))
+        block: Any = _Block(1, BytesIO(long(shard) + long(offset) + array))
+        writer.write_block(block)
     return out.getvalue()
 
 

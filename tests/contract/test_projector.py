@@ -7,7 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.support.clickhouse_front import Front
-from tests.support.clickhouse_trail import T0, Projection, Trail, projecting
+from tests.support.clickhouse_trail import T0, Projection, Trail, example, projecting
 from tests.support.waiting import eventually
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.kafka import KafkaLog
@@ -111,7 +111,18 @@ async def test_every_type_of_event_is_projected_whole_and_can_be_told(world):
     trail.acted(e.MarkedSent, 8).acted(e.Discarded, 9).feedback(10, "delayed").remark(e.Duplicate, 11, "r")
     trail.remark(e.Forwarded, 12, "f", queue="leasing", **who).remark(e.ContentRead, 13, "c", actor="amy")
     trail.remark(e.Erased, 14, "c", **who)
-    assert set(map(type, trail.events)) == {cls for cls in codec.EVENT_TYPES if not issubclass(cls, e.Notice)}
+    others = [cls for cls in codec.EVENT_TYPES if cls not in map(type, trail.events)]
+    given = {
+        "delivery_id": trail.id,
+        "via": trail.id,
+        "cause": "copy",
+        "due_at": T0,
+        "obstacle": "restored",
+        **who,
+    }
+    trail.events += [
+        example(cls, at=T0 + 20 + n, **given) for n, cls in enumerate(others) if not issubclass(cls, e.Notice)
+    ]
     await world.project(trail)
     [history] = await read_histories(world.store, "lookup", [trail.id])
     assert history.events == trail.events

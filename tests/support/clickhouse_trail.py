@@ -6,6 +6,8 @@ import os
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 
+import msgspec
+
 from tests.support.waiting import eventually
 from waybill.adapters.clock import SystemClock
 from waybill.audit import Audit
@@ -46,6 +48,14 @@ DEFINITIONS = [
     TemplateRevision(revision="t1", name="default", subject="Hello", text="{{ message }}", html="<p>"),
     settings_with("s1", leasing=HOUR, maintenance=HOUR, review=HOUR),
 ]
+
+
+def example(cls, **given):
+    """With an empty value in each field that has no default."""
+    empty = {
+        f.name: (getattr(f.type, "__origin__", f.type))() for f in msgspec.structs.fields(cls) if f.required
+    }
+    return cls(**empty | {name: value for name, value in given.items() if name in cls.__struct_fields__})
 
 
 class Trail:
@@ -131,6 +141,28 @@ class Trail:
         copy = Trail(self.start + after, queue, forwarded_from=self.id, reference=first.reference)
         self.remark(e.Forwarded, after, copy.id, queue=queue, actor="ops", note="not ours")
         return copy
+
+    def case_remark(self, cls, after, via=None, ref=None, **fields):
+        return self.remark(cls, after, ref or f"r{after}", via=(via or self).id, **fields)
+
+    def deadline(self, after, via=None, within_ms=600_000):
+        due = {"due_at": self.start + after + within_ms, "within_ms": within_ms, "escalate_to": "duty"}
+        return self.case_remark(e.DeadlineSet, after, via, queue=(via or self).queue, **due)
+
+    def answered(self, cls, after, via=None, actor="link"):
+        return self.case_remark(cls, after, via, actor=actor, note="")
+
+    def linked(self, after, queue, cause, via=None, reason=""):
+        """Gives the new delivery, as a shard's owner makes it."""
+        first = self.events[0]
+        shared = {
+            name: getattr(first, name) for name in ("form", "reference", "audit_fields", "possible_hazard")
+        }
+        made = Trail(
+            self.start + after, queue, case_id=self.id, cause=cause, forwarded_from=(via or self).id, **shared
+        )
+        self.case_remark(e.Linked, after, via, made.id, queue=queue, cause=cause, reason=reason)
+        return made
 
     def request(self, shard=0, message="a private message"):
         request = Request(self.events[0], Content(fields=(Field("message", message),)))

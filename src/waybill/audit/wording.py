@@ -13,6 +13,9 @@ _RULES = {
     "review:unknown": "because no queue has its category",
     "review:contradictory": "because its categories belong to different queues",
     "forwarded": "by an operator",
+    "disowned": "because its recipient said that it is not theirs",
+    "escalation": "by escalation",
+    "copy": "as a copy",
 }
 _REASONS = {
     "rate_limited": "the provider limits how fast mail may be sent",

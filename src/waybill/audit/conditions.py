@@ -1,1 +1,0 @@
-from waybill.audit.wait_causes import Conditions  # noqa: F401

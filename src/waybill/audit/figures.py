@@ -1,1 +1,0 @@
-from waybill.audit.status_figures import AttemptsAt, Figures, PossibleHazards, QueueFigures  # noqa: F401

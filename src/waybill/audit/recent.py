@@ -1,1 +1,0 @@
-from waybill.audit.recent_activity import WINDOW_S  # noqa: F401

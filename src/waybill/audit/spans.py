@@ -1,1 +1,0 @@
-from waybill.audit.id_ranges import chunks  # noqa: F401

@@ -1,0 +1,1 @@
+"""Publishes each delivery event to a topic that other teams read."""

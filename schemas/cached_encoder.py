@@ -44,13 +44,13 @@ class CachedEncoder:
             self._parts += map(_own, fields) if own else [_stretch(fields)]
 
     def each(self, events: Sequence[object]) -> Iterator[bytes]:
-        return map(b"".join, self._rows(events))
+        return map(b"".join, self.rows(events))
 
     def array(self, events: Sequence[object]) -> bytes:
         """Of one event or more."""
-        return b"".join([long(len(events)), *chain.from_iterable(self._rows(events)), long(0)])
+        return b"".join([long(len(events)), *chain.from_iterable(self.rows(events)), long(0)])
 
-    def _rows(self, events: Sequence[object]) -> Iterator[tuple[bytes, ...]]:
+    def rows(self, events: Sequence[object]) -> Iterator[tuple[bytes, ...]]:
         return zip(*[map(encode, map(take, events)) for take, encode in self._parts], strict=True)
 
 

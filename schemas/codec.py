@@ -24,6 +24,7 @@ from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
 from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
 from waybill.ports import Record
+from waybill.schemas.cached_decoder import CachedDecoder
 from waybill.schemas.cached_encoder import CachedEncoder, long, string
 
 AVRO = Path(__file__).parent / "avro"
@@ -111,6 +112,11 @@ def _encoder(cls: type) -> CachedEncoder:
 
 
 @cache
+def _request_decoder() -> CachedDecoder:
+    return CachedDecoder(_encoder(DeliveryRequested), _after_event())
+
+
+@cache
 def _after_event() -> Any:
     """A request's schema, less the event with which it begins."""
     schema = current(Request).schema
@@ -180,7 +186,7 @@ def _opened(stored: StoredBatch) -> DeliveryBatch:
     for run in stored.runs:
         progress = {name: getattr(run, name) for name in _PROGRESS}
         for data, due in zip(run.requests, chain(run.next_attempts, repeat(0)), strict=False):
-            request = decode(data, Request)
+            request = _read_request(data)
             members.append(Delivery(request.event, request.content, len(data), data, due, **progress))
     return DeliveryBatch(tuple(members), stored.frozen, stored.ripe_at)
 
@@ -226,7 +232,18 @@ def _read(data: bytes, expected: Sequence[type]) -> Any:
         raise UndecodableError(f"the {written.cls.__name__} is damaged ({type(error).__name__})") from None
 
 
+def _read_request(data: bytes) -> Request:
+    decoder = _request_decoder()
+    request = decoder.decode(data, HEADER_BYTES) if data.startswith(current(Request).header) else None
+    if request is None:
+        request = _read(data, (Request,))
+        decoder.learn(request.event)
+    return request
+
+
 def decode(data: bytes, cls: type[T]) -> T:
+    if cls is Request:
+        return cast(T, _read_request(data))
     return cast(T, _opened(_read(data, (StoredBatch,))) if cls is DeliveryBatch else _read(data, (cls,)))
 
 

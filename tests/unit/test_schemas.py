@@ -85,7 +85,7 @@ def test_a_list_of_events_is_split_by_type_and_loses_none():
 def test_a_parcel_keeps_each_members_progress_and_any_correction():
     data = codec.encode(REQUEST)
     fresh = Delivery(REQUEST.event, REQUEST.content, len(data), data)
-    moved = fresh.amended(replace(REQUEST.event, queue="leasing"), REQUEST.content)
+    moved = replace(fresh, pinned=replace(REQUEST.event, queue="leasing"), request=b"")
     members = (fresh, replace(fresh, next_attempt_at=9), replace(fresh, seq=2, attempt=1), moved)
     decoded = codec.decode(codec.encode(DeliveryBatch(members, None, 7)), DeliveryBatch)
     assert (decoded.members[:3], decoded.ripe_at) == (members[:3], 7)

@@ -12,7 +12,7 @@ COMMANDS = "commands"
 UNREADABLE = "unreadable"
 CONTROL = "control"
 EVENTS = "events"
-FEED = "feed"  # the feed's positions; made only when it is on
+FEED = "feed.positions"  # made only when the feed is on
 
 TIERS_MS = {
     "delay.250ms": 250,

@@ -15,6 +15,8 @@ Problem = tuple[Key, str]
 def inconsistencies(settings: Settings) -> Iterator[Problem]:
     if REVIEW not in settings.queues:
         yield ("queues", REVIEW), "this queue is required: it takes the forms that no category claims."
+    if settings.feed.is_internal(settings.kafka.topic_prefix):
+        yield ("feed", "topic"), "that is one of Waybill's own topics. Name another, such as forms.events."
     if settings.kafka.segment_age <= 0:
         yield ("kafka", "segment_age"), "it must be longer than zero."
     if (

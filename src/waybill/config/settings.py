@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from waybill.config.admin import AdminSettings, AlertSettings
 from waybill.config.audit import ClickHouseSettings
 from waybill.config.endpoint import IntakeSettings
+from waybill.config.feed import FeedSettings
 from waybill.config.intake import FileSettings, FormSettings
 from waybill.config.kafka import KafkaSettings
 from waybill.config.linking import with_defaults
@@ -33,6 +34,7 @@ class Settings(Section):
     alerts: AlertSettings = AlertSettings()
     kafka: KafkaSettings = KafkaSettings()
     clickhouse: ClickHouseSettings = ClickHouseSettings()
+    feed: FeedSettings = FeedSettings()
     files: FileSettings = FileSettings()
     retry: RetrySettings = RetrySettings()
     receipts: ReceiptSettings = ReceiptSettings()

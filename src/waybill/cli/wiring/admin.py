@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from waybill.admin.maintenance import Maintenance
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens, main_token
 from waybill.audit import Audit
+from waybill.cli.wiring.feed import open_feed
 from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_pinner
@@ -71,6 +73,9 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
             if not settings.clickhouse.url:
                 projector = watch.projector = Projector(log, store, clock)
                 tasks.append(asyncio.create_task(project(projector, acceptance.open)))
+            if settings.feed.topic:
+                feed = open_feed(settings.feed, log, acceptance.open, partial(watch.faults.relay, "feed"))
+                tasks.append(asyncio.create_task(feed.run()))
             try:
                 yield RunningAdmin(desk, tokens, port, tasks)
             finally:

@@ -44,5 +44,5 @@ def _requested(place: Place, record: Record, position: Position) -> list[Deliver
     with suppress(codec.UndecodableError):
         if place.topic == topics.REQUESTS:
             return [codec.decode(each.value, Request).event for each in codec.split_requests([record])]
-        return [member.pinned for member in unread_part(record, position).members]
+        return [member.pinned for member in unread_part(record, position).members if not member.timer]
     return []

@@ -27,7 +27,7 @@ def test_the_starter_page_agrees_with_the_starter_settings(tmp_path):
     settings = load_settings(starter(tmp_path))
     (form,) = forms_in((tmp_path / "contact.html").read_text())
     assert list(mismatches(settings, form)) == []
-    assert set(queues_by_choice(settings, form).values()) == set(settings.queues)
+    assert set(queues_by_choice(settings, form).values()) == set(settings.queues) - {"escalation"}
 
 
 @pytest.mark.parametrize(

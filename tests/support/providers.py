@@ -6,12 +6,14 @@ from contextlib import aclosing
 from waybill.adapters.providers import open_provider
 from waybill.config.providers import provider_settings
 from waybill.domain.content import Email, File
+from waybill.domain.notices import SAMPLE
 
 SENDER = "Acme Homes <forms@example.com>"
 
 
 def settings_for(kind, url, **settings):
-    return provider_settings({"kind": kind, "url": url, "sender": SENDER, **settings})
+    usual = {"twilio": {"sender": "+15005550006", "account_sid": "AC" + "0" * 32}, "webhook": {}}
+    return provider_settings({"kind": kind, "url": url, **usual.get(kind, {"sender": SENDER}), **settings})
 
 
 def opened(kind, url, **settings):
@@ -23,11 +25,17 @@ def email(delivery_id="d1", **fields):
     return Email(delivery_id=delivery_id, **{**usual, **fields})
 
 
+def notice(delivery_id="d1", to=("+447700900123",), **variables):
+    """As rendered for a webhook or SMS."""
+    variables = {**SAMPLE, "id": delivery_id, "subject": "Tap", "notes": [], "files": [], **variables}
+    return email(delivery_id, to=to, subject=variables["subject"], text="", html="", variables=variables)
+
+
 def upload(filename, content, content_type="application/pdf"):
     return File(filename, content_type, len(content), hashlib.sha256(content).hexdigest()), content
 
 
 async def send(provider, *emails, key="k1", files=()):
     """Gives the outcome."""
-    emails = emails or [email()]
+    emails = emails or [email() if provider.traits.is_email else notice()]
     return (await provider.send(key, provider.freeze(emails), len(emails), files)).outcome

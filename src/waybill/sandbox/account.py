@@ -5,6 +5,9 @@ import random
 import uuid
 from dataclasses import dataclass, field
 
+import msgspec
+
+from waybill.sandbox.channels import FACES, Face
 from waybill.sandbox.emails import Email
 from waybill.sandbox.faults import Fault, Script, html_error, http_date
 from waybill.sandbox.keys import MAX_KEY_LENGTH, KeyMemory, KeyUse
@@ -42,6 +45,7 @@ class Account:
         self, settings: AccountSettings | None = None, *, seed: int = 0, keep: int | None = None
     ) -> None:
         self.settings = settings or AccountSettings()
+        self.faces = dict(FACES)
         self._keep = keep
         self._chance = random.Random(seed)
         # Ids count up under a seeded prefix, and go on counting after a reset, so none is used twice.
@@ -102,7 +106,12 @@ class Account:
         stamps = {"date": http_date(now), self.profile.trace_header: self._next_id()}
         return reply.with_headers({**stamps, **reply.headers})
 
+    def _face_for(self, request: Request) -> Face | None:
+        return next((face for start, face in self.faces.items() if request.path.startswith(start)), None)
+
     def _admit(self, call: Call, now: float) -> Reply | None:
+        if self._face_for(call.request):  # it has its own login, and none of the email API's limits
+            return None
         if self.profile.needs_user_agent and not call.request.headers.get("user-agent"):
             return html_error(403)
         if problem := self._authenticate(call.request):
@@ -167,9 +176,23 @@ class Account:
         request = call.request
         if _is_send(request):
             return self._send(call, now)
+        if face := self._face_for(request):
+            return self._answer_as(face, call, now)
         if (request.method, request.path) == ("GET", "/domains"):
             return self._domains()
         return (_WRONG_METHOD if request.path in (*SEND_PATHS, "/domains") else _NOT_FOUND).reply()
+
+    def _answer_as(self, face: Face, call: Call, now: float) -> Reply:
+        answer = face(call.request, self.settings, self._next_id())
+        for delivery_id, shown in answer.taken:
+            call.logged.batch_size += 1
+            call.logged.replayed = answer.drops_repeats and delivery_id in self.ledger.deliveries
+            if not call.logged.replayed:
+                self.ledger.accept(
+                    AcceptedEmail(self._next_id(), now, None, delivery_id, msgspec.json.encode(shown))
+                )
+                call.logged.accepted += 1
+        return answer.reply
 
     def _send(self, call: Call, now: float) -> Reply:
         if isinstance(call.members, Problem):

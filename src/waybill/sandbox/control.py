@@ -99,13 +99,13 @@ class Control:
         if request.method == "PATCH":
             changes = await _body(request, dict[str, Any])
             self._account.settings = changed(self._account.settings, changes)
-        return _json(_hiding("api_key", self._account.settings))
+        return _json(_hiding(self._account.settings, "api_key", "hook_secret"))
 
     async def webhooks(self, request: web.Request) -> web.Response:
         if request.method == "PATCH":
             changes = await _body(request, dict[str, Any])
             self._webhooks.settings = changed(self._webhooks.settings, changes)
-        return _json(_hiding("secret", self._webhooks.settings))
+        return _json(_hiding(self._webhooks.settings, "secret"))
 
     async def feedback(self, request: web.Request) -> web.Response:
         order = await _body(request, FeedbackOrder)
@@ -148,6 +148,6 @@ def _last(rows: Iterable[T], limit: int) -> list[T]:
     return list(rows)[-limit:] if limit else []
 
 
-def _hiding(secret: str, settings: msgspec.Struct) -> dict[str, object]:
+def _hiding(settings: msgspec.Struct, *secrets: str) -> dict[str, object]:
     fields = msgspec.structs.asdict(settings)
-    return {**fields, secret: fields[secret] and "(hidden)"}
+    return fields | {secret: fields[secret] and "(hidden)" for secret in secrets}

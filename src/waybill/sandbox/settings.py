@@ -28,6 +28,7 @@ class AccountSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     billing_day: Annotated[int, msgspec.Meta(ge=1, le=28)] = 1
     refused_addresses: frozenset[str] = frozenset()
     verified_domains: frozenset[str] | None = None
+    hook_secret: Annotated[str, msgspec.Meta(pattern=r"\Awhsec_[A-Za-z0-9+/]{4,}={0,2}\Z")] | None = None
     latency: Seconds = 0.0
 
 

@@ -22,6 +22,7 @@ from waybill.domain.commands import Command
 from waybill.domain.content import Request, RequestList, Urgent
 from waybill.domain.control import Entry
 from waybill.domain.events import DeliveryRequested, Event, LogDamaged, Notice
+from waybill.domain.feed import FeedEvent
 from waybill.domain.work import Delivery, DeliveryBatch, Progress, Run, StoredBatch
 from waybill.ports import Record
 from waybill.schemas.cached_decoder import CachedDecoder
@@ -39,6 +40,7 @@ RECORD_TYPES: tuple[type, ...] = (
     Checkpoint,
     Sightings,
     Command,
+    FeedEvent,
     *ENTRY_TYPES,
 )
 

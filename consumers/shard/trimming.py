@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
 
 import structlog
 
+from waybill.config.retention import requests_kept_ms
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.repeats import KEYED_WINDOW_MS, Repeats
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.domain.events import ContentExpired
 from waybill.errors import UnavailableError
-from waybill.ports import Place
+from waybill.journal import scan
+from waybill.ports import Bounds, Log, Place
 from waybill.schemas import topics
 from waybill.shard_state.checkpoints import Saved
 
@@ -32,6 +34,7 @@ class Trimmer:
         partitions: PartitionQueues,
         repeats: Repeats,
         filled_at: int,
+        log: Log | None = None,
     ) -> None:
         self.filled_at = filled_at
         self.fault = ""
@@ -40,7 +43,7 @@ class Trimmer:
         self._transaction = transaction
         self._partitions = partitions
         self._repeats = repeats
-        self._expired_to = 0
+        self._log = log or config.log
 
     @property
     def _interval_ms(self) -> int:
@@ -49,11 +52,6 @@ class Trimmer:
     async def run(self) -> None:
         """Bytes leave the disk only with their file, and Kafka closes a file only on a write."""
         now = self._transaction.time.now()
-        if self._expired_to:
-            self._transaction.events.append(
-                ContentExpired(at=now, shard=self._transaction.shard, offset=self._expired_to)
-            )
-            self._expired_to = 0
         if abs(now - self.filled_at) >= self._interval_ms:
             for topic in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE, *self._partitions.by_topic):
                 self._transaction.fill(topic)
@@ -79,8 +77,7 @@ class Trimmer:
         self.fault = fault
 
     async def _trim(self, saved: Saved) -> None:
-        log, shard, now = self._config.log, self._transaction.shard, self._transaction.time.now()
-        retained_from = now - self._config.setup.settings.content_retention
+        log, shard, now = self._log, self._transaction.shard, self._transaction.time.now()
         requests, repeats, unreadable = (
             Place(t, shard) for t in (topics.REQUESTS, topics.REPEATS, topics.UNREADABLE)
         )
@@ -89,14 +86,31 @@ class Trimmer:
         }
         admitted_to = before[requests]
         before[Place(topics.OUTBOX, shard)] = min([saved.offset, *saved.envelope_offsets])
-        before[requests] = min(admitted_to, await log.offset_at(requests, retained_from))
-        before[unreadable] = await log.offset_at(unreadable, retained_from)
+        before[requests] = min(admitted_to, await self._stored_to(requests, now))
         # A repeat that has waited long to be admitted must still find its first.
         if admitted_to >= await log.offset_at(requests, now - _REPEATS_KEPT_MS + KEYED_WINDOW_MS):
             before[repeats] = await log.offset_at(repeats, now - _REPEATS_KEPT_MS)
-        bounds = await log.bounds(before)
+        bounds = await log.bounds([*before, unreadable])
+        before[unreadable] = await self._first_retained(unreadable, bounds[unreadable], now)
         before = {place: offset for place, offset in before.items() if offset > bounds[place].start}
         await log.trim(before)
         if repeats in before:
             self._repeats.forget(now - _REPEATS_KEPT_MS)
-        self._expired_to = before.get(requests, self._expired_to)
+
+    async def _stored_to(self, requests: Place, now: int) -> int:
+        """A record written after the store's word is not stored, even at an offset that a damaged log has reused."""
+        stored = self._config.control_state.content_stored.get(requests.shard)
+        if stored is None:
+            return 0
+        written_by = min(stored.at, now - requests_kept_ms(self._config.setup.settings))
+        return min(stored.offset, await self._log.offset_at(requests, written_by))
+
+    async def _first_retained(self, unreadable: Place, span: Bounds, now: int) -> int:
+        """Fillers go at once, or they would keep the file of a record that an erasure has trimmed."""
+        if span.start < span.end:
+            start = await self._log.offset_at(unreadable, now - self._config.setup.settings.content_retention)
+            async with aclosing(self._log.reader()) as reader:
+                async for records in scan(reader, unreadable, max(start, span.start), span.end):
+                    if records:
+                        return records[0].offset
+        return span.end

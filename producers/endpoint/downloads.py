@@ -1,4 +1,4 @@
-"""The links in mail to files that were not attached."""
+"""Serves the files that mail links to. A link works until retention or an erasure deletes or revokes it."""
 
 import asyncio
 import re
@@ -8,12 +8,11 @@ from typing import Any, Protocol
 import structlog
 from granian.rsgi import RSGIProtocolClosed
 
-from waybill.config.settings import Settings
 from waybill.domain.attaching import download_headers
 from waybill.domain.content import File
 from waybill.domain.links import is_probe, read_file_token
 from waybill.errors import UnavailableError
-from waybill.ports import Clock, Log
+from waybill.ports import Log
 from waybill.producers.endpoint.exchange import Exchange
 from waybill.producers.endpoint.fresh_control import FreshControl
 from waybill.producers.endpoint.problems import Problem
@@ -33,13 +32,12 @@ class PartSource(Protocol):
 
 
 class Downloads:
-    def __init__(self, log: Log, store: PartSource, clock: Clock) -> None:
+    def __init__(self, log: Log, store: PartSource, *_: object) -> None:
         self._control = FreshControl(log)
         self._store = store
-        self._clock = clock
         self._serving = 0
 
-    async def serve(self, exchange: Exchange, token: str, settings: Settings) -> None:
+    async def serve(self, exchange: Exchange, token: str, *_: object) -> None:
         try:
             control_state = await self._control.state()
             if is_probe(control_state.signing_keys, token):
@@ -47,8 +45,7 @@ class Downloads:
             link = read_file_token(control_state.signing_keys, token)
             if link is None:
                 raise Problem(404, "This link is not valid. Check that all of it was copied from the email.")
-            expired = self._clock.now() - link.accepted_at >= settings.content_retention
-            if expired or link.delivery_id in control_state.revoked_links:
+            if link.delivery_id in control_state.revoked_links:
                 raise _gone()
             await self._send(exchange, link.file)
         except FileNotFoundError:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from waybill import Submission, UnavailableError
-from waybill.admin.contents import Requests
+from waybill.admin import retention
 from waybill.admin.desk import ChangedError
 from waybill.admin.operations import erase as erasure
 from waybill.admin.operations.actions import carry_out, preview
@@ -17,6 +17,7 @@ from waybill.admin.operations.request import Request
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.sandbox import Fault
+from waybill.schemas import topics
 
 ANN = "straße@example.org"
 DAY = 86_400_000
@@ -62,14 +63,14 @@ async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, des
     await pipeline.start_worker()
     hers = await post(pipeline, ANN, file := await stored(desk))
     await sent(desk, 1)
-    search = erasure.named_by_others
+    search = retention.files_only_of
 
     async def overtaken(*arguments):
         found = await search(*arguments)
         await stored(desk)
         return found
 
-    monkeypatch.setattr(erasure, "named_by_others", overtaken)
+    monkeypatch.setattr(retention, "files_only_of", overtaken)
     receipt = await erase(desk, ANN, "ops", "asked")
     assert (receipt.deliveries, receipt.files) == ([hers], 0)
     assert await desk.files.read(file.sha256)
@@ -83,7 +84,7 @@ async def test_an_erasure_that_is_cut_short_never_shows_as_erased_what_is_then_s
     append, calls = desk.log.append, []
 
     async def only_once(writes):
-        calls.append(writes)
+        calls.extend(write for write in writes if write.topic != topics.CONTROL)
         if calls[1:]:
             raise UnavailableError("cut short")
         await append(writes)
@@ -152,10 +153,10 @@ async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, desk,
         monkeypatch.setattr(erasure, step, overtaken)
 
     tickets = []
-    await forward_after("_find", "leasing")
+    await forward_after("find_person", "leasing")
     with pytest.raises(ChangedError, match="forwarded just now"):
         await erase(desk, ANN, "ops", "asked")
-    await forward_after("_revoke_links", "accounting")
+    await forward_after("revoke_links", "accounting")
     receipt = await erase(desk, ANN, "ops", "asked")
     assert [ticket.forwarded or ticket.skipped for ticket in tickets] == [1, {"erased": 1}]
     assert (len(receipt.deliveries), (await desk.control_state()).revoked_links) == (2, {*receipt.deliveries})
@@ -176,20 +177,9 @@ async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline
     await eventually(freed, timeout=40, interval=0.2)
 
 
-async def test_the_receipt_counts_retention_from_when_the_log_took_the_form(pipeline, desk):
+async def test_the_receipts_date_is_within_a_day_whatever_the_retention(pipeline, desk):
     await pipeline.start_worker()
-    now, form = pipeline.now(), Submission({"category": "repair", "email": ANN})
-    await pipeline.acceptance.append([pipeline.acceptance.pinner.pin("contact", form, now - 13 * DAY)])
+    await post(pipeline, ANN)
+    assert desk.settings.content_retention > DAY
     receipt = await erase(desk, ANN, "ops", "asked", dry_run=True)
-    assert datetime.fromisoformat(receipt.gone_by).timestamp() * 1000 > now + desk.settings.content_retention
-
-
-async def test_every_form_is_found_whatever_the_sizes_of_its_neighbours(pipeline):
-    acceptance, sizes = pipeline.acceptance, [20_000] * 200 + [100] * 3_000
-    pinned = [acceptance.pin("contact", Submission({"message": "x" * size}, key="k")) for size in sizes]
-    await acceptance.append(pinned)
-    requests, shard = Requests(pipeline.log), pinned[0].write(pipeline.log.shards).shard
-    rows = [{"id": each.receipt.id, "shard": shard, "offset": n} for n, each in enumerate(pinned)]
-    missed = [row["offset"] for row in rows if await requests.find(row) is None]
-    await requests.aclose()
-    assert missed == []
+    assert 0 < datetime.fromisoformat(receipt.gone_by).timestamp() * 1000 - pipeline.now() < DAY

@@ -87,12 +87,12 @@ def test_only_our_own_signature_opens_anything(intake, control, linked):
 def test_a_link_ends_with_its_content(intake, control, linked):
     (erased, revoked), (_, others) = linked(), linked("same bytes.mov")
     intake._await(control.publish([LinksRevoked(erased)]))
-    expired, deleted = linked(age_ms=intake.settings.content_retention)[1], linked(sha256="0" * 64)[1]
-    for url in (revoked, expired, deleted):
+    old, deleted = linked(age_ms=intake.settings.content_retention)[1], linked(sha256="0" * 64)[1]
+    for url in (revoked, deleted):
         reply = intake.http.get(url, headers=BROWSER)
         assert (reply.status_code, reply.headers["content-type"]) == (410, "text/html; charset=utf-8")
         assert "no longer kept" in reply.text and "leak" not in reply.text and "<form" not in reply.text
-    assert intake.http.get(others).content == VIDEO
+    assert intake.http.get(others).content == intake.http.get(old).content == VIDEO
 
 
 def test_a_reader_who_stalls_holds_little_and_one_who_leaves_frees_their_place(intake, linked, monkeypatch):

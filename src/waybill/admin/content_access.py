@@ -1,21 +1,21 @@
 """Showing someone a delivery's content. Each reading is on record before anything is shown."""
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.contents import Requests, stored_content
+from waybill.admin.contents import Kept, content_of, stored_contents
 from waybill.admin.desk import Desk
 from waybill.audit import NotFoundError
-from waybill.domain.attaching import FileTerms
+from waybill.domain.attaching import Terms
 from waybill.domain.content import Field, File
-from waybill.domain.events import ContentRead, DeliveryRequested, Reason
+from waybill.domain.events import ContentRead, DeliveryRequested, Event, Reason
 from waybill.domain.ids import RANDOM_BYTES, new_id
-from waybill.domain.lifecycle import vouched_for
-from waybill.journal import record_events
+from waybill.domain.lifecycle import FINAL, vouched_for
+from waybill.journal import event_writes
 from waybill.rendering import Renderer, RenderError
 from waybill.schemas.clickhouse import Row
 
@@ -38,8 +38,16 @@ class Reading(Struct, kw_only=True):
 
 async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
     reading, shard = await _look_up(desk, reference)
-    await _record(desk, reading.id, shard, actor)
+    await _record(desk, {reading.id: shard}, actor)
     return reading
+
+
+async def read_many(desk: Desk, rows: Iterable[Row], actor: str) -> dict[str, Kept]:
+    """For rows of `deliveries`: the content of those that still have it."""
+    await desk.control_state()
+    kept = await stored_contents(desk, rows)
+    await _record(desk, {key: form.shard for key, form in kept.items()}, actor)
+    return kept
 
 
 async def read_again(desk: Desk, reference: str) -> Reading:
@@ -53,12 +61,19 @@ async def read_file(desk: Desk, reference: str, number: int, actor: str) -> tupl
     if not 0 <= number < len(reading.files):
         raise NotFoundError(f"{reading.id} has no such file.")
     file = reading.files[number]
+    if (parts := await file_parts(desk, file)) is None:
+        raise NotFoundError(f"That file of {reading.id} is no longer kept.")
+    await _record(desk, {reading.id: shard}, actor)
+    return file, parts
+
+
+async def file_parts(desk: Desk, file: File) -> AsyncIterator[bytes] | None:
+    """Nothing if the file has gone."""
     try:
         await desk.files.read_part(file.sha256, 0, 1)
     except FileNotFoundError:
-        raise NotFoundError(f"That file of {reading.id} is no longer kept.") from None
-    await _record(desk, reading.id, shard, actor)
-    return file, _parts(desk, file)
+        return None
+    return _parts(desk, file)
 
 
 async def _parts(desk: Desk, file: File) -> AsyncIterator[bytes]:
@@ -66,29 +81,29 @@ async def _parts(desk: Desk, file: File) -> AsyncIterator[bytes]:
         yield await desk.files.read_part(file.sha256, start, min(_PART_BYTES, file.size - start))
 
 
-async def _record(desk: Desk, delivery_id: str, shard: int, actor: str) -> None:
+async def _record(desk: Desk, shards: dict[str, int], actor: str) -> None:
     now = desk.clock.now()
-    read = ContentRead(
-        delivery_id=delivery_id, ref=new_id(now, os.urandom(RANDOM_BYTES)), at=now, actor=actor
-    )
-    await record_events(desk.log, [read], shard)
+    ref = new_id(now, os.urandom(RANDOM_BYTES))
+    reads: dict[int, list[Event]] = defaultdict(list)
+    for delivery_id, shard in shards.items():
+        reads[shard].append(ContentRead(delivery_id=delivery_id, ref=ref, at=now, actor=actor))
+    if reads:
+        await desk.log.append([write for shard, some in reads.items() for write in event_writes(some, shard)])
 
 
 async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
     control_state = await desk.control_state()
     row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
-    async with aclosing(Requests(desk.log)) as requests:
-        kept = await stored_content(desk, requests, row)
-    if kept is None:
+    if (kept := await content_of(desk, row)) is None:
         raise NotFoundError(f"The content of {row['id']} {why_gone(row)}.")
-    pinned = _as_now_pinned(kept.event, row)
+    pinned = as_now_pinned(kept.event, row)
     reading = Reading(
         id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
     )
     if (template := control_state.templates.get(row["template_revision"])) is None:
         return replace(reading, fault="Its template revision does not exist."), kept.shard
     try:
-        email = Renderer(template).render(pinned, kept.content, _file_terms(desk, row))
+        email = Renderer(template).render(pinned, kept.content, file_terms(desk, row))
     except RenderError as error:
         return replace(reading, fault=str(error)), kept.shard
     shown = replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
@@ -100,20 +115,24 @@ def why_gone(row: Row) -> str:
         return "was erased"
     if row["reason"] == Reason.LOST:
         return "was lost from a damaged log"
+    if row["state"] not in FINAL or row["legal_hold"]:
+        return "is missing from the content store"
     return "has passed content_retention, and is no longer kept"
 
 
-def _as_now_pinned(event: DeliveryRequested, row: Row) -> DeliveryRequested:
+def as_now_pinned(event: DeliveryRequested, row: Row) -> DeliveryRequested:
     pinned = replace(event, queue=row["queue"], owner=row["owner"], recipients=tuple(row["recipients"]))
     return vouched_for(pinned) if row["was_quarantined"] and row["action_count"] else pinned
 
 
-def _file_terms(desk: Desk, row: Row) -> FileTerms:
+def file_terms(desk: Desk, row: Row) -> Terms:
     settings, queue = desk.settings, desk.control.state.queues.get(row["queue"])
     named = row["provider"] or (queue.provider if queue else "")
     provider = settings.providers.get(named) or settings.providers[settings.default_provider]
-    return FileTerms(
+    return Terms(
         max_email_bytes=provider.max_email_size,
         public_url=settings.public_url,
         keys=desk.control.state.signing_keys,
+        shard=row["shard"],
+        is_email=provider.is_email,
     )

@@ -1,40 +1,36 @@
-"""Finding what visitors wrote. It is never in the audit, so it is read from Kafka."""
+"""Finding a delivery's content in the content store. The audit says whether it may still be shown."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from waybill.admin.desk import Desk
+from waybill.admin.site import Site
+from waybill.audit import Filters
 from waybill.audit.wording import milliseconds
+from waybill.content.segment import Kept as Kept
+from waybill.content.words import Query
 from waybill.domain.content import Content, Request
-from waybill.domain.events import DeliveryRequested, Reason, State
+from waybill.domain.events import TO_VISITOR
 from waybill.domain.form_reading import written_from
 from waybill.domain.headers import parse_mailbox, visible
+from waybill.domain.lifecycle import FINAL
 from waybill.errors import SettingsError
-from waybill.journal import read_next, scan
+from waybill.journal import read_next
 from waybill.ports import Log, Place, Record
 from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
-from waybill.shard_state.checkpoints import last_checkpoint
 from waybill.shard_state.open_work import kept_work
 
 _KEPT_BYTES = 4 * 1024 * 1024
-_LOWER_CASE = bytes(range(256)).lower()
-_NOT_ASCII = bytes(range(128, 256))
-"""Left out of a search for a clue, since a pasted address can have invisible marks in it."""
-
-
-class Kept(NamedTuple):
-    shard: int
-    event: DeliveryRequested
-    content: Content
-    offset: int | None = None  # in `requests`, if it was found there
 
 
 class Sender:
-    """A person, by the address that they gave as their own. In a form with no field that is known to be
-    for that, it is any field that holds the address alone. A form that only mentions it is another's."""
+    """A person, by the address that they gave as their own, or that a program wrote to. In a form with no
+    field that is known to be for that, it is any field that holds the address alone. A form that only
+    mentions it is another's."""
 
     def __init__(self, typed: str) -> None:
         self.typed = visible(typed).lower()
@@ -42,10 +38,81 @@ class Sender:
         local, _, domain = self.address.rpartition("@")
         if not local or not domain:
             raise SettingsError(f"{typed[:100]!r} is not an email address.")
-        self.clue = local.encode() if local.isascii() else b""
+        self.clue = f"{local}@"  # a domain has two spellings, if it is not ASCII
 
     def wrote(self, content: Content) -> bool:
+        if content.message:
+            return any(parse_mailbox(each)[1].lower() == self.address for each in content.message.recipients)
         return written_from(content, self.address)
+
+
+def retention_of(site: Site, queue: str) -> int:
+    """A queue that has left the settings keeps the retention that it had."""
+    if named := site.settings.queues.get(queue):
+        return named.content_retention or site.settings.content_retention
+    known = site.control.state.queues.get(queue)
+    return (known.content_retention_ms if known else 0) or site.settings.content_retention
+
+
+def is_past_retention(site: Site, row: Row) -> bool:
+    age = site.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
+    return row["state"] in FINAL and age >= retention_of(site, row["queue"])
+
+
+def is_retained(site: Site, row: Row) -> bool:
+    """Deletion comes a little after the time, and nothing is shown in between."""
+    return not row["erased"] and (row["legal_hold"] or not is_past_retention(site, row))
+
+
+async def rows_of(desk: Desk, ids: Iterable[str]) -> dict[str, Row]:
+    """A repeat gives the row of its first."""
+    return {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(ids)))}
+
+
+async def stored_contents(desk: Desk, rows: Iterable[Row]) -> dict[str, Kept]:
+    """For rows of `deliveries`: the content of those that still have it."""
+    wanted = [row for row in rows if is_retained(desk, row)]
+    forms = await desk.content.read(_stored_under(row) for row in wanted)
+    if missing := {_stored_under(row) for row in wanted} - forms.keys():
+        await desk.archiver.catch_up()
+        forms |= await desk.content.read(missing)
+    return {row["id"]: _as_in(row, form) for row in wanted if (form := forms.get(_stored_under(row)))}
+
+
+async def content_of(desk: Desk, row: Row) -> Kept | None:
+    return (await stored_contents(desk, [row])).get(row["id"])
+
+
+def _stored_under(row: Row) -> str:
+    """A delivery that a worker linked to a case has no record of its own."""
+    return str(row["case_id"] if row["case_id"] and row["offset"] < 0 else row["id"])
+
+
+def _as_in(row: Row, form: Kept) -> Kept:
+    if form.event.delivery_id == row["id"]:
+        return form
+    names = ("case_id", "cause", "forwarded_from", "queue", "owner", "template_revision", "delivery_key")
+    pinned = {name: row[name] for name in names}
+    event = replace(form.event, delivery_id=row["id"], recipients=tuple(row["recipients"]), **pinned)
+    content = Content(reply_to=form.content.reply_to) if row["cause"] in TO_VISITOR else form.content
+    return Kept(form.shard, event, content)
+
+
+async def naming(desk: Desk, sender: Sender) -> dict[str, Kept]:
+    """The forms that may have the address anywhere in them, whether or not they may still be shown."""
+    await desk.control_state()
+    await desk.archiver.catch_up()
+    return await desk.content.read(await desk.content.search(Query(sender.clue)))
+
+
+async def with_linked(desk: Desk, ids: Iterable[str]) -> set[str]:
+    return {each for first, linked in (await desk.audit.linked_to(ids)).items() for each in (first, *linked)}
+
+
+async def retained(desk: Desk, ids: Iterable[str]) -> list[str]:
+    """Those of the deliveries whose content may still be shown, newest first."""
+    rows = desk.audit.find(Filters(ids=tuple(ids)), newest_first=True)
+    return [row["id"] async for row in rows if is_retained(desk, row)]
 
 
 class Requests:
@@ -75,64 +142,15 @@ class Requests:
                 if row["id"].encode() in member.value:
                     request = codec.decode(member.value, Request)
                     if request.event.delivery_id == row["id"]:
-                        return Kept(shard, request.event, request.content, offset)
+                        return Kept(shard, request.event, request.content)
         return None
 
     async def aclose(self) -> None:
         await self._reader.aclose()
 
 
-def is_retained(desk: Desk, row: Row) -> bool:
-    """The trimmer runs a little after the time, and nothing is shown in between."""
-    if row["erased"] or row["reason"] == Reason.LOST:
-        return False
-    age = desk.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
-    return row["state"] not in (State.SENT, State.DISCARDED) or age < desk.settings.content_retention
-
-
 async def stored_content(desk: Desk, requests: Requests, row: Row) -> Kept | None:
-    """For a row of `deliveries`. An open delivery carries its content, even once `requests` has let it go."""
-    if not is_retained(desk, row):
-        return None
-    if found := await requests.find(row):
-        return found
-    if row["state"] not in (State.SENT, State.DISCARDED):
-        parked = row["state"] in (State.FAILED, State.QUARANTINED)
-        partitions = [topics.PARKED] if parked else topics.work_topics([row["queue"]])[1:]
-        async for kept in in_partitions(desk.log, row["shard"], partitions):
-            if kept.event.delivery_id == row["id"]:
-                return kept
-    return None
-
-
-async def written_by(desk: Desk, sender: Sender) -> AsyncIterator[Kept]:
-    async for kept in all_content(desk, sender.clue):
-        if sender.wrote(kept.content):
-            yield kept
-
-
-async def all_content(desk: Desk, clue: bytes = b"", *, open_only: bool = False) -> AsyncIterator[Kept]:
-    """Everything that Kafka still holds, some of it twice. A `clue`, in lower case, passes over records
-    that lack it. `requests` is read before the partitions, since that is the way that deliveries move."""
-    for shard in range(desk.log.shards):
-        async for kept in _in_requests(desk.log, shard, clue, open_only):
-            yield kept
-        async for kept in in_partitions(desk.log, shard, topics.work_topics(desk.control.state.queues)):
-            yield kept
-
-
-async def _in_requests(log: Log, shard: int, clue: bytes, open_only: bool) -> AsyncIterator[Kept]:
-    place = Place(topics.REQUESTS, shard)
-    async with aclosing(log.reader()) as reader:
-        saved = await last_checkpoint(log, reader, shard) if open_only else None
-        start, end = (await log.bounds([place]))[place]
-        admitted_to = saved.checkpoint.positions[topics.REQUESTS].offset if saved else 0
-        async for records in scan(reader, place, max(start, admitted_to), end):
-            for record in codec.split_requests(records):
-                with suppress(codec.UndecodableError):
-                    if clue in record.value.translate(_LOWER_CASE, _NOT_ASCII):
-                        request = codec.decode(record.value, Request)
-                        yield Kept(shard, request.event, request.content, record.offset)
+    return await content_of(desk, row)
 
 
 async def in_partitions(log: Log, shard: int, partitions: Iterable[str]) -> AsyncIterator[Kept]:

@@ -1,30 +1,54 @@
-"""Deleting forms' files before their time. Two forms can bring the same file, and it is stored once."""
+"""Deleting uploads. Two forms can bring the same file, and it is stored once."""
 
-from collections.abc import Collection
-from contextlib import aclosing
+from collections.abc import Iterable
 
-from waybill.admin.contents import Requests, all_content
+from waybill.admin.content_audit import until_audit_is_current, with_repeats
 from waybill.admin.desk import Desk
-from waybill.audit import Filters
+from waybill.admin.legal_holds import holds
+from waybill.domain.control import LinksRevoked
 from waybill.domain.events import FilesExpired
 from waybill.journal import record_events
+from waybill.schemas import topics
 from waybill.schemas.clickhouse import query
+from waybill.shard_state.open_work import kept_work
 
 
-async def named_by_others(desk: Desk, files: set[str], given_up: Collection[str]) -> set[str]:
-    """Those of the files that a kept form names, other than an erased one or one of these deliveries."""
-    if not files:
-        return set()
-    naming = {
-        (kept.event.delivery_id, file.sha256)
-        async for kept in all_content(desk)
-        for file in kept.content.files
-        if file.sha256 in files
-    }
-    firsts = await desk.audit.firsts({key for key, _ in naming})
-    rows = desk.audit.find(Filters(ids=tuple(firsts.values())))
-    erased = {*given_up, *[row["id"] async for row in rows if row["erased"]]}
-    return {sha256 for key, sha256 in naming if firsts.get(key, key) not in erased}
+async def files_only_of(desk: Desk, ids: set[str]) -> set[str]:
+    """The files that these forms name, and no other does."""
+    files = {sha256 for entry in await desk.content.entries_of(ids) for sha256 in entry.files}
+    if files:
+        await desk.archiver.catch_up()
+    return files - await desk.content.files_in_use(files, but_for=ids)
+
+
+async def delete_files(desk: Desk, files: Iterable[str], stored_before: int) -> set[str]:
+    """Gives those that are gone. It spares one that a new form has brought again since that time."""
+    return {sha256 for sha256 in files if await desk.files.delete(sha256, stored_before=stored_before)}
+
+
+async def revoke_links(desk: Desk, ids: Iterable[str]) -> None:
+    """A file that another form also names stays in the store, where a link in old mail would find it."""
+    if fresh := [LinksRevoked(key) for key in ids if key not in desk.control.state.revoked_links]:
+        await desk.control.publish(fresh)
+
+
+async def record_expiry(desk: Desk, files: set[str]) -> None:
+    if files:
+        await record_events(desk.log, [FilesExpired(at=desk.clock.now(), count=len(files))])
+
+
+async def delete_unnamed_files(desk: Desk) -> None:
+    """Those whose form was never accepted. What an open delivery names is spared even if the content store
+    has lost its form."""
+    before = desk.clock.now() - desk.settings.content_retention
+    old = {stored.sha256 async for stored in desk.files.list() if stored.at < before}
+    if old:
+        await desk.archiver.catch_up()
+        old -= await desk.content.files_in_use(old)
+    for shard in range(desk.log.shards if old else 0):
+        async for batch in kept_work(desk.log, shard, topics.work_topics(desk.control.state.queues)):
+            old -= {file.sha256 for member in batch.members for file in member.content.files}
+    await record_expiry(desk, await delete_files(desk, old, before))
 
 
 class JunkFiles:
@@ -40,18 +64,11 @@ class JunkFiles:
         since = began - desk.settings.content_retention
         rows = await desk.store.rows("scan", query("discarded_junk"), {"since": since})
         junk = {row["delivery_id"] for row in rows}
-        if files := await self._files_of(junk - self._done):
-            files &= {stored.sha256 async for stored in desk.files.list()}
-        files -= await named_by_others(desk, files, junk)
-        freed = [sha256 for sha256 in files if await desk.files.delete(sha256, stored_before=began)]
-        if freed:
-            await record_events(desk.log, [FilesExpired(at=desk.clock.now(), count=len(freed))])
+        if junk - self._done:
+            await desk.archiver.catch_up()
+            async with desk.deleting:
+                await until_audit_is_current(desk)
+                files = await files_only_of(desk, await with_repeats(desk, junk - (await holds(desk)).keys()))
+                files &= {stored.sha256 async for stored in desk.files.list()} if files else set()
+                await record_expiry(desk, await delete_files(desk, files, began))
         self._done = junk
-
-    async def _files_of(self, ids: set[str]) -> set[str]:
-        files: set[str] = set()
-        async with aclosing(Requests(self._desk.log)) as requests:
-            async for row in self._desk.audit.find(Filters(ids=tuple(ids))):
-                if kept := await requests.find(row):
-                    files.update(file.sha256 for file in kept.content.files)
-        return files

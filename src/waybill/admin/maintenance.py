@@ -1,4 +1,4 @@
-"""What follows from the audit with nobody asking: settling, expiring and finishing erasures."""
+"""The admin role's background jobs: storing and expiring content, finishing erasures, and settling outcomes."""
 
 import asyncio
 from collections.abc import Iterable
@@ -6,22 +6,28 @@ from typing import NoReturn
 
 import structlog
 
-from waybill.admin.contents import all_content
+from waybill.admin.contents import retention_of
 from waybill.admin.desk import Desk
-from waybill.admin.file_deletion import JunkFiles
+from waybill.admin.file_deletion import JunkFiles, delete_unnamed_files
+from waybill.admin.operations.erase import erase_released
 from waybill.admin.quarantine import may_expire
+from waybill.admin.retention import delete_erased, delete_expired
 from waybill.admin.shard_commands import Order, progress
 from waybill.admin.status import Status
 from waybill.admin.status_poller import StatusPoller
 from waybill.audit import Filters
 from waybill.audit.wording import iso
+from waybill.config.retention import shortest_retention_ms
 from waybill.domain.commands import MAX_TARGETS, Action
-from waybill.domain.events import FilesExpired, State
-from waybill.journal import record_events
+from waybill.domain.events import State
+from waybill.domain.lifecycle import FINAL
 from waybill.schemas.clickhouse import Row, query
 
 _ACTOR = "waybill"
 _LOST_MS = 3_600_000
+_ROUNDS_PER_SAVE = 4
+_SWEEP_EVERY_MS = 600_000
+_SHORTEST_INTERVAL_MS = 250
 
 logger = structlog.get_logger()
 
@@ -34,17 +40,52 @@ class Maintenance:
         self._orders: list[Order] = []
         self._gone: set[str] = set()  # erased and finished, so never looked at again
         self._tried: set[tuple[str, str]] = set()
-        self._tidied_at: int | None = None
+        self._last_done: dict[str, int] = {}
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
+        """Content has a loop of its own, since copying a large backlog takes minutes."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._rounds())
+            tasks.create_task(self._content_rounds())
+
+    async def _rounds(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._desk.settings.alerts.interval / 1_000)
             status = self._watch.latest
             if status and not status.kafka_fault and not status.audit_fault:
                 await self._round(status)
 
+    async def _content_rounds(self) -> NoReturn:
+        desk, job = self._desk, self._watch.faults.job
+        while True:
+            await asyncio.sleep(min(_ROUNDS_PER_SAVE * desk.settings.alerts.interval, self._sweep_ms) / 1_000)
+            if (status := self._watch.latest) is None or status.kafka_fault:
+                continue
+            with job("content_store"):
+                await desk.content.refresh()
+                await desk.archiver.save()
+                await desk.content.compact()
+            if not status.audit_fault and self._is_due("retention", self._sweep_ms):
+                with job("retention"):
+                    await erase_released(desk)
+                    await delete_erased(desk)
+                    await delete_expired(desk)
+
+    @property
+    def _sweep_ms(self) -> int:
+        settings = self._desk.settings
+        every = min(_SWEEP_EVERY_MS, settings.kafka.segment_age // 2, shortest_retention_ms(settings) // 10)
+        return max(every, _SHORTEST_INTERVAL_MS)
+
+    def _is_due(self, job: str, every_ms: int) -> bool:
+        """One that failed is due again at once."""
+        now, last = self._desk.clock.elapsed(), self._last_done.get(job)
+        if is_due := last is None or now - last >= every_ms or job in self._watch.faults.causes:
+            self._last_done[job] = now
+        return is_due
+
     async def _round(self, status: Status) -> None:
-        """Each chore fails alone, and is tried again in the next round."""
+        """Each job fails alone, and is tried again in the next round."""
         job, idle = self._watch.faults.job, False
         with job("commands"):
             idle = not await self._is_busy(status)
@@ -58,8 +99,9 @@ class Maintenance:
                 await self._expire_quarantine(status)
         with job("junk_files"):
             await self._junk.free()
-        with job("files"):
-            await self._expire_files()
+        if self._is_due("files", self._desk.settings.kafka.segment_age):
+            with job("files"):
+                await delete_unnamed_files(self._desk)
 
     async def _is_busy(self, status: Status) -> bool:
         """With the workers down, the same command would otherwise pile up. One that running workers have
@@ -91,7 +133,7 @@ class Maintenance:
         erased = {row["delivery_id"] for row in await self._desk.store.rows("scan", query("erased"))}
         kept: list[Row] = []
         async for row in self._desk.audit.find(Filters(ids=tuple(erased - self._gone))):
-            if row["state"] in (State.SENT, State.DISCARDED):
+            if row["state"] in FINAL:
                 self._gone.add(row["id"])
             elif row["erased"]:
                 kept.append(row)
@@ -102,29 +144,14 @@ class Maintenance:
     async def _expire_quarantine(self, status: Status) -> None:
         """The time runs from when it was quarantined, which may be long after it came."""
         desk, rows = self._desk, []
-        before = iso(desk.clock.now() - desk.settings.content_retention)
         for queue in (each.queue for each in status.queues if each.quarantine_expires_in_seconds == 0):
+            before = iso(desk.clock.now() - retention_of(desk, queue))
             async for row in desk.audit.find(Filters(state=State.QUARANTINED, queue=queue, until=before)):
                 if row["updated_at"] < before and may_expire(desk, queue, row["reason"]):
                     rows.append(row)
                 if len(rows) >= MAX_TARGETS:
                     break
         await self._order(Action.EXPIRE, "it was in quarantine for longer than content_retention", rows)
-
-    async def _expire_files(self) -> None:
-        desk, elapsed = self._desk, self._desk.clock.elapsed()
-        if self._tidied_at is not None and elapsed - self._tidied_at < desk.settings.kafka.segment_age:
-            return
-        before = desk.clock.now() - desk.settings.content_retention
-        old = {stored.sha256 async for stored in desk.files.list() if stored.at < before}
-        if old:
-            async for kept in all_content(desk, open_only=True):
-                old.difference_update(file.sha256 for file in kept.content.files)
-        for sha256 in old:
-            await desk.files.delete(sha256, stored_before=before)
-        if old:
-            await record_events(desk.log, [FilesExpired(at=desk.clock.now(), count=len(old))])
-        self._tidied_at = elapsed
 
     async def _order(self, action: Action, note: str, rows: Iterable[Row]) -> None:
         order = Order(self._desk, action, _ACTOR, note)

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from typing import Any
 
 from fastapi import APIRouter
 from fastapi.responses import Response
 
 from waybill.admin.access import Operator
-from waybill.admin.contents import Kept, Requests, stored_content
+from waybill.admin.contents import Kept, content_of
 from waybill.admin.desk import Desk
 from waybill.admin.responses import json_lines
 from waybill.audit import Filters
@@ -34,15 +33,14 @@ def add_rerouting(router: APIRouter, desk: Desk) -> None:
 
 async def _changes(desk: Desk, routings: dict[str, Routing]) -> AsyncIterator[dict[str, Any]]:
     count = 0
-    async with aclosing(Requests(desk.log)) as requests:
-        async for row in desk.audit.find(Filters()):
-            kept = await stored_content(desk, requests, row)
-            if kept and not kept.event.forwarded_from and kept.event.form in routings:
-                count += 1
-                was, now = _outcome(kept.event), _outcome(_routed(routings[kept.event.form], kept))
-                if was != now:
-                    yield {"id": row["id"], "was": was, "now": now}
-                await asyncio.sleep(0)
+    async for row in desk.audit.find(Filters()):
+        kept = None if row["forwarded_from"] else await content_of(desk, row)
+        if kept and not kept.content.message and kept.event.form in routings:
+            count += 1
+            was, now = _outcome(kept.event), _outcome(_routed(routings[kept.event.form], kept))
+            if was != now:
+                yield {"id": row["id"], "was": was, "now": now}
+            await asyncio.sleep(0)
     yield {"kept": count}
 
 

@@ -1,12 +1,13 @@
-"""Which deliveries an operator means: the audit's filters, and an address, which only content holds."""
+"""Which deliveries an operator means: the audit's filters, and an address or words, which only content holds."""
 
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from waybill.admin.contents import Sender, is_retained, written_by
+from waybill.admin.contents import Sender, naming, retained, with_linked
 from waybill.admin.desk import Desk
+from waybill.admin.search import search
 from waybill.audit import Filters, NotFoundError
 from waybill.audit.known_values import Kind, held, names_rule
 from waybill.config.taxonomy import rule_names
@@ -19,11 +20,14 @@ from waybill.producers.endpoint import spam
 class Selection(Struct, frozen=True):
     filters: Filters
     email: str = ""
+    text: str = ""
+    actor: str = ""
+    """Who is searching for the `text`, which the audit records."""
 
     @property
     def is_everything(self) -> bool:
         """A filter that is only spaces is no filter."""
-        given = [self.email, *astuple(replace(self.filters, zone=""))]
+        given = [self.email, self.text, *astuple(replace(self.filters, zone=""))]
         has_value = any(value.strip() if isinstance(value, str) else value for value in given)
         return self.filters.ids is None and not has_value
 
@@ -42,9 +46,15 @@ async def checked_filters(desk: Desk, selection: Selection, *, looking: bool = F
     if filters.ids:
         filters = replace(filters, ids=await _ids_of(desk, filters.ids, looking))
     if selection.email.strip():
-        theirs = await _sent_by(desk, Sender(selection.email))
-        filters = replace(filters, ids=tuple(theirs if filters.ids is None else theirs & set(filters.ids)))
+        filters = await _among(desk, filters, await _sent_by(desk, Sender(selection.email)))
+    if selection.text:
+        filters = await _among(desk, filters, await search(desk, selection.text, selection.actor))
     return filters
+
+
+async def _among(desk: Desk, filters: Filters, forms: list[str]) -> Filters:
+    ids = await with_linked(desk, forms)
+    return replace(filters, ids=tuple(ids if filters.ids is None else ids & set(filters.ids)))
 
 
 async def _ids_of(desk: Desk, references: tuple[str, ...], several: bool) -> tuple[str, ...]:
@@ -107,8 +117,7 @@ async def _audit_knows(desk: Desk, queue: str) -> bool:
     return name in desk.settings.queues or name in (await desk.audit.figures()).queues
 
 
-async def _sent_by(desk: Desk, sender: Sender) -> set[str]:
+async def _sent_by(desk: Desk, sender: Sender) -> list[str]:
     """An erased delivery no longer answers to its address, nor does one whose content has expired."""
-    await desk.control_state()
-    ids = {kept.event.delivery_id async for kept in written_by(desk, sender)}
-    return {row["id"] async for row in desk.audit.find(Filters(ids=tuple(ids))) if is_retained(desk, row)}
+    forms = await naming(desk, sender)
+    return await retained(desk, [key for key, form in forms.items() if sender.wrote(form.content)])

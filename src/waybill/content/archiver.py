@@ -1,7 +1,8 @@
 """Copies `requests` into the content store, and tells the workers how much of it they may trim."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -35,18 +36,23 @@ class Archiver:
 
     async def catch_up(self) -> None:
         """Afterwards, every form that was accepted before the call can be read from the store."""
-        self._waiting += 1
-        try:
-            async with self._copying:
-                await self._copy_all()
-        finally:
-            self._waiting -= 1
+        async with self._turn(hurry=True):
+            await self._copy_all()
 
-    async def save(self) -> None:
-        """The same, at a gentle pace, and durably."""
-        async with self._copying:
+    async def save(self, *, hurry: bool = False) -> None:
+        """The same, and durably."""
+        async with self._turn(hurry):
             await self._copy_all()
             await self._flush()
+
+    @asynccontextmanager
+    async def _turn(self, hurry: bool) -> AsyncIterator[None]:
+        self._waiting += hurry
+        try:
+            async with self._copying:
+                yield
+        finally:
+            self._waiting -= hurry
 
     async def _copy_all(self) -> None:
         await self._control.catch_up()
@@ -66,7 +72,7 @@ class Archiver:
         if span.start:
             async for batch in kept_work(self._log, shard, topics.work_topics(self._control.state.queues)):
                 for member in batch.members:
-                    if not member.erased and not member.pinned.case_id:
+                    if not (member.erased or member.timer or member.pinned.case_id):
                         request = Request(member.pinned, member.content)
                         await self._add(StoredForm.of(shard, request, codec.encode(request)))
         return _nothing_copied(shard)

@@ -87,7 +87,7 @@ def encode(forms: Sequence[StoredForm]) -> bytes:
         files=frozenset([sha256 for entry in entries for sha256 in entry.files]),
         columns=spans,
     )
-    head = lz4.frame.compress(msgpack.encode(summary), content_checksum=True)
+    head: bytes = lz4.frame.compress(msgpack.encode(summary), content_checksum=True)
     return len(head).to_bytes(_LENGTH_BYTES) + head + body
 
 

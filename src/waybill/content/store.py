@@ -26,6 +26,7 @@ SEGMENT_BYTES = 1024 * 1024
 
 _SMALL_SEGMENTS = 8
 _READS_AT_ONCE = 8
+_KEPT_UNPACKED = 4
 
 
 class Blobs(Protocol):
@@ -54,6 +55,7 @@ class ContentStore:
         self._unsaved: list[StoredForm] = []
         self._unsaved_bytes = 0
         self._unsaved_segment: Segment | None = None
+        self._last_read: dict[bytes, dict[str, tuple[int, bytes]]] = {}
         self._changing = asyncio.Lock()
 
     @property
@@ -86,7 +88,7 @@ class ContentStore:
         """Those of the forms that it has."""
         found: dict[str, Kept] = {}
         wanted = set(ids)
-        async for forms in self._each(partial(_read, wanted), _may_hold(wanted)):
+        async for forms in self._each(partial(self._read, wanted), _may_hold(wanted)):
             found |= forms
         return found
 
@@ -141,6 +143,19 @@ class ContentStore:
             for neighbours in _groups(sorted(small, key=lambda each: each.summary.first_id)):
                 with suppress(FileNotFoundError):  # one has been rewritten meanwhile
                     await self._replace(neighbours)
+
+    async def _read(self, ids: set[str], segment: Segment) -> dict[str, Kept]:
+        """A caller that goes through many forms one by one meets them a segment at a time."""
+        records = self._last_read.get(segment.summary.nonce)
+        if records is None:
+            if not await _holds_any(segment, ids):
+                return {}
+            pairs = zip(await segment.entries(), await segment.column("records", list[bytes]), strict=True)
+            records = {entry.id: (entry.shard, record) for entry, record in pairs}
+            self._last_read = dict(
+                [*self._last_read.items(), (segment.summary.nonce, records)][-_KEPT_UNPACKED:]
+            )
+        return {key: _decoded(*records[key]) for key in ids & records.keys()}
 
     async def _replace(self, old: Sequence[Segment], without: Collection[str] = ()) -> None:
         async with self._changing:
@@ -238,11 +253,9 @@ async def _holds_any(segment: Segment, ids: set[str]) -> bool:
     return not ids.isdisjoint(await segment.column("ids", list[str]))
 
 
-async def _read(ids: set[str], segment: Segment) -> dict[str, Kept]:
-    places = [(place, entry) for place, entry in enumerate(await segment.entries()) if entry.id in ids]
-    records = await segment.column("records", list[bytes]) if places else []
-    requests = {entry: codec.decode(records[place], Request) for place, entry in places}
-    return {entry.id: Kept(entry.shard, each.event, each.content) for entry, each in requests.items()}
+def _decoded(shard: int, record: bytes) -> Kept:
+    request = codec.decode(record, Request)
+    return Kept(shard, request.event, request.content)
 
 
 async def _search(query: Query, segment: Segment) -> list[str]:

@@ -1,0 +1,24 @@
+"""Which deliveries are under a legal hold, and on whose word."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from waybill.admin.desk import Desk
+from waybill.audit.wording import iso
+from waybill.schemas.clickhouse import query
+
+
+class LegalHold(Struct, frozen=True):
+    actor: str
+    note: str
+    at: str
+
+
+async def holds(desk: Desk, ids: Collection[str] | None = None) -> dict[str, LegalHold]:
+    """On those deliveries, or else on any."""
+    return {
+        row["delivery_id"]: LegalHold(row["actor"], row["note"], iso(row["since"]))
+        for row in await desk.store.rows("scan", query("legal_holds"))
+        if row["is_held"] and (ids is None or row["delivery_id"] in ids)
+    }

@@ -1,0 +1,104 @@
+"""Searching what visitors wrote. The audit records who searched, and never the words."""
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+
+from msgspec.structs import replace
+
+from waybill.admin.contents import is_retained, retained, rows_of, stored_contents, with_linked
+from waybill.admin.desk import Desk
+from waybill.audit import Filters
+from waybill.content.words import Query, excerpt
+from waybill.domain.content import Content
+from waybill.domain.events import ContentSearched
+from waybill.journal import record_events
+from waybill.schemas.clickhouse import Row
+
+_FIRST_PAGE = 64
+_LARGEST_PAGE = 1_000
+
+
+async def search(desk: Desk, words: str, actor: str) -> list[str]:
+    """The ids of the kept forms that match, newest first."""
+    await record_search(desk, words, actor)
+    return await retained(desk, await _stored(desk, words))
+
+
+async def record_search(desk: Desk, words: str, actor: str) -> None:
+    Query(words)  # one that is refused is not recorded
+    await desk.control_state()
+    await record_events(desk.log, [ContentSearched(at=desk.clock.now(), actor=actor)])
+
+
+async def hits(
+    desk: Desk,
+    words: str,
+    filters: Filters,
+    *,
+    limit: int | None,
+    newest_first: bool,
+    after: str = "",
+    linked: bool = True,
+) -> AsyncIterator[Row]:
+    """For a search that is on record: rows of `deliveries`, each with its `sender`, an `excerpt`, and that
+    excerpt in `pieces` that say whether they match. For the next page, pass the last id as `after`.
+
+    It asks the audit about a few forms at a time, so that the first hits for a common word come quickly.
+    """
+    found = await _stored(desk, words)
+    ids = sorted(
+        (key for key in found if not after or _comes_after(key, after, newest_first)), reverse=newest_first
+    )
+    shown = {after}
+    left = limit or sys.maxsize
+    for page in _pages(ids):
+        forms = {key for key, row in (await rows_of(desk, page)).items() if is_retained(desk, row)}
+        wanted = (await with_linked(desk, forms) if linked else forms) - shown
+        which = replace(filters, ids=tuple(wanted if filters.ids is None else wanted & set(filters.ids)))
+        rows = [
+            row async for row in desk.audit.find(which, limit=left, newest_first=newest_first, after=after)
+        ]
+        kept = await stored_contents(desk, rows)
+        for row in rows:
+            if row["id"] in kept:
+                yield _hit(row, kept[row["id"]].content, words)
+        shown |= wanted
+        if not (left := left - len(kept)):
+            return
+
+
+def _comes_after(key: str, after: str, newest_first: bool) -> bool:
+    return key < after if newest_first else key > after
+
+
+def _pages(ids: list[str]) -> Iterator[list[str]]:
+    start, size = 0, _FIRST_PAGE
+    while page := ids[start : start + size]:
+        yield page
+        start, size = start + size, min(4 * size, _LARGEST_PAGE)
+
+
+def _hit(row: Row, content: Content, words: str) -> Row:
+    pieces = excerpt(content, words)
+    return row | {
+        "sender": sender_of(content),
+        "excerpt": "".join(text for text, _ in pieces),
+        "pieces": pieces,
+    }
+
+
+def sender_of(content: Content) -> str:
+    """For an email that a program wrote, it is those to whom it wrote."""
+    if content.message:
+        return ", ".join(content.message.to)
+    name, address = content.reply_name, content.reply_to
+    return f"{name} <{address}>" if name and address else name or address
+
+
+async def _stored(desk: Desk, words: str) -> set[str]:
+    query = Query(words)
+    await desk.archiver.catch_up()
+    found = await desk.content.search(query)
+    if query.is_short_word and not found:
+        return await desk.content.search(Query(words, short_reference=True))
+    return found

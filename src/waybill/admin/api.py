@@ -10,7 +10,6 @@ from waybill.admin import shard_commands
 from waybill.admin.access import Operator, Viewer, actor_of
 from waybill.admin.api_bodies import (
     Act,
-    Erase,
     Export,
     Offers,
     PauseOrder,
@@ -22,9 +21,10 @@ from waybill.admin.api_bodies import (
     Which,
 )
 from waybill.admin.content_access import read_content
+from waybill.admin.content_routes import add_content_routes
 from waybill.admin.desk import Desk, checked_note
 from waybill.admin.downloads import download, download_report
-from waybill.admin.operations import actions, erase, pause, unsuppress
+from waybill.admin.operations import actions, pause, unsuppress
 from waybill.admin.responses import as_json, json_lines
 from waybill.admin.rule_preview import add_rerouting
 from waybill.admin.selection import Selection, checked_filters
@@ -36,14 +36,13 @@ def api(desk: Desk, watch: StatusPoller) -> APIRouter:
     _add_reading(router, desk, watch)
     _add_acting(router, desk)
     add_rerouting(router, desk)
+    add_content_routes(router, desk)
     return router
 
 
 def _selection(which: Which, request: Request) -> Selection:
     """A filter on content tells what that content holds, so it takes the right to read it."""
-    if which.email:
-        actor_of(request, acting=False)
-    return which.selection()
+    return which.selection(actor_of(request, acting=False) if which.email or which.text else "")
 
 
 def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
@@ -126,21 +125,12 @@ def _add_acting(router: APIRouter, desk: Desk) -> None:
     async def act(body: Act, actor: Operator) -> Response:
         """Any action on deliveries, such as replay or acknowledge. Answers once the command is in Kafka."""
         if body.dry_run:
-            previews.keep(plan := await actions.preview(desk, body.request()))
+            previews.keep(plan := await actions.preview(desk, body.request(actor)))
             return as_json(plan.ticket)
         reason, previewed = checked_note(body.reason), bool(body.counted_at)
-        request = body.request()
+        request = body.request(actor)
         plan = previews.kept(request, body.counted_at) if previewed else await actions.preview(desk, request)
         return as_json(await actions.carry_out(desk, plan, actor, reason, previewed=previewed))
-
-    @router.post("/erasures", name="erase")
-    async def erase_person(body: Erase, actor: Operator) -> Response:
-        """Erases one person's content, and gives the receipt."""
-        return as_json(
-            await erase.erase(
-                desk, body.email, actor, body.reason, dry_run=body.dry_run, seen=body.deliveries
-            )
-        )
 
     @router.post("/suppressions/lift")
     async def lift(body: Unsuppress, actor: Operator) -> Response:

@@ -41,9 +41,11 @@ class Which(_Body):
     until: str = Field(default="", description="The same. A day, month or year is included to its end.")
     zone: str = "UTC"
     email: str = Field(default="", description="The visitor's address, while their content is kept.")
+    text: str = Field(default="", description="Words that its kept content has. The search is recorded.")
 
-    def selection(self) -> Selection:
-        return Selection(msgspec.convert(self.model_dump(exclude={"email"}), Filters), self.email)
+    def selection(self, actor: str = "") -> Selection:
+        filters = msgspec.convert(self.model_dump(exclude={"email", "text"}), Filters)
+        return Selection(filters, self.email, self.text, actor)
 
 
 class Search(_Body):
@@ -88,9 +90,11 @@ class Act(_Body):
         description="From the answer to this same request as a dry run, within an hour, to do exactly what it said.",
     )
 
-    def request(self) -> ActionRequest:
+    def request(self, actor: str) -> ActionRequest:
         options = self.model_dump(include={"action", "to", "current_template", "recipients"})
-        return ActionRequest(selection=self.which.selection(), include=frozenset(self.include), **options)
+        return ActionRequest(
+            selection=self.which.selection(actor), include=frozenset(self.include), **options
+        )
 
 
 class PauseOrder(_Body):
@@ -105,16 +109,6 @@ class ResumeOrder(_Body):
     rate: float = Field(default=0, description="Emails a second until it has caught up.")
     paused_since: str | None = Field(
         default=None, description="From `status`, to end that pause and no later one."
-    )
-
-
-class Erase(_Body):
-    email: str
-    reason: str
-    dry_run: bool = False
-    deliveries: list[str] | None = Field(
-        default=None,
-        description="From a dry run's answer. If the person has more by now, nothing is erased: 409.",
     )
 
 

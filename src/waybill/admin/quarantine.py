@@ -1,5 +1,6 @@
 """Which quarantined forms are discarded with nobody having read them, and when."""
 
+from waybill.admin.contents import retention_of
 from waybill.admin.site import Site
 from waybill.domain.control import URGENT
 from waybill.domain.events import SPAM_CHECK_UNAVAILABLE
@@ -15,6 +16,6 @@ def may_expire(site: Site, queue: str, reason: str = "") -> bool:
 
 def expires_soon_in(site: Site, queue: str, quarantined_at: int) -> float | None:
     """In seconds, once it is time to warn of it."""
-    retention = site.settings.content_retention
+    retention = retention_of(site, queue)
     left = max(0, quarantined_at + retention - site.clock.now())
     return left / 1_000 if left <= min(_WARNING_MS, retention // 2) and may_expire(site, queue) else None

@@ -31,6 +31,11 @@ _TEXT_FILTERS = {
     "counted_in": ("--counted-in", "QUEUE", "Counted under this queue in the report, wherever it is now."),
     "missed_for": ("--missed-for", "CAUSE", "A miss in the report, with this cause."),
     "email": ("--email", "ADDRESS", "From this visitor, while their content is kept."),
+    "text": (
+        "--text",
+        "WORDS",
+        "Whose kept content has all these words, or part of whose reference this is.",
+    ),
     "since": ("--since", "WHEN", "Accepted since 2027-01, a date, a time, or 24h ago, at the office."),
     "until": ("--until", "WHEN", "Accepted until then. A day, month or year is included to its end."),
 }

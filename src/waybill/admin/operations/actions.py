@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import aclosing
 from copy import deepcopy
 from typing import TypeVar
 
 from msgspec import json, msgpack
 
-from waybill.admin.contents import Requests
 from waybill.admin.desk import ChangedError, Desk, checked_note
 from waybill.admin.operations.discard import Discard
 from waybill.admin.operations.forward import Forwarder
@@ -110,16 +108,15 @@ async def preview(desk: Desk, request: Request) -> Plan:
         raise SettingsError("Name the deliveries: give their ids, or at least one filter such as a queue.")
     await desk.control_state()
     plan = Plan(desk, request)
-    async with aclosing(Requests(desk.log)) as requests:
-        operation = OPERATIONS[request.action](desk, request, requests, plan.ticket)
-        plan.templates = operation.templates
-        async for row in desk.audit.find(await checked_filters(desk, request.selection)):
-            plan.ticket.matched += 1
-            decision = operation.refusal(row) or await operation.decide(row)
-            if isinstance(decision, Skip):
-                _add_to(plan.ticket.skipped, decision)
-            else:
-                plan.add(row, decision)
+    operation = OPERATIONS[request.action](desk, request, plan.ticket)
+    plan.templates = operation.templates
+    async for row in desk.audit.find(await checked_filters(desk, request.selection)):
+        plan.ticket.matched += 1
+        decision = operation.refusal(row) or await operation.decide(row)
+        if isinstance(decision, Skip):
+            _add_to(plan.ticket.skipped, decision)
+        else:
+            plan.add(row, decision)
     plan.ticket.paused = plan.paused(desk)
     return plan
 
@@ -134,16 +131,15 @@ async def carry_out(desk: Desk, plan: Plan, actor: str, reason: str, *, previewe
     ticket.dry_run, ticket.paused = False, plan.paused(desk)
     # Whoever names a delivery and discards it unseen means it whatever became of it, and the audit may lag.
     outright = plan.request.action == "discard" and not previewed and plan.request.is_only_ids
-    async with aclosing(Requests(desk.log)) as requests:
-        forwarder = Forwarder(desk, requests)
-        for page in plan.pages():
-            forwards = {delivery_id: change for delivery_id, _, change in page if change.forward}
-            async for row in desk.audit.find(Filters(ids=tuple(forwards))):
-                if skip := await forwarder.forward(row, forwards[row["id"]], order.command):
-                    _leave_out(ticket, row["id"], forwards[row["id"]], skip)
-            for delivery_id, shard, change in page:
-                if not change.forward:
-                    await order.add(delivery_id, shard, change.destination, None if outright else change.seen)
+    forwarder = Forwarder(desk)
+    for page in plan.pages():
+        forwards = {delivery_id: change for delivery_id, _, change in page if change.forward}
+        async for row in desk.audit.find(Filters(ids=tuple(forwards))):
+            if skip := await forwarder.forward(row, forwards[row["id"]], order.command):
+                _leave_out(ticket, row["id"], forwards[row["id"]], skip)
+        for delivery_id, shard, change in page:
+            if not change.forward:
+                await order.add(delivery_id, shard, change.destination, None if outright else change.seen)
     await order.send()
     ticket.parts, ticket.command_id = order.parts, order.command.command_id if order.parts else None
     return ticket

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
-from waybill.admin.contents import Requests, stored_content
+from waybill.admin.contents import content_of
 from waybill.admin.desk import Desk
 from waybill.admin.operations.recipients import are_alike
 from waybill.admin.operations.request import Change, Skip
@@ -50,9 +50,8 @@ class Forwarder:
     restart in between, both copies have one repeat key, and the worker sends only the first.
     """
 
-    def __init__(self, desk: Desk, requests: Requests) -> None:
+    def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._requests = requests
         self._parents: dict[str, str] = {}
         self._copies: dict[str, list[Copy]] | None = None
 
@@ -75,7 +74,7 @@ class Forwarder:
             return Skip.SAME_QUEUE
         if row["erased"] or self._desk.forwards.is_being_erased(row["id"]):
             return Skip.ERASED
-        return None if await stored_content(self._desk, self._requests, row) else Skip.EXPIRED
+        return None if await content_of(self._desk, row) else Skip.EXPIRED
 
     async def forward(self, row: Row, change: Change, command: Command) -> Skip | None:
         assert change.destination
@@ -97,7 +96,7 @@ class Forwarder:
 
     async def _write_copy(self, row: Row, to: Destination) -> str | None:
         desk = self._desk
-        if (kept := await stored_content(desk, self._requests, row)) is None:
+        if (kept := await content_of(desk, row)) is None:
             return None
         earlier = sum(copy.first_queue == to.queue for copy in await self.copies(row))
         pinner = desk.acceptance.pinner

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from waybill.admin.contents import Requests
 from waybill.admin.desk import Desk
 from waybill.admin.operations.request import Change, Request, Skip, Ticket
 from waybill.domain import lifecycle
@@ -23,10 +22,9 @@ class Operation:
     as_wanted: ClassVar[tuple[str, ...]] = ()
     """The reasons for doing nothing that are no failure, so that a command can safely be run twice."""
 
-    def __init__(self, desk: Desk, request: Request, requests: Requests, ticket: Ticket) -> None:
+    def __init__(self, desk: Desk, request: Request, ticket: Ticket) -> None:
         self.desk = desk
         self.request = request
-        self.requests = requests
         self.ticket = ticket
         self.templates = current_templates(desk) if request.current_template else {}
         """For each queue, the revision that its targets take."""

@@ -1,6 +1,6 @@
 """Handing a delivery to a queue. One that is open moves there; one that was sent is forwarded."""
 
-from waybill.admin.contents import Requests, is_retained
+from waybill.admin.contents import is_retained
 from waybill.admin.desk import Desk
 from waybill.admin.operations.forward import Forwarder, has_bounced
 from waybill.admin.operations.operation import Operation, current_templates
@@ -24,8 +24,8 @@ class Reassign(Operation):
     done = "Reassigned"
     as_wanted = (Skip.SAME_QUEUE, Skip.FORWARDED, Objection.NOT_APPLICABLE)
 
-    def __init__(self, desk: Desk, request: Request, requests: Requests, ticket: Ticket) -> None:
-        super().__init__(desk, request, requests, ticket)
+    def __init__(self, desk: Desk, request: Request, ticket: Ticket) -> None:
+        super().__init__(desk, request, ticket)
         if not request.to.strip():
             raise SettingsError("Name the queue to reassign to.")
         if (named := desk.queue_named(request.to)) not in desk.settings.queues:
@@ -34,8 +34,8 @@ class Reassign(Operation):
         if not desk.settings.takes_forms(self._queue):
             raise SettingsError(f"The queue {self._queue} has no staff recipients, so it takes no forms.")
         self._owner = desk.settings.queues[self._queue].owner
-        self._addresser = Addresser(desk, requests, self._queue)
-        self._forwarder = Forwarder(desk, requests)
+        self._addresser = Addresser(desk, self._queue)
+        self._forwarder = Forwarder(desk)
         self.templates = {self._queue: current_templates(desk)[self._queue]}
 
     @classmethod

@@ -5,13 +5,12 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from waybill.admin.contents import Kept, Requests, in_partitions
+from waybill.admin.contents import Kept, content_of
 from waybill.admin.desk import Desk
 from waybill.config.taxonomy import routing_of, sheets_of
 from waybill.domain.form_reading import read_form
 from waybill.domain.routing import route, sheet_recipients
 from waybill.errors import SubmissionError
-from waybill.schemas import topics
 from waybill.schemas.clickhouse import Row
 
 
@@ -25,15 +24,13 @@ class Addresser:
     It reads content only if a rule gives that queue recipients of its own.
     """
 
-    def __init__(self, desk: Desk, requests: Requests, moved_to: str = "") -> None:
+    def __init__(self, desk: Desk, moved_to: str = "") -> None:
         self._desk = desk
         self._settings = settings = desk.settings
-        self._requests = requests
         self._moved_to = moved_to
         self._now = desk.clock.now()
         self._routing = cache(partial(routing_of, settings))
         self._sheets = cache(partial(sheets_of, settings))
-        self._in_partitions: dict[int, dict[str, tuple[str, ...]]] = {}
         self._ruled = {
             rule.queue
             for rule in settings.rules
@@ -47,20 +44,8 @@ class Addresser:
         )
 
     async def _by_content(self, row: Row) -> tuple[str, ...]:
-        if kept := await self._requests.find(row):
-            return self._by_rules(kept._replace(event=replace(kept.event, queue=row["queue"])))
-        return (await self._of_open(row["shard"])).get(row["id"], ())
-
-    async def _of_open(self, shard: int) -> dict[str, tuple[str, ...]]:
-        """For those that `requests` has let go. Partitions have no index, so they are read once for all."""
-        if shard not in self._in_partitions:
-            partitions = topics.work_topics(self._desk.control.state.queues)
-            self._in_partitions[shard] = {
-                kept.event.delivery_id: recipients
-                async for kept in in_partitions(self._desk.log, shard, partitions)
-                if (recipients := self._by_rules(kept))
-            }
-        return self._in_partitions[shard]
+        kept = await content_of(self._desk, row)
+        return self._by_rules(kept._replace(event=replace(kept.event, queue=row["queue"]))) if kept else ()
 
     def _by_rules(self, kept: Kept) -> tuple[str, ...]:
         """One that stays is judged as of its acceptance, so that the hour alone changes nothing."""

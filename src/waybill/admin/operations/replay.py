@@ -77,4 +77,4 @@ class Replay(Operation):
 
     @cached_property
     def _addresser(self) -> Addresser:
-        return Addresser(self.desk, self.requests)
+        return Addresser(self.desk)

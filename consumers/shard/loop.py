@@ -116,7 +116,9 @@ class Shard:
             batcher=Batcher(worker.name, number, config, time),
             announce=worker.announcer.announce,
         )
-        self._trimmer = Trimmer(config, transaction, partitions, self._repeats, saved.filled_at or time.now())
+        self._trimmer = Trimmer(
+            config, transaction, partitions, self._repeats, saved.filled_at or time.now(), log
+        )
         # If an earlier filler has lost its marker, no reader sees past it until this transaction's marker.
         transaction.fill(topics.REQUESTS)
         transaction.events.append(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from waybill.config.settings import Settings
+from waybill.config.staff import staff_addresses
 from waybill.control import Control
 from waybill.domain import pacing
 from waybill.domain.control import ControlState, QueueDefinition
@@ -18,6 +19,7 @@ class Setup:
         self.settings = settings
         self.providers = providers
         self.queues = settings.definitions()
+        self.staff = staff_addresses(settings)
         self.policy = RetryPolicy(settings.retry.base_delay, settings.retry.max_delay)
 
     def provider_of(self, queue: QueueDefinition) -> str:
@@ -28,6 +30,15 @@ class Setup:
         """Requests a second, or 0 if the settings give no limit."""
         given = self.settings.providers.get(provider)
         return pacing.set_rate(*given.rate, 1 - given.leave_to_others) if given and given.rate else 0
+
+    def staff_reserve(self, provider: str) -> int:
+        """How much of the day's quota, besides the emergencies' reserve, outside mail must leave."""
+        given = self.settings.providers[provider]
+        if given.staff_reserve is not None:
+            return given.staff_reserve
+        staffed = (self.queues[name] for name, queue in self.settings.queues.items() if queue.to)
+        is_shared = any(provider in (self.provider_of(queue), queue.fallback) for queue in staffed)
+        return (given.daily_quota - given.daily_reserve + 1) // 2 if is_shared else 0
 
     def traits(self, provider: str) -> Traits | None:
         return self.providers[provider].traits if provider in self.providers else None

@@ -12,9 +12,10 @@ from waybill.consumers.sending.ready_work import Source
 from waybill.consumers.shard.clock import ShardTime
 from waybill.domain import envelopes
 from waybill.domain.attaching import Terms
-from waybill.domain.content import Email
-from waybill.domain.events import Reason
+from waybill.domain.content import Content, Email
+from waybill.domain.events import Feedback, Reason
 from waybill.domain.outcomes import park
+from waybill.domain.suppression import OUTSIDE_ADDRESS, addresses_of, without_suppressed
 from waybill.domain.work import MAX_BATCH_BYTES, Decision, Delivery, DeliveryBatch, FrozenRequest
 from waybill.rendering import Renderer, RenderError
 from waybill.schemas import topics
@@ -59,8 +60,8 @@ class Batcher:
     def _render(
         self, source: Source, members: Sequence[Delivery]
     ) -> tuple[tuple[Delivery, ...], list[Email], list[Decision]]:
-        """Gives those that it rendered, their emails, and the failures."""
-        control_state, rendered, emails, failures = self._config.control_state, [], [], []
+        """Gives those that it rendered, their emails, and what became of the rest."""
+        control_state, rendered, emails, others = self._config.control_state, [], [], []
         terms = Terms(
             max_email_bytes=source.traits.max_email_bytes,
             public_url=source.setup.settings.public_url,
@@ -69,19 +70,31 @@ class Batcher:
             is_email=source.traits.is_email,
             redirect_to=source.setup.settings.redirect_all_to,
         )
+        now, screens = self._time.now(), bool(control_state.suppressions)
         for member in members:
-            template = control_state.templates.get(member.pinned.template_revision)
-            if template is None:
-                failures.append(park([member], Reason.UNKNOWN_TEMPLATE, self._time.now()))
+            content: Content | None = member.content
+            if screens and member.goes_outside:
+                content = without_suppressed(member.content, control_state, source.setup.staff)
+            email = self._email(member, content, terms) if content else Reason.SUPPRESSED
+            if isinstance(email, Reason):
+                others.append(park([member], email, now))
                 continue
-            try:
-                own = replace(terms, max_email_bytes=0) if member.link_files else terms
-                render = _renderer(template).render
-                emails.append(render(member.pinned, member.content, own, possible_repeat=member.reissued))
-                rendered.append(member)
-            except RenderError:
-                failures.append(park([member], Reason.TEMPLATE_ERROR, self._time.now()))
-        return tuple(rendered), emails, failures
+            if content and content is not member.content:
+                others.append(_left_out(member, content, now))
+            rendered.append(member)
+            emails.append(email)
+        return tuple(rendered), emails, others
+
+    def _email(self, member: Delivery, content: Content, terms: Terms) -> Email | Reason:
+        template = self._config.control_state.templates.get(member.pinned.template_revision)
+        if template is None:
+            return Reason.UNKNOWN_TEMPLATE
+        if member.link_files:
+            terms = replace(terms, max_email_bytes=0)
+        try:
+            return _renderer(template).render(member.pinned, content, terms, possible_repeat=member.reissued)
+        except RenderError:
+            return Reason.TEMPLATE_ERROR
 
     def _freeze(
         self, source: Source, members: Sequence[Delivery], emails: list[Email], at: int
@@ -112,3 +125,17 @@ class Batcher:
         return envelopes.fail_over(
             members, source.moved_from, source.provider, source.moved_for, self._time.now()
         )
+
+
+def _left_out(member: Delivery, content: Content, now: int) -> Decision:
+    """Records that an email goes to only some of its recipients."""
+    remark = Feedback(
+        delivery_id=member.pinned.delivery_id,
+        ref="suppressed",
+        at=now,
+        provider="waybill",
+        provider_message_id="",
+        feedback="suppressed",
+        recipients=(OUTSIDE_ADDRESS,) * (len(addresses_of(member.content)) - len(addresses_of(content))),
+    )
+    return Decision([remark], DeliveryBatch(()))

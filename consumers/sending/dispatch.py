@@ -127,7 +127,7 @@ class Dispatcher:
                 return
             emails += await self._attempt(source, self._allowance(source), claimed)
             scheduler.taken(source.queue, waiting)
-            if self._limits.reserves.applies(provider) and not source.urgent:
+            if self._limits.reserves.applies(provider) and (source.goes_outside or not source.urgent):
                 break  # the other shards must hear of that before this one takes more
             await asyncio.sleep(0)  # requests that are due to leave should not wait for the next rendering
         for source in sources:

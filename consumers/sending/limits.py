@@ -29,11 +29,13 @@ class Limits(NamedTuple):
     def allowance(self, source: Source) -> tuple[int, Blocks]:
         """The most emails that its next request may carry, and if none, why."""
         drain = self.drains.allowance(source.queue.name)
-        counted = not source.urgent and not source.in_doubt
-        reserve = self.reserves.allowance(source.provider) if counted else MAX_MEMBERS
+        outside = source.goes_outside
+        counted = (outside or not source.urgent) and not source.in_doubt
+        reserve = self.reserves.allowance(source.provider, outside=outside) if counted else MAX_MEMBERS
         if not reserve:
+            kept_for = "staff mail" if outside else "emergencies"
             return 0, blocking(
-                [source], Reason.DAILY_QUOTA, "the rest of today's quota is kept for emergencies"
+                [source], Reason.DAILY_QUOTA, f"the rest of today's quota is kept for {kept_for}"
             )
         if not drain:
             return 0, blocking([source], Reason.DRAINING, _DRAINING)

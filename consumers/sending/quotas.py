@@ -1,4 +1,4 @@
-"""Limits on how many emails may go, as against requests: a controlled drain, and a daily reserve."""
+"""Limits on how many emails may go, as against requests: a controlled drain, and the daily reserves."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ class Drains:
 
 
 class Reserves:
-    """Counts the day's emails, and keeps the last of a quota for emergencies."""
+    """Counts the day's emails, and keeps the last of a quota for emergencies, and more of it for staff."""
 
     def __init__(self, config: LiveConfig, shard: int, time: ShardTime, usage: Collection[Usage]) -> None:
         self._config = config
@@ -87,15 +87,18 @@ class Reserves:
 
     def applies(self, provider: str) -> bool:
         settings = self._config.setup.settings.providers.get(provider)
-        return bool(settings and settings.daily_reserve)
+        return bool(settings and settings.daily_quota)
 
-    def allowance(self, provider: str) -> int:
+    def allowance(self, provider: str, *, outside: bool) -> int:
         """For all but emergencies. Shards hear of each other a moment late, so each takes only a part of
         what is left, and they take turns at the last few."""
         if not self.applies(provider):
             return MAX_MEMBERS
         settings, shards = self._config.setup.settings.providers[provider], self._config.shards
-        room = settings.daily_quota - settings.daily_reserve - self._used(provider)
+        reserve = settings.daily_reserve + (self._config.setup.staff_reserve(provider) if outside else 0)
+        if not reserve:
+            return MAX_MEMBERS
+        room = settings.daily_quota - reserve - self._used(provider)
         if room >= 2 * shards:
             return room // (2 * shards)
         if room <= 0:

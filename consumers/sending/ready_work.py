@@ -38,6 +38,12 @@ class Source(NamedTuple):
         return self.queue.priority == URGENT
 
     @property
+    def goes_outside(self) -> bool:
+        """Whether the next to go is a receipt or a program's email."""
+        head = next(filter(None, (partition.peek() for partition in self.partitions)), None)
+        return head is not None and head.members[0].goes_outside
+
+    @property
     def name(self) -> str:
         """For `Blocked`: what keeps a queue's suspects waiting may not apply to the rest."""
         return topics.suspect(self.queue.name) if self.suspect else self.queue.name

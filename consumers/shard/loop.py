@@ -34,6 +34,7 @@ from waybill.domain.checkpoint import Checkpoint, Position
 from waybill.domain.events import ShardTaken
 from waybill.domain.lifecycle import apply_steps
 from waybill.domain.outcomes import Situation, decide
+from waybill.domain.suppression import refused_for_good
 from waybill.domain.work import DeliveryBatch
 from waybill.ports import Reader, Record, Transactor, Write
 from waybill.schemas import codec, topics
@@ -287,13 +288,16 @@ class Shard:
         )
 
     def _settle(self) -> None:
+        announce, setup = self._worker.announcer.announce, self._config.setup
         for call, answer in self._in_flight.take_answered():
             reply, announcements = self._worker.breaker.observe(call, answer)
-            self._worker.announcer.announce(announcements)
+            announce(announcements)
             steps = decide(call.members, call.frozen, reply.outcome, self._situation(call))
             decision = apply_steps(call.members, steps, call.frozen)
             self._partitions.record(decision)
             self._limits.reserves.settle(call.frozen, decision, reply.used_today or 0)
+            if not setup.settings.redirect_all_to:  # or the refusal is of another address
+                announce(refused_for_good(decision, self._config.control_state, setup.staff))
 
     def _situation(self, call: InFlightRequest) -> Situation:
         config, provider, now = self._config, call.frozen.provider, self.time.now()

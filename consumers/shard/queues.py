@@ -50,6 +50,10 @@ class PartitionQueue:
     async def head(self) -> DeliveryBatch | None:
         while self._head is None and self.position.offset < self.end:
             await self._load()
+        return self.peek()
+
+    def peek(self) -> DeliveryBatch | None:
+        """What `head` last gave, without reading."""
         return self._head or (self._unwritten[0] if self._unwritten else None)
 
     def take(self, count: int = MAX_MEMBERS) -> DeliveryBatch:

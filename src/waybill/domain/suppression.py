@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from waybill.domain.content import Content
 from waybill.domain.control import ControlState, Suppression
+from waybill.domain.events import Failed
 from waybill.domain.headers import parse_mailbox
+from waybill.domain.work import Decision
 
 OUTSIDE_ADDRESS = "(outside address)"
 """Stands in the audit for an address that is content."""
-NO_SUCH_MAILBOX = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
+_NO_SUCH_MAILBOX = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
 """The enhanced status codes (RFC 3463 and 7505) with which a server refuses an address for good."""
 
 
@@ -41,6 +43,17 @@ def suppress(
             digest = known[0].digest if known else _digests(state, address)[0]
             entries.append(Suppression(digest=digest, reason=reason, at=at, delivery_id=delivery_id))
     return entries
+
+
+def refused_for_good(decision: Decision, state: ControlState, staff: Container[str]) -> list[Suppression]:
+    """For outside mail to one address, which an SMTP server has said does not exist."""
+    match decision.events, decision.kept.members:
+        case [Failed() as failed], [member] if member.goes_outside and failed.error_name in _NO_SUCH_MAILBOX:
+            if len(addresses := addresses_of(member.content)) == 1:
+                return suppress(
+                    state, staff, addresses, reason="bounced", delivery_id=failed.delivery_id, at=failed.at
+                )
+    return []
 
 
 def in_force(state: ControlState, address: str | None = None) -> list[Suppression]:

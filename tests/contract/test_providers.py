@@ -10,18 +10,21 @@ from email.utils import parseaddr
 import pytest
 
 from tests.support import mail_services
-from tests.support.providers import email, notice, opened, send, settings_for, upload
+from tests.support.providers import email, notice, opened, send, settings_for, upload, usual_settings
 from tests.support.sandbox import SandboxServer
 from tests.support.smtp import DROP, HANG, SmtpServer
 from tests.support.waiting import eventually
 from waybill.adapters.providers import check_key
+from waybill.config.load import load_settings, settings_revision
 from waybill.config.providers import KINDS
 from waybill.domain.content import Field, Message
 from waybill.domain.events import Reason
 from waybill.domain.replies import Processed
 from waybill.sandbox import Fault
+from waybill.starter import write_starter
 
 QUOTED = mail_services.QUOTED
+SECRETS = {"api_key", "password", "webhook_secret"}
 
 
 def addresses_in(value):
@@ -338,6 +341,18 @@ async def test_a_rejection_carries_none_of_the_providers_words_and_logs_nothing(
     assert "visitor" not in repr(outcome)
     assert [record for record in caplog.records if record.threadName == "MainThread"] == []
     assert "secret" not in repr(provider.traits)
+
+
+def test_each_kind_is_read_from_the_environment_with_its_own_settings(far, tmp_path, monkeypatch):
+    write_starter(tmp_path)
+    given = {"kind": far.kind, "url": far.url, **usual_settings(far.kind), **far.good}
+    for name, value in given.items():
+        monkeypatch.setenv(f"WAYBILL_PROVIDERS__OTHER__{name.upper()}", value)
+    settings = load_settings(tmp_path / "waybill.toml")
+    assert settings.providers["other"] == settings_for(far.kind, far.url, **far.good)
+    published = settings_revision(settings).document
+    assert json.loads(published)["providers"]["other"].keys() >= given.keys() - SECRETS
+    assert "secret-1" not in published
 
 
 async def test_checking_the_key_sends_nothing(far):

@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
-    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
@@ -223,4 +222,4 @@ def fields_of_every_kind() -> dict[str, FieldInfo]:
     return fields
 
 
-AnyProvider = Annotated[SerializeAsAny[ProviderSettings], BeforeValidator(provider_settings)]
+AnyProvider = Annotated[SerializeAsAny[ProviderSettings], PlainValidator(provider_settings)]

@@ -26,6 +26,7 @@ from waybill.domain.content import Email
 from waybill.domain.events import Reason
 from waybill.domain.notices import SAMPLE, inert, notice_text
 from waybill.domain.replies import Refusal, Reply
+from waybill.domain.spelling import did_you_mean
 
 _PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 _HOSTS = {
@@ -83,12 +84,16 @@ class Settings(StandardWebhookSettings):
     @classmethod
     def _body_gives_json(cls, body: str) -> str:
         try:
+            names = _engine(body).undeclared_variables_in_template("body")
             if body:
-                _render(body, SAMPLE, trial=True)
+                _render(body, SAMPLE)
         except msgspec.DecodeError:
             raise ValueError("it does not give JSON; write {{ title }} with no quotes round it") from None
         except Exception as error:  # the engine's, or that of a string's method
             raise ValueError(f"it fails on a sample form: {str(error).splitlines()[0]}") from None
+        known = {*SAMPLE, "title", "text", "range", "dict", "namespace"}
+        if unknown := sorted(names - known):
+            raise ValueError(f"{unknown[0]} is undefined. {did_you_mean(unknown[0], known)}".rstrip("."))
         return body
 
     @model_validator(mode="after")
@@ -157,21 +162,21 @@ def render_body(settings: Settings, email: Email) -> str:
         return ""
 
 
-def _render(source: str, notice: Mapping[str, Any], *, trial: bool = False) -> str:
-    text = _engine(source, trial).render_template(
+def _render(source: str, notice: Mapping[str, Any]) -> str:
+    text = _engine(source).render_template(
         "body", **notice, title=inert(notice["subject"]), text=notice_text(notice, _MAX_TEXT)
     )
     return msgspec.json.format(text, indent=-1)
 
 
 @lru_cache(maxsize=64)
-def _engine(source: str, trial: bool) -> Environment:
+def _engine(source: str) -> Environment:
     return Environment(
         templates={"body": source},
         filters={"inert": inert, "slack": _for_slack},
         fuel=_FUEL,
         auto_escape_callback=lambda _: "json",
-        undefined_behavior="strict" if trial else "chainable",
+        undefined_behavior="chainable",
     )
 
 

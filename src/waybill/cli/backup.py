@@ -89,7 +89,7 @@ def move(
     if as_json:
         print_json(moved._asdict())
     else:
-        print(f"Moved the audit trail. Retained forms: {moved.requests:,}. Parked: {moved.parked:,}.")
+        print(f"Moved the audit trail and the kept content. Parked deliveries: {moved.parked:,}.")
         print(f"From now on, run every role and every program that submits forms with {to}.")
         print("The old log still holds what visitors wrote. Delete it once the new one works.")
 

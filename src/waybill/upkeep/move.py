@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from waybill.control import PLACE, Control
 from waybill.domain.checkpoint import Checkpoint, Position, Sightings
 from waybill.domain.control import ContentStored, Pace, ShardStatus
+from waybill.domain.timers import Timer
 from waybill.errors import UnavailableError, WaybillError
 from waybill.journal import records_in, scan
 from waybill.ports import Bounds, Log, Place, Reader, Write
@@ -79,7 +80,9 @@ class Move:
 
     async def _survey(self) -> None:
         shards = range(self._source.shards)
-        self._bounds = await self._source.bounds([PLACE, *_places((*_COPIED, topics.COMMANDS), shards)])
+        self._bounds = await self._source.bounds(
+            [PLACE, *_places((*_COPIED, topics.COMMANDS, *topics.TIERS_MS), shards)]
+        )
         waiting: Counter[str] = Counter()
         for shard in shards:
             saved = await last_checkpoint(self._source, self._reader, shard)
@@ -112,7 +115,9 @@ class Move:
             if partition != topics.PARKED
         ]
         async for batch in kept_work(self._source, shard, partitions):
-            waiting.update(f"in {member.pinned.queue}" for member in batch.members)
+            waiting.update(
+                f"in {each.pinned.queue}" for each in batch.members if each.timer != Timer.DEADLINE
+            )
         return waiting
 
     async def _shards_left(self, target: Log) -> list[int]:
@@ -204,16 +209,18 @@ class Move:
             rewound_ms=last.rewound_ms,
             usage=last.usage,
             suspects=last.suspects,
+            timers_lost=True,  # so they are made again from the events
+            unsure_before=last.unsure_before,
             receipts_day=last.receipts_day,
             receipts_sent=last.receipts_sent,
         )
 
     def _retired(self, shard: int) -> Checkpoint:
-        """The old log gives up its parked work, which could otherwise be replayed in both."""
-        last, end = self._checkpoints[shard], self._bounds[Place(topics.PARKED, shard)].end
-        positions = {
-            **last.positions,
-            topics.PARKED: Position(end, passed=last.written.get(topics.PARKED, 0)),
+        """The old log gives up its parked work and its deadlines, which could otherwise be acted on in both."""
+        last = self._checkpoints[shard]
+        positions = last.positions | {
+            topic: Position(self._bounds[Place(topic, shard)].end, passed=last.written.get(topic, 0))
+            for topic in (topics.PARKED, *topics.TIERS_MS)
         }
         return replace(last, lineage=_RETIRED + last.lineage, positions=positions, filled_at=0)
 

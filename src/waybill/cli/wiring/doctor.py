@@ -14,6 +14,7 @@ from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.adapters.providers import check_key, server_date
 from waybill.cli.client import Admin
 from waybill.cli.wiring.up import answers
+from waybill.config.advice import unanswerable
 from waybill.config.examples import failed_examples
 from waybill.config.providers import ProviderSettings
 from waybill.config.settings import Settings
@@ -70,6 +71,8 @@ def _check_settings(settings: Settings) -> Finding:
         return Finding("settings", Grade.FAIL, str(error), "Correct it, and run `waybill check`.")
     if failure := next(failed_examples(settings), None):
         return Finding("settings", Grade.FAIL, failure, "Correct the rule or the example.")
+    if faults := list(unanswerable(settings)):
+        return Finding("settings", Grade.FAIL, " ".join(faults), "Correct it, and run `waybill check`.")
     if settings.redirect_all_to:
         detail = f"Every email goes to {settings.redirect_all_to}."
         return Finding("settings", Grade.WARN, detail, "Remove redirect_all_to, unless this is staging.")

@@ -14,6 +14,7 @@ import structlog
 
 from waybill.adapters.clock import SystemClock
 from waybill.cli.wiring.process import configure_logging
+from waybill.config.advice import unanswerable
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
@@ -96,6 +97,8 @@ def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervis
     """Whatever can be refused is refused before anything starts."""
     load_templates(settings)
     configure_logging("up")
+    for fault in unanswerable(settings):  # no reason to refuse forms
+        logger.error("deadline_unanswerable", cause=fault)
     keep_private(settings.data_dir)
     restarts, clock = Restarts(settings.data_dir), SystemClock()
     with (

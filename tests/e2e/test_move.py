@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
+from tests.stored.killer import store_of
 from tests.support.pipeline import Pipeline
 from tests.support.upkeep import run_json, site
 from waybill.adapters.clock import SystemClock
@@ -15,6 +16,7 @@ from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.cli.wiring.move import run_move
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
+from waybill.content.archiver import Archiver
 from waybill.control import Control
 from waybill.domain.control import Format, Pause
 from waybill.embedded.broker import Broker
@@ -68,11 +70,12 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
             await pipeline.command("discard", withdrawn)
             await pipeline.control.publish([Pause(queue="accounting", since=1, actor="ops", note="audit")])
             await pipeline.stop_workers()
-            await embedded.trim({Place(topics.REQUESTS, shard): 5 for shard in (0, 1)})
+            await patiently(Archiver(store_of(pipeline), embedded, Control(embedded), SystemClock()).save)
+            await embedded.trim({Place(topics.REQUESTS, shard): 1 for shard in (0, 1)})
             signing_keys = (await pipeline.control_state()).signing_keys
             before, requests = await trail(embedded), await stored(embedded, topics.REQUESTS)
 
-    assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 33, "parked": 1}
+    assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 3, "parked": 1}
 
     assert await trail(log) == before
     assert await stored(log, topics.REQUESTS) == requests
@@ -83,6 +86,7 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
     async with aclosing(Pipeline(tmp_path / "after", kafka_settings, log, sandbox)) as pipeline:
         pipeline.configure(data_dir=load_settings(new).data_dir)
         await pipeline.start_worker()
+        assert (await store_of(pipeline).read(sent)).keys() == set(sent)
         assert (await pipeline.control_state()).pause("accounting", pipeline.now()).note == "audit"
         repeat, fresh = await pipeline.submit("once", key="ticket-1"), await pipeline.submit("new")
         assert await pipeline.command("replay", dead, withdrawn) == {withdrawn: "settled"}
@@ -156,6 +160,40 @@ async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves
     assert await pipeline.command("replay", spam) == {spam: "settled"}
     assert pipeline.notices("LogDamaged") == []
     assert sandbox.requests == []
+
+
+async def test_a_deadline_moves_with_its_log_and_escalates_once(
+    tmp_path, kafka_settings, pipeline, sandbox, monkeypatch
+):
+    elsewhere = kafka_settings.model_copy(update={"topic_prefix": f"new-{kafka_settings.topic_prefix}"})
+    old, new = (
+        load_settings(site(tmp_path / kafka.topic_prefix, kafka)) for kafka in (kafka_settings, elsewhere)
+    )
+    changes = {
+        "data_dir": old.data_dir,
+        "queues": {"leasing": {"acknowledge_within": "10m", "escalate_to": "review"}},
+    }
+    pipeline.configure(**changes)
+    await pipeline.start_worker()
+    await pipeline.finished(form := await pipeline.submit(category="leasing"))
+    await pipeline.stop_workers()
+    await asyncio.to_thread(run_move, old, new)
+
+    real_now = SystemClock.now
+    monkeypatch.setattr(SystemClock, "now", lambda self: real_now(self) + 11 * 60_000)
+    await pipeline.start_worker()
+    async with (
+        aclosing(KafkaLog(elsewhere, tmp_path)) as log,
+        aclosing(Pipeline(tmp_path / "after", elsewhere, log, sandbox)) as moved,
+    ):
+        moved.configure(**changes | {"data_dir": new.data_dir})
+        await moved.start_worker()
+        await patiently(Archiver(store_of(moved), log, Control(log), SystemClock()).save)
+        [link] = await moved.until(lambda: moved.notices("Linked"))
+        await moved.finished(link.ref)
+    await pipeline.finished(marker := await pipeline.submit())
+    assert (pipeline.notices("Linked"), pipeline.notices("LogDamaged")) == ([], [])
+    assert sandbox.deliveries == {form: 1, link.ref: 1, marker: 1}
 
 
 async def test_a_log_of_the_first_format_lacks_some_topics_and_passes_doctor_and_moves(

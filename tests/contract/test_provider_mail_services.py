@@ -73,10 +73,11 @@ def anymail(monkeypatch):
             backend.send_messages([message])
         return (raised.value.__cause__ or raised.value).args[0]
 
-    # `configure` works once in a process, and other tests need it.
-    monkeypatch.setattr(settings, "_wrapped", UserSettingsHolder(global_settings))
     monkeypatch.setattr(requests.Session, "send", keep)
-    return request_by
+    # `configure` works once in a process, and other tests need it.
+    before, settings._wrapped = settings._wrapped, UserSettingsHolder(global_settings)
+    yield request_by
+    settings._wrapped = before
 
 
 async def test_postmark_gets_what_anymail_would_send(anymail):

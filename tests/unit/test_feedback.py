@@ -9,9 +9,10 @@ from standardwebhooks.webhooks import Webhook
 
 from tests.support.providers import email, opened, send, settings_for
 from tests.support.sandbox import SandboxServer
+from waybill.domain.control import ControlState, SigningKey
 from waybill.domain.events import Feedback
 from waybill.domain.feedback import NoWebhookSecretError, UnreadableWebhookError, UnverifiedWebhookError
-from waybill.producers.feedback import read_feedback
+from waybill.producers.feedback import read_feedback, suppressions, without_outside_addresses
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 SETTINGS = settings_for("resend", "http://127.0.0.1", webhook_secret=SECRET)
@@ -103,6 +104,22 @@ def test_other_events_and_other_programs_mail_give_nothing(body):
 def test_a_webhook_that_cannot_be_trusted_is_refused_with_its_cause(headers, cause):
     with pytest.raises(UnverifiedWebhookError, match=cause):
         read(report(), headers())
+
+
+def test_only_a_lasting_bounce_of_one_outside_address_suppresses_it_and_the_audit_never_has_it():
+    state, staff = ControlState(), {"staff@example.com"}
+    state.signing_keys["a"] = SigningKey("a", b"k" * 32)
+    outside = read(report(to=["ann@example.org"]))
+    assert [entry.reason for entry in suppressions(outside, state, staff)] == ["bounced"]
+    assert "ann@" not in repr(without_outside_addresses(outside, staff))
+    assert without_outside_addresses(read(report()), staff) == read(report())
+    for other in (
+        report(),
+        report(to=["ann@example.org", "bo@example.org"]),
+        report(to=["ann@example.org"], bounce={"type": "Transient"}),
+        report("email.delivered", to=["ann@example.org"]),
+    ):
+        assert suppressions(read(other), state, staff) == []
 
 
 def test_either_signature_passes_while_a_secret_is_rotated():

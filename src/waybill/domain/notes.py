@@ -53,7 +53,8 @@ _STYLE = (
     "font:15px/1.5 Arial,sans-serif;max-width:584px;background:#fef3c7;color:#000;padding:8px;margin:8px 0"
 )
 _find_body = re.compile(r"<body\b[^>]*>", re.IGNORECASE).search
-_is_end = re.compile(r"</body\s*>", re.IGNORECASE).match
+_find_end = re.compile(r"</body\s*>", re.IGNORECASE).search
+_TAIL_LENGTH = 256  # where a body ends, so that a long template need not be read through
 
 
 def spam_check(pinned: DeliveryRequested) -> str:
@@ -131,18 +132,11 @@ def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], referen
         last += f"<p>The visitor's reference is {escape(reference)}</p>"
     if ack_url:
         last += f'<p><a href="{escape(ack_url)}" style="{_BUTTON_STYLE}">{_ACKNOWLEDGE}</a></p>'
-    start = found.end() if above and (found := _find_body(html)) else 0
-    end = max(_end_of_body(html), start)
+    end = found.start() if (found := _find_end(html, len(html) - _TAIL_LENGTH)) else len(html)
+    if not above:
+        return f"{html[:end]}{last}{html[end:]}"
+    start = found.end() if (found := _find_body(html, 0, end)) else 0
     return "".join([html[:start], *map(_as_html, above), html[start:end], last, html[end:]])
-
-
-def _end_of_body(html: str) -> int:
-    """It is the last closing tag or the one before, so a long template need not be read through."""
-    last = html.rfind("</")
-    for at in (html.rfind("</", 0, max(last, 0)), last):
-        if at >= 0 and _is_end(html, at):
-            return at
-    return len(html)
 
 
 def _url(pinned: DeliveryRequested, file: File, terms: Terms) -> str:

@@ -72,7 +72,7 @@ class Endpoint:
             triage=Triage(clock, disk),
             disk=disk,
         )
-        self._downloads = Downloads(log, store, clock)
+        self._downloads = Downloads(log, store)
         self._ack_page = AckPage(log, FreshControl(log), clock)
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
         self._forms = Forms(RequestWriter(pinner, log, clock), self._shared)
@@ -139,8 +139,7 @@ class Endpoint:
             exchange.answer(200, JSON, self._ready() if path == "/readyz" else _OK)
         elif path.startswith("/files/"):
             _allow(exchange, "GET", "HEAD")
-            settings = self._forms.writer.pinner.settings
-            await self._downloads.serve(exchange, path.removeprefix("/files/"), settings)
+            await self._downloads.serve(exchange, path.removeprefix("/files/"))
         elif path.startswith(ACK_PATH):
             _allow(exchange, "GET", "HEAD", "POST")
             await self._ack_page.serve(

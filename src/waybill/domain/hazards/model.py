@@ -7,6 +7,7 @@ A text's score is that of its most alarming sentence, plus a term for the whole 
 from collections.abc import Sequence
 from functools import cached_property
 from heapq import nlargest
+from itertools import chain
 from math import log
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -46,10 +47,13 @@ class Model:
         """Many at once cost far less than each alone. None may be empty."""
         is_short = [sum(map(len, text)) <= _MOST_WORDS and len(text) <= _MOST_PASSAGES for text in texts]
         short = iter(self._scores([text for text, fits in zip(texts, is_short, strict=True) if fits]))
-        return [next(short) if fits else self._score_long(t) for t, fits in zip(texts, is_short, strict=True)]
+        long = iter(
+            self._scores_of_long([text for text, fits in zip(texts, is_short, strict=True) if not fits])
+        )
+        return [next(short if fits else long) for fits in is_short]
 
     def kind(self, scored: Scored) -> str:
-        clues = {self._spelt[word] for passage in scored.excerpt for word in passage}
+        clues = set(map(self._spelt.__getitem__, chain.from_iterable(scored.excerpt)))
         clues.update(map(str.upper, self._scorer.named(scored.concepts)))
         votes = list(map(sum, zip(*filter(None, map(self.file.kinds.get, clues)), strict=True)))
         return LEARNT[votes.index(max(votes))] if votes else OTHER
@@ -63,13 +67,33 @@ class Model:
         scores, concepts = self._scorer.scores(texts)
         return list(map(Scored, scores, texts, concepts))
 
-    def _score_long(self, passages: Sequence[Passage]) -> Scored:
-        """By its worst sentence, alone and among its neighbours, so the rest can neither hide it nor cost much."""
-        alarm = [sum(filter(None, map(self.file.alarming.get, passage))) for passage in passages]
-        candidates = nlargest(_CANDIDATES, range(len(passages)), key=alarm.__getitem__)
-        each = zip(self._scores([[passages[index]] for index in candidates]), candidates, strict=True)
-        alone, at = max(each, key=lambda candidate: (*candidate[0][:2], candidate[1]))
-        [among] = self._scores([passages[max(0, at - 1) : at + 2]])
-        # A long text has more chances to sound like a hazard.
-        handicap = SCALE * log(max(1, sum(map(len, passages)) / _MOST_WORDS))
-        return alone._replace(score=(alone.score + among.score) / 2 - handicap)
+    def _scores_of_long(self, texts: Sequence[Sequence[Passage]]) -> list[Scored]:
+        """Each by its worst sentence, alone and among its neighbours, so the rest can neither hide it nor
+        cost much."""
+        candidates = list(map(self._most_alarming, texts))
+        scored = iter(
+            self._scores([[text[at]] for text, some in zip(texts, candidates, strict=True) for at in some])
+        )
+        worst = [max([(next(scored), at) for at in some], key=_by_score) for some in candidates]
+        among = self._scores(
+            [text[max(0, at - 1) : at + 2] for text, (_, at) in zip(texts, worst, strict=True)]
+        )
+        return [
+            alone._replace(score=(alone.score + around.score) / 2 - _handicap(text))
+            for text, (alone, _), around in zip(texts, worst, among, strict=True)
+        ]
+
+    def _most_alarming(self, passages: Sequence[Passage]) -> list[int]:
+        weigh = self.file.alarming.get
+        alarm = [sum(filter(None, map(weigh, passage))) for passage in passages]
+        return nlargest(_CANDIDATES, range(len(passages)), key=alarm.__getitem__)
+
+
+def _by_score(candidate: tuple[Scored, int]) -> tuple[float, Sequence[Passage], int]:
+    scored, at = candidate
+    return scored.score, scored.excerpt, at
+
+
+def _handicap(passages: Sequence[Passage]) -> float:
+    """A long text has more chances to sound like a hazard."""
+    return SCALE * log(max(1, sum(map(len, passages)) / _MOST_WORDS))

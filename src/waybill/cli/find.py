@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from waybill.cli.client import Admin
 
 _HEADER = ("ID", "ACCEPTED", "QUEUE", "STATE", "REASON", "RULE")
+_HIT_HEADER = ("ID", "ACCEPTED", "QUEUE", "STATE", "FROM", "WHERE", "WORDS")
 _REPORT_HEADER = (
     *("QUEUE", "FROM", "OBJECTIVE", "IN TIME"),
     *("MET", "MISSED", "OPEN", "WITHHELD", "FORMS", "ACKNOWLEDGED", "CLOSED", "CAUSES OF MISSES"),
@@ -48,15 +49,16 @@ def find(
     from waybill.cli.client import Admin
 
     admin = Admin(config)
+    route, header, listed = ("search", _HIT_HEADER, _hit) if "text" in which else ("find", _HEADER, _listed)
     rows = admin.lines(
-        "find", {"which": admin.zoned(which), "limit": limit, "newest_first": limit is not None}
+        route, {"which": admin.zoned(which), "limit": limit, "newest_first": limit is not None}
     )
     count = 0
     while page := list(islice(rows, 1_000)):
         if as_json:
             print(",\n" if count else "[", ",\n".join(map(json.dumps, page)), sep="", end="")
         else:
-            print(table(_HEADER, [_listed(row, admin.settings.office.timezone) for row in page]))
+            print(table(header, [listed(row, admin.settings.office.timezone) for row in page]))
         count += len(page)
     if as_json:
         print("]" if count else "[]")
@@ -193,6 +195,10 @@ def _format_for(output: Path | None, asked: Format | None) -> Format:
             f"Waybill writes no {ending} files. End the name in .csv, .jsonl or .parquet, or give --format."
         )
     return asked or named or Format.CSV
+
+
+def _hit(row: dict[str, Any], office: str) -> tuple[object, ...]:
+    return *_listed(row, office)[:4], row["sender"], ", ".join(row["audit_fields"].values()), row["excerpt"]
 
 
 def _listed(row: dict[str, Any], office: str) -> tuple[object, ...]:

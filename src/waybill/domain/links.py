@@ -3,6 +3,7 @@
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
+from hashlib import blake2b
 from typing import NamedTuple
 
 from waybill.domain.content import File
@@ -103,4 +104,5 @@ def _encode(raw: bytes) -> str:
 
 
 def _mac(key: SigningKey, purpose: str, payload: bytes) -> bytes:
-    return hmac.digest(key.secret, b"%b\0%b" % (purpose.encode(), payload), "sha256")[:_MAC_BYTES]
+    """Keyed BLAKE2 takes a third of HMAC's time, and every staff email has a link."""
+    return blake2b(b"%b\0%b" % (purpose.encode(), payload), key=key.secret, digest_size=_MAC_BYTES).digest()

@@ -1,0 +1,158 @@
+"""Gathers a case file's forms, a page at a time, and streams the zip. The API and the console both call it."""
+
+import math
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import Struct
+from starlette.responses import Response, StreamingResponse
+
+from waybill.admin.case_file import page
+from waybill.admin.case_file.archive import Entry, safe_name, zipped
+from waybill.admin.case_file.case import Case, Upload, case_of, rule_definition
+from waybill.admin.case_file.emails import emails_sent
+from waybill.admin.case_file.revisions import Revisions
+from waybill.admin.content_access import file_parts, read_many, why_gone
+from waybill.admin.desk import Desk
+from waybill.admin.legal_holds import holds
+from waybill.admin.selection import Selection, checked_filters
+from waybill.audit import Filters, NotFoundError
+from waybill.audit.export import started
+from waybill.audit.wording import iso
+from waybill.config.receipt_content import receipt_content
+from waybill.domain.content import Content, File
+from waybill.domain.events import TO_VISITOR
+from waybill.domain.file_types import is_executable, shown_name
+from waybill.errors import SettingsError
+from waybill.schemas.clickhouse import Row
+
+FORMS_PER_PAGE = 250
+_RUNS_IN_A_BROWSER = (".htm", ".html", ".mht", ".mhtml", ".shtml", ".svg", ".svgz", ".xht", ".xhtml", ".xml")
+
+
+class Manifest(Struct, kw_only=True):
+    made_at: str
+    made_by: str
+    office_timezone: str
+    filters: dict[str, str]
+    access_request: bool
+    forms: int
+    pages: int
+
+
+async def case_file(desk: Desk, selection: Selection, actor: str) -> Response:
+    """A linked delivery stands for its whole case. Each form's reading is on record before it is sent."""
+    if selection.is_everything:
+        raise SettingsError("Name the forms: give their ids, or at least one filter such as a date.")
+    await desk.control_state()
+    filters = await checked_filters(desk, selection, looking=True)
+    ids = sorted({row["case_id"] or row["id"] async for row in desk.audit.find(filters)})
+    if not ids:
+        raise NotFoundError("No form matches, so there is no case file.")
+    writer = _Writer(desk, _manifest(desk, selection, actor, len(ids)))
+    made_at = datetime.fromisoformat(writer.manifest.made_at).astimezone(writer.office)
+    _, pieces = await started(zipped(writer.entries(ids), made_at))
+    headers = {
+        "content-disposition": f'attachment; filename="case-file-{made_at:%Y-%m-%d-%H%M}.zip"',
+        "x-waybill-forms": str(len(ids)),
+    }
+    return StreamingResponse(pieces, headers=headers, media_type="application/zip")
+
+
+def _manifest(desk: Desk, selection: Selection, actor: str, forms: int) -> Manifest:
+    filters = selection.filters
+    given = msgspec.structs.asdict(filters) | {"sent from": selection.email, "words": selection.text}
+    named = {name: str(value) for name, value in given.items() if value and name not in ("ids", "zone")}
+    named.pop("audit_fields", None)
+    return Manifest(
+        made_at=iso(desk.clock.now()),
+        made_by=actor,
+        office_timezone=desk.settings.office.timezone,
+        filters=named | dict(filters.audit_fields),
+        access_request=bool(selection.email),
+        forms=forms,
+        pages=math.ceil(forms / FORMS_PER_PAGE),
+    )
+
+
+class _Writer:
+    """Gives the entries of one zip. It holds only one page of forms at a time."""
+
+    def __init__(self, desk: Desk, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.office = ZoneInfo(manifest.office_timezone)
+        self._desk = desk
+        # The settings name every member of staff and may quote other people's forms.
+        self._revisions = Revisions(desk.audit, with_settings=not manifest.access_request)
+
+    async def entries(self, ids: list[str]) -> AsyncIterator[Entry]:
+        for start in range(0, len(ids), FORMS_PER_PAGE):
+            async for entry in self._page(ids[start : start + FORMS_PER_PAGE], start):
+                yield entry
+        for entry in self._revisions.entries():
+            yield entry
+        yield "manifest.json", _json(self.manifest)
+
+    async def _page(self, ids: list[str], start: int) -> AsyncIterator[Entry]:
+        desk = self._desk
+        rows = {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(ids)))}
+        cases = [case_of(stories, self.office) for stories in await _stories(desk, ids)]
+        held, kept = await holds(desk, ids), await read_many(desk, [*rows.values()], self.manifest.made_by)
+        for number, case in enumerate(cases, start + 1):
+            folder = f"forms/{safe_name(number, case.id)}"
+            await self._revisions.load(case.deliveries)
+            case.legal_hold = msgspec.to_builtins(held.get(case.id))
+            if not self.manifest.access_request:
+                case.rule_definition = rule_definition(
+                    case.rule, self._revisions.settings(case.deliveries[0])
+                )
+            if case.id in kept:
+                async for entry in self._content(case, kept[case.id].content, folder):
+                    yield entry
+            else:
+                case.content_missing = why_gone(rows[case.id])
+            yield f"{folder}/case.json", _json(case)
+        number = start // FORMS_PER_PAGE + 1
+        context: dict[str, Any] = {"manifest": self.manifest, "revisions": self._revisions.paths()}
+        yield page.page_name(number), page.render(self.office, number=number, cases=cases, **context)
+
+    async def _content(self, case: Case, content: Content, folder: str) -> AsyncIterator[Entry]:
+        """Adds it to the case, and gives the files that the case then names."""
+        case.fields, case.files_not_received = content.fields, content.not_received
+        for number, file in enumerate(content.files, 1):
+            path = ""
+            if parts := await file_parts(self._desk, file):
+                yield (path := f"{folder}/files/{_file_name(number, file)}"), parts
+            case.files.append(
+                Upload(filename=shown_name(file), size=file.size, sha256=file.sha256, path=path)
+            )
+        for story in case.deliveries:
+            source = content
+            if story["cause"] in TO_VISITOR:
+                source = receipt_content(self._desk.settings, case.deliveries[0]["queue"], content.reply_to)
+            case.emails += emails_sent(self._desk, story, source, self._revisions.settings(story))
+        for number, email in enumerate(case.emails, 1):
+            if email.html:
+                email.path = f"{folder}/email-{number}.html"
+                yield email.path, f"<!doctype html>{page.POLICY}{email.html}".encode()
+
+
+async def _stories(desk: Desk, ids: list[str]) -> list[list[Row]]:
+    """For each case, what `why` says of its first delivery and then of each linked one."""
+    firsts = await desk.audit.stories(ids)
+    wanted = [link["id"] for first in firsts for link in first["linked"]]
+    linked = {story["id"]: story for story in await desk.audit.stories(wanted)}
+    return [[first, *(linked[link["id"]] for link in first["linked"])] for first in firsts]
+
+
+def _file_name(number: int, file: File) -> str:
+    """What would run when it is opened gets an ending that nothing opens."""
+    name = safe_name(number, shown_name(file))
+    return f"{name}.unsafe" if is_executable(file) or name.lower().endswith(_RUNS_IN_A_BROWSER) else name
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"

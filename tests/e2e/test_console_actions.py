@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from tests.support.console import assert_accessible, open_console, press, proof_of
+from tests.support.console import assert_accessible, confirm, open_console, press, proof_of
 from waybill import Submission
 from waybill.admin.operations.pause import pause, resume
 from waybill.sandbox import Fault
@@ -44,13 +44,6 @@ async def spam(console, total, building):
 async def reconfigure(console, **changes):
     console.pipeline.configure(**changes)
     await console.admin.reload(console.pipeline.acceptance.pinner)
-
-
-async def confirm(page, button, question, outcome):
-    await expect(page.locator("h1")).to_have_text(question)
-    await page.get_by_label("Reason").fill("as agreed")
-    await press(page, button)
-    await expect(page.locator("h1")).to_have_text(outcome)
 
 
 async def test_a_queue_is_paused_and_resumed_at_a_rate_without_javascript(console):

@@ -18,6 +18,11 @@ from waybill.domain.submission import Submission
 
 expect.set_options(timeout=30_000)
 
+SCREENS = {
+    "phone": {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True},
+    "desktop": {"viewport": {"width": 1280, "height": 800}},
+}
+
 
 class Console:
     def __init__(self, pipeline, admin, browser):
@@ -84,6 +89,25 @@ async def press(page, name):
     """A button that leads to another page."""
     async with page.expect_navigation():
         await page.get_by_role("button", name=name, exact=True).click()
+
+
+async def search_for(page, words):
+    await page.get_by_role("searchbox").fill(words)
+    await press(page, "Search")
+
+
+async def downloaded(page, name):
+    """The file that a button gives."""
+    async with page.expect_download() as started:
+        await page.get_by_role("button", name=name, exact=True).click()
+    return await (await started.value).path()
+
+
+async def confirm(page, button, question, outcome):
+    await expect(page.locator("h1")).to_have_text(question)
+    await page.get_by_label("Reason").fill("as agreed")
+    await press(page, button)
+    await expect(page.locator("h1")).to_have_text(outcome)
 
 
 async def proof_of(page):

@@ -1,25 +1,40 @@
 """Reads the filters of a list or the report from a request, and lists the choices for each."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.contents import Sender
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
-from waybill.audit.filters import FEEDBACK, MISS_CAUSES, OUTCOMES, STATE_REASONS
+from waybill.audit.filters import FEEDBACK, HANDLING, MISS_CAUSES, OUTCOMES, STATE_REASONS
+from waybill.config.receipts import RECEIPTS
 from waybill.domain.events import State
+from waybill.errors import SettingsError
+
+LISTS: dict[str, dict[str, str]] = {
+    "deliveries": {},
+    "review": {"handling": "to_review"},
+    "quarantine": {"state": State.QUARANTINED},
+    "dead-letters": {"state": State.FAILED},
+}
+"""Each list's name, and the filters that make it."""
 
 _FILTERS = (
     *("queue", "state", "reason", "rule", "form", "feedback", "template_revision", "since", "until"),
-    *("reference", "possible_hazard", "outcome", "counted_in", "missed_for"),
+    *("reference", "possible_hazard", "outcome", "counted_in", "missed_for", "handling"),
 )
 _FIELD = "field."
 
 
+class SavedSearch(NamedTuple):
+    words: str
+
+
 def filters_in(request: PageRequest) -> dict[str, str]:
-    """The filters in a request. `person` is the handle of an address, which never goes in a URL."""
+    """`search` is the handle of a `SavedSearch`."""
     fields = [name for name in (*request.http.query_params, *request.form) if name.startswith(_FIELD)]
-    return {name: value for name in (*_FILTERS, *fields, "person") if (value := request.param(name).strip())}
+    return {name: value for name in (*_FILTERS, *fields, "search") if (value := request.param(name).strip())}
 
 
 def selection_of(request: PageRequest, asked: dict[str, str]) -> Selection:
@@ -31,16 +46,32 @@ def selection_of(request: PageRequest, asked: dict[str, str]) -> Selection:
         | {"audit_fields": fields, "zone": request.desk.settings.office.timezone},
         Filters,
     )
-    return Selection(
-        filters, request.session.load(asked["person"], Sender).typed if "person" in asked else ""
-    )
+    if "search" not in asked:
+        return Selection(filters)
+    words = request.session.load(asked["search"], SavedSearch).words
+    return Selection(filters, text=words, actor=request.require_reader())
+
+
+def chosen_in(request: PageRequest) -> Selection:
+    """The ticked rows of a posted list, or all that match its filters."""
+    if request.param("scope") == "all":
+        return selection_of(request, filters_in(request))
+    if not (ids := tuple(map(str, request.form.getlist("id")))):
+        raise SettingsError("Tick at least one row, or choose all that match.")
+    return Selection(Filters(ids=ids))
+
+
+async def field_values(request: PageRequest) -> dict[str, list[str]]:
+    """Such as the buildings that forms have named."""
+    return {name: await request.desk.audit.field_values(name) for name in choices(request)["fields"]}
 
 
 def choices(request: PageRequest) -> dict[str, list[str]]:
     settings = request.desk.settings
     return {
         "queue": sorted({*settings.queues, *request.desk.control.state.queues}),
-        "targets": sorted(settings.queues),
+        "targets": sorted(settings.queues.keys() - {RECEIPTS}),
+        "handling": [*HANDLING],
         "state": [*State],
         "reason": [*STATE_REASONS],
         "feedback": [*FEEDBACK],

@@ -6,16 +6,20 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from waybill.admin.console.authentication import Authentication, Page
+from waybill.admin.console.filter_form import LISTS
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import (
     action,
+    case_file,
     delivery,
     delivery_list,
     erase,
+    legal_hold,
     overview,
     pause,
     report,
     search,
+    triage,
 )
 from waybill.admin.console.templating import asset
 from waybill.audit import NotFoundError
@@ -28,7 +32,11 @@ def console_routes(authentication: Authentication) -> list[Route]:
         ("POST", "/pause", pause.pause),
         ("POST", "/resume", pause.resume),
         ("POST", "/search", search.submit),
-        *(("GET", f"/{name}", partial(delivery_list.show, name)) for name in delivery_list.LISTS),
+        *(("GET", f"/{name}", partial(delivery_list.show, name)) for name in LISTS),
+        *(("GET", f"/triage/{name}", partial(triage.show, name)) for name in triage.TRIAGED),
+        *(("POST", f"/triage/{name}", partial(triage.act, name)) for name in triage.TRIAGED),
+        ("POST", "/case-file", case_file.download),
+        ("POST", "/access-request", case_file.access_request),
         ("GET", "/export", delivery_list.export),
         ("GET", "/report", report.show),
         ("GET", "/deliveries/{id:path}", delivery.show),
@@ -40,6 +48,8 @@ def console_routes(authentication: Authentication) -> list[Route]:
         ("GET", "/actions/{handle}", action.show),
         ("POST", "/actions/{handle}", action.confirm),
         ("POST", "/actions/{handle}/again", action.preview_again),
+        ("POST", "/holds", legal_hold.change),
+        ("GET", "/receipts/{id}", erase.receipt),
         ("GET", "/erase", erase.form),
         ("POST", "/erase", erase.preview),
         ("GET", "/erase/{handle}", erase.show),

@@ -25,6 +25,8 @@ class Session:
     principal: Principal
     notice: Notice | None = None
     """For the next page to show, once."""
+    forms_read: set[str] = field(default_factory=set)
+    """Those whose reading by this sign-in is on record."""
     _stored: dict[str, object] = field(default_factory=dict)
 
     def store(self, value: object, seconds: float = 3_600) -> str:

@@ -14,8 +14,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from waybill.admin.console.list_wording import why_listed
 from waybill.admin.operations.actions import OPERATIONS
 from waybill.audit.wording import in_words, length, percent, wall_clock
+from waybill.domain.content import File
+from waybill.domain.file_types import is_executable
 from waybill.domain.hazards import kinds
 
 HEADERS = {
@@ -72,6 +75,10 @@ def _local(state: Any, at: str, pattern: str = "") -> str:
     return _written(moment, pattern)
 
 
+def seconds_between(start: str, end: str) -> float:
+    return max((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds(), 0)
+
+
 def _written(moment: datetime, pattern: str) -> str:
     return " ".join(moment.strftime(pattern).split())  # %e pads with a space
 
@@ -86,9 +93,12 @@ _PAGES = Environment(
 _PAGES.add_filter("local", _local)
 _PAGES.add_filter("day", lambda day, pattern: _written(datetime.fromisoformat(day), pattern))
 _PAGES.add_filter("delivery_link", delivery_link)
+_PAGES.add_filter("why_listed", why_listed)
+_PAGES.add_filter("is_program", lambda file: is_executable(File(**file)))
 _PAGES.add_filter("in_words", in_words)
 _PAGES.add_filter("hazard_in_words", kinds.in_words)
 _PAGES.add_filter("wall_clock", wall_clock)
+_PAGES.add_filter("seconds_until", seconds_between)
 _PAGES.add_filter("lasting", lambda seconds: length(seconds * 1_000))
 _PAGES.add_filter("age", lambda seconds: length(math.ceil(seconds) * 1_000) if seconds else "–")
 _PAGES.add_filter("figure", lambda number: "–" if number is None else f"{round(number, 1):,.10g}")

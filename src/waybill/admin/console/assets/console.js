@@ -1,4 +1,4 @@
-// Every page works without this. It adds the sign-in link, local time, self-updating, date pickers and ticking.
+// Every page works without this. It adds the sign-in link, local time, self-updating, date pickers, ticking and keys.
 "use strict";
 
 const REFRESH_MS = 3000;
@@ -97,11 +97,30 @@ function offerDatePickers() {
 
 // Only one of a form's buttons needs a queue. Asking here keeps the ticks, which the server's answer would lose.
 function requireQueueToReassign({ target }) {
-  const queue = target.closest("button")?.form?.elements.to;
+  const queue = target.closest("button")?.form?.querySelector("select[name=to]");
   if (queue) queue.required = target.value === "reassign";
 }
 
+// A key that is held down acts once, or it would go on through the forms that follow.
+function pressByKey(event) {
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input:not([type=checkbox]), select, textarea")) return;
+  const control = [...document.querySelectorAll("[data-key]")].find((each) => each.dataset.key === event.key);
+  if (!control) return;
+  event.preventDefault();
+  control.matches("input") ? control.select() : control.click();
+}
+
+// A second press while the next form loads must not act on this one again.
+function submitOnce(event) {
+  if (!event.target.matches(".decide")) return;
+  if (event.target.dataset.sent) event.preventDefault();
+  event.target.dataset.sent = "yes";
+}
+
 tellZone();
+addEventListener("keydown", pressByKey);
+addEventListener("submit", submitOnce);
 signInFromLink();
 addEventListener("hashchange", signInFromLink);
 addEventListener("click", requireQueueToReassign);

@@ -10,14 +10,13 @@ from starlette.responses import Response
 from waybill.admin import shard_commands, wording
 from waybill.admin.access import status_of
 from waybill.admin.console.authentication import own_path
-from waybill.admin.console.filter_form import filters_in, selection_of
+from waybill.admin.console.filter_form import chosen_in
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
 from waybill.admin.desk import checked_note
 from waybill.admin.operations import actions
 from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
 from waybill.admin.selection import Selection
-from waybill.audit import Filters
 from waybill.errors import ChangedError, SettingsError, UnavailableError, WaybillError
 
 _PATIENCE_MS = 3_000
@@ -35,16 +34,8 @@ class _Pending:
 async def preview(request: PageRequest) -> Response:
     request.require_operator()
     back = own_path(request.param("back"))
-    if request.param("action") not in actions.OPERATIONS:
-        raise SettingsError("Choose an action.")
     try:
-        wanted = Request(
-            action=msgspec.convert(request.param("action"), Verb),
-            selection=_chosen(request),
-            to=request.param("to"),
-            current_template=bool(request.param("current_template")),
-        )
-        return await _preview(request, wanted, back)
+        return await _preview(request, wanted_in(request, chosen_in(request), request.param("action")), back)
     except SettingsError as error:
         return request.redirect(back, Notice("bad", str(error)))
 
@@ -102,21 +93,50 @@ async def confirm(request: PageRequest) -> Response:
     return request.redirect(f"/actions/{request.param('handle')}")
 
 
-async def _preview(
-    request: PageRequest, wanted: Request, back: str, notice: Notice | None = None
+def wanted_in(request: PageRequest, selection: Selection, verb: str) -> Request:
+    if verb not in actions.OPERATIONS:
+        raise SettingsError("Choose an action.")
+    return Request(
+        action=msgspec.convert(verb, Verb),
+        selection=selection,
+        to=request.param("to"),
+        current_template=bool(request.param("current_template")),
+    )
+
+
+def open_preview(
+    request: PageRequest, plan: actions.Plan, back: str, notice: Notice | None = None
 ) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
-    plan = await actions.preview(request.desk, wanted)
     return request.redirect(f"/actions/{request.session.store(_Pending(plan, plan.ticket, back))}", notice)
 
 
-async def _await_workers(request: PageRequest, ticket: Ticket) -> None:
+async def outcome(request: PageRequest, ticket: Ticket, name: str, to: str) -> Notice:
+    """Of an action on one delivery, in a line."""
+    progress = await _await_workers(request, ticket)
+    if progress and not progress.done:
+        return Notice("warn", f"{name}: not yet applied. It is stored, so there is no need to repeat it.")
+    if refused := [*ticket.skipped, *(progress.refused if progress else ())]:
+        return Notice("bad", f"{name} was left alone: {wording.LEFT_ALONE[refused[0]]}.")
+    done = "Forwarded" if ticket.forwarded else ticket.done_as
+    detours = wording.detours(msgspec.to_builtins(ticket))
+    return Notice("good", " ".join([f"{done}{to and f' to {to}'}: {name}.", *detours]))
+
+
+async def _preview(
+    request: PageRequest, wanted: Request, back: str, notice: Notice | None = None
+) -> Response:
+    return open_preview(request, await actions.preview(request.desk, wanted), back, notice)
+
+
+async def _await_workers(request: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
     desk = request.desk
     deadline = desk.clock.elapsed() + _PATIENCE_MS
     while (progress := await _progress(request, ticket)) and not progress.done:
         if desk.clock.elapsed() > deadline or not await desk.workers():
             break
         await asyncio.sleep(0.1)
+    return progress
 
 
 async def _progress(request: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
@@ -127,11 +147,3 @@ async def _progress(request: PageRequest, ticket: Ticket) -> shard_commands.Prog
         return await shard_commands.progress(request.desk, ticket.command_id, ticket.parts)
     except UnavailableError:
         return shard_commands.Progress(done=False, applied=0, refused={}, examples={})
-
-
-def _chosen(request: PageRequest) -> Selection:
-    if request.param("scope") == "all":
-        return selection_of(request, filters_in(request))
-    if not (ids := tuple(map(str, request.form.getlist("id")))):
-        raise SettingsError("Tick at least one row, or choose all that match.")
-    return Selection(Filters(ids=ids))

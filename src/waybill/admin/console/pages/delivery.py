@@ -5,18 +5,19 @@ from typing import NamedTuple
 import msgspec
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
+from waybill.admin.console.case_steps import case_steps
+from waybill.admin.console.filter_form import choices
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.templating import delivery_link, link
 from waybill.admin.console.timeline_layout import timeline_drawing
 from waybill.admin.content_access import Reading, read_again, read_content, read_file, why_gone
 from waybill.admin.contents import is_retained
+from waybill.admin.legal_holds import holds
 from waybill.admin.operations.actions import offered
-from waybill.admin.operations.forward import copies_of
 from waybill.admin.operations.operation import current_templates
 from waybill.audit import NotFoundError
 from waybill.audit.timeline import entries, summary
 from waybill.domain.attaching import download_headers
-from waybill.domain.file_types import is_executable
 from waybill.schemas.clickhouse import Row
 
 _EMAIL_HEADERS = {
@@ -38,21 +39,22 @@ async def show(request: PageRequest) -> Response:
     desk = request.desk
     story = await desk.audit.why(request.param("id"))
     row = await desk.audit.delivery(story["id"])
-    outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
+    [first] = (await desk.audit.stories([story["case_id"]]) if story["case_id"] else []) or [story]
     reading = await _reading(request, row)
     return request.render(
         "delivery.html",
         story=story,
         summary=summary(story, request.zone),
+        steps=case_steps(first),
         drawing=timeline_drawing(story),
-        entries=[{"at": at, "text": text, "type": kind} for at, text, kind in entries(story)],
+        history=[{"at": at, "text": text, "type": kind} for at, text, kind in entries(story)],
+        others=[each for each in (first, *first["linked"]) if each["id"] != story["id"]],
         verbs=offered(desk, row),
-        targets=sorted(desk.settings.queues),
-        outdated=outdated,
+        targets=choices(request)["targets"],
+        outdated=current_templates(desk).get(row["queue"]) not in (None, row["template_revision"]),
         gone="" if is_retained(desk, row) else why_gone(row),
-        copies=(await copies_of(desk, [row["id"]])).get(row["id"], []),
+        hold=(await holds(desk, [first["id"]])).get(first["id"]),
         reading=reading,
-        programs=[is_executable(file) for file in reading.files] if reading else [],
         frame=request.param("email") if reading and reading.html else "",
     )
 

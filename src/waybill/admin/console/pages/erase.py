@@ -1,4 +1,4 @@
-"""The pages for erasing content: the form, the preview and the receipt."""
+"""The pages for erasing content: the form, the preview, and the receipts."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -8,62 +8,98 @@ from starlette.responses import Response
 
 from waybill.admin.access import status_of
 from waybill.admin.console.page_request import PageRequest
+from waybill.admin.console.previews import first_lines
 from waybill.admin.console.sessions import Notice
+from waybill.admin.legal_holds import holds
+from waybill.admin.operations import receipts
 from waybill.admin.operations.erase import Receipt, erase
 from waybill.admin.wording import may_still_go
+from waybill.audit import Filters
 from waybill.errors import ChangedError, WaybillError
 
 
 @dataclass
-class _Erasure:
+class _Pending:
     email: str
+    ids: tuple[str, ...]
     reason: str
     receipt: Receipt  # of the dry run, until it is confirmed
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-async def form(request: PageRequest) -> Response:
+async def form(request: PageRequest, fault: str = "", status: int = 200) -> Response:
     request.require_operator()
-    return request.render("erase.html")
+    return request.render(
+        "erase.html",
+        status,
+        **{name: request.param(name) for name in ("id", "reason")},
+        email=request.param("email") if fault else "",
+        fault=fault,
+        receipts=await receipts.receipts(request.desk),
+        holds=await holds(request.desk),
+    )
 
 
 async def preview(request: PageRequest) -> Response:
     request.require_operator()
-    email, reason = request.param("email"), request.param("reason")
+    ids = tuple(request.param("id").replace(",", " ").split())
     try:
-        return await _preview(request, email, reason)
+        return await _preview(request, request.param("email").strip(), ids, request.param("reason"))
     except WaybillError as error:
-        return request.render("erase.html", status_of(error), email=email, reason=reason, fault=str(error))
+        return await form(request, str(error), status_of(error))
 
 
 async def show(request: PageRequest) -> Response:
     request.require_operator()
-    kept = request.session.load(request.param("handle"), _Erasure)
+    pending = request.session.load(request.param("handle"), _Pending)
+    if not (found := pending.receipt).dry_run:
+        return request.redirect(f"/receipts/{found.receipt_id}")
+    named = Filters(ids=(*found.deliveries, *found.mentions))
+    rows = [row async for row in request.desk.audit.find(named)]
     return request.render(
         "erase_receipt.html",
         handle=request.param("handle"),
-        email=kept.email,
-        reason=kept.reason,
-        receipt=kept.receipt,
-        may_still_go=may_still_go(to_builtins(kept.receipt)),
+        email=pending.email,
+        receipt=found,
+        may_still_go=may_still_go(to_builtins(found)),
+        rows={row["id"]: row for row in rows},
+        previews=await first_lines(request, [row for row in rows if row["id"] in found.mentions]),
     )
 
 
 async def confirm(request: PageRequest) -> Response:
-    actor, kept = request.require_operator(), request.session.load(request.param("handle"), _Erasure)
-    async with kept.lock:
-        if kept.receipt.dry_run:
+    """With other forms ticked, it shows the wider preview and erases nothing yet."""
+    actor, pending = request.require_operator(), request.session.load(request.param("handle"), _Pending)
+    if (ticked := tuple(map(str, request.form.getlist("id")))) or not request.param("confirm"):
+        return await _preview(request, pending.email, (*pending.ids, *ticked), pending.reason)
+    async with pending.lock:
+        if pending.receipt.dry_run:
             try:
-                kept.receipt = await erase(
-                    request.desk, kept.email, actor, kept.reason, seen=kept.receipt.deliveries
+                pending.receipt = await erase(
+                    request.desk,
+                    pending.email,
+                    actor,
+                    pending.reason,
+                    ids=pending.ids,
+                    seen=pending.receipt.deliveries,
                 )
             except ChangedError as error:
-                return await _preview(request, kept.email, kept.reason, Notice("bad", str(error)))
-            kept.email = ""
-    return request.redirect(f"/erase/{request.param('handle')}")
+                return await _preview(
+                    request, pending.email, pending.ids, pending.reason, Notice("bad", str(error))
+                )
+            pending.email = ""
+    return await show(request)
 
 
-async def _preview(request: PageRequest, email: str, reason: str, notice: Notice | None = None) -> Response:
+async def receipt(request: PageRequest) -> Response:
+    """It holds no content, so any role may open it."""
+    found = await receipts.receipt(request.desk, request.param("id"))
+    return request.render("erase_receipt.html", receipt=found, may_still_go=may_still_go(to_builtins(found)))
+
+
+async def _preview(
+    request: PageRequest, email: str, ids: tuple[str, ...], reason: str, notice: Notice | None = None
+) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
-    receipt = await erase(request.desk, email, request.require_operator(), reason, dry_run=True)
-    return request.redirect(f"/erase/{request.session.store(_Erasure(email, reason, receipt))}", notice)
+    found = await erase(request.desk, email, request.require_operator(), reason, ids=ids, dry_run=True)
+    return request.redirect(f"/erase/{request.session.store(_Pending(email, ids, reason, found))}", notice)

@@ -20,6 +20,7 @@ from waybill.admin.api_bodies import (
     Unsuppress,
     Which,
 )
+from waybill.admin.case_file.download import case_file
 from waybill.admin.content_access import read_content
 from waybill.admin.content_routes import add_content_routes
 from waybill.admin.desk import Desk, checked_note
@@ -81,6 +82,11 @@ def _add_reading(router: APIRouter, desk: Desk, watch: StatusPoller) -> None:
     async def export(body: Export, request: Request) -> Response:
         """The same rows as a file. `X-Waybill-Rows` is `some` or `none`."""
         return await download(desk, _selection(body.which, request), body.format)
+
+    @router.post("/case")
+    async def case(body: Offers, actor: Viewer) -> Response:
+        """A case file, as a zip. `X-Waybill-Forms` is how many forms it holds. Each reading is recorded."""
+        return await case_file(desk, body.which.selection(actor), actor)
 
     @router.post("/report")
     async def report(body: Report, request: Request) -> Response:

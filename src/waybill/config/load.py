@@ -33,11 +33,14 @@ def load_settings(path: Path) -> Settings:
     document = _parsed(path)
     origins = override(document, os.environ)
     settings = _validated(document, path, origins)
-    if key_files := {name: file for name, each in settings.providers.items() if (file := each.api_key_file)}:
+    key_files = {("providers", name): each.api_key_file for name, each in settings.providers.items()}
+    key_files |= {("senders", name): each.api_key_file for name, each in settings.senders.items()}
+    if any(key_files.values()):
         # Through the model again, so that a key from a file meets the same checks as any other.
-        for name, file in key_files.items():
-            document["providers"][name]["api_key"] = _read_key(file)
-            origins["providers", name, "api_key"] = str(file)
+        for (section, name), file in key_files.items():
+            if file:
+                document[section][name]["api_key"] = _read_key(file)
+                origins[section, name, "api_key"] = str(file)
         settings = _validated(document, path, origins)
     return settings.model_copy(update={"rules": list(map(_with_rows, settings.rules))})
 
@@ -123,7 +126,7 @@ def _anchored(value: T, folder: Path) -> T:
 def _read_key(file: Path) -> str:
     if key := read_text(file).strip():
         return key
-    raise SettingsError(f"{file} is empty. Put the provider's key in it, or remove api_key_file.")
+    raise SettingsError(f"{file} is empty. Put the key in it, or remove api_key_file.")
 
 
 def _with_rows(rule: RuleSettings) -> RuleSettings:

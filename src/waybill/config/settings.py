@@ -15,6 +15,7 @@ from waybill.config.providers import AnyProvider, ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
 from waybill.config.receipts import ReceiptSettings
 from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
+from waybill.config.senders import SenderSettings
 from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section, local_address
 from waybill.domain.control import QueueDefinition
 
@@ -42,6 +43,7 @@ class Settings(Section):
     providers: dict[Name, AnyProvider] = Field(min_length=1)
     forms: dict[Name, FormSettings] = Field(min_length=1)
     queues: dict[Name, QueueSettings]
+    senders: dict[Name, SenderSettings] = {}
     rules: list[RuleSettings] = []
     examples: list[ExampleSettings] = []
 

@@ -34,7 +34,7 @@ class Trimmer:
         partitions: PartitionQueues,
         repeats: Repeats,
         filled_at: int,
-        log: Log | None = None,
+        log: Log,
     ) -> None:
         self.filled_at = filled_at
         self.fault = ""
@@ -43,7 +43,7 @@ class Trimmer:
         self._transaction = transaction
         self._partitions = partitions
         self._repeats = repeats
-        self._log = log or config.log
+        self._log = log
 
     @property
     def _interval_ms(self) -> int:

@@ -32,12 +32,12 @@ class PartSource(Protocol):
 
 
 class Downloads:
-    def __init__(self, log: Log, store: PartSource, *_: object) -> None:
+    def __init__(self, log: Log, store: PartSource) -> None:
         self._control = FreshControl(log)
         self._store = store
         self._serving = 0
 
-    async def serve(self, exchange: Exchange, token: str, *_: object) -> None:
+    async def serve(self, exchange: Exchange, token: str) -> None:
         try:
             control_state = await self._control.state()
             if is_probe(control_state.signing_keys, token):

@@ -1,7 +1,6 @@
 """Finding a delivery's content in the content store. The audit says whether it may still be shown."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -12,19 +11,13 @@ from waybill.audit import Filters
 from waybill.audit.wording import milliseconds
 from waybill.content.segment import Kept as Kept
 from waybill.content.words import Query
-from waybill.domain.content import Content, Request
+from waybill.domain.content import Content
 from waybill.domain.events import TO_VISITOR
 from waybill.domain.form_reading import written_from
 from waybill.domain.headers import parse_mailbox, visible
 from waybill.domain.lifecycle import FINAL
 from waybill.errors import SettingsError
-from waybill.journal import read_next
-from waybill.ports import Log, Place, Record
-from waybill.schemas import codec, topics
 from waybill.schemas.clickhouse import Row
-from waybill.shard_state.open_work import kept_work
-
-_KEPT_BYTES = 4 * 1024 * 1024
 
 
 class Sender:
@@ -113,47 +106,3 @@ async def retained(desk: Desk, ids: Iterable[str]) -> list[str]:
     """Those of the deliveries whose content may still be shown, newest first."""
     rows = desk.audit.find(Filters(ids=tuple(ids)), newest_first=True)
     return [row["id"] async for row in rows if is_retained(desk, row)]
-
-
-class Requests:
-    """Looks forms up in `requests`. Neighbours come in one fetch, so it keeps each shard's latest."""
-
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._reader = log.reader()
-        self._fetched: dict[int, dict[int, bytes]] = {}
-
-    async def find(self, row: Row) -> Kept | None:
-        """After a move to another cluster, the position may hold another's form, or none."""
-        shard, offset = row["shard"], row["offset"]
-        if (value := self._fetched.get(shard, {}).get(offset)) is None:
-            place = Place(topics.REQUESTS, shard)
-            start, end = (await self._log.bounds([place]))[place]
-            if not start <= offset < end:
-                return None
-            batch = await read_next(self._reader, place, offset)
-            fetched = self._fetched.setdefault(shard, {})
-            fetched |= {record.offset: record.value for record in batch.records}
-            value = fetched.get(offset, b"")
-            while sum(map(len, fetched.values())) > _KEPT_BYTES:
-                fetched = self._fetched[shard] = dict(list(fetched.items())[len(fetched) // 2 :])
-        for member in codec.split_requests([Record(offset, None, value)]):
-            with suppress(codec.UndecodableError):
-                if row["id"].encode() in member.value:
-                    request = codec.decode(member.value, Request)
-                    if request.event.delivery_id == row["id"]:
-                        return Kept(shard, request.event, request.content)
-        return None
-
-    async def aclose(self) -> None:
-        await self._reader.aclose()
-
-
-async def stored_content(desk: Desk, requests: Requests, row: Row) -> Kept | None:
-    return await content_of(desk, row)
-
-
-async def in_partitions(log: Log, shard: int, partitions: Iterable[str]) -> AsyncIterator[Kept]:
-    async for batch in kept_work(log, shard, partitions):
-        for member in batch.members:
-            yield Kept(shard, member.pinned, member.content)

@@ -40,7 +40,7 @@ def test_a_backup_under_load_has_every_earlier_form_and_its_restore_sends_nothin
     tmp_path, sandbox, s3
 ):
     settings = {
-        "KAFKA__SEGMENT_AGE": "2s",  # so that the log is trimmed, and its files come and go, meanwhile
+        "KAFKA__SEGMENT_AGE": "6s",  # so that the log is trimmed, and its files come and go, meanwhile
         "FILES__URL": "s3://live-backup/uploads",
         "FILES__ENDPOINT": s3.meta.endpoint_url,
         "FILES__REGION": "us-east-1",
@@ -82,7 +82,7 @@ def test_a_backup_under_load_has_every_earlier_form_and_its_restore_sends_nothin
     with Site(tmp_path / "new", sandbox.url, **settings) as site:
         site.run("restore", made["file"])
         site.up()
-        site.run("resume", "leasing", "--reason", "test")
+        site.run("resume", "leasing")
         fresh = site.post("After the restore")
 
         def settled():

@@ -36,9 +36,6 @@ class Terms(Struct, frozen=True, kw_only=True):
         return bool(self.public_url and self.keys)
 
 
-FileTerms = Terms
-
-
 class FilePlan(NamedTuple):
     attached: tuple[File, ...] = ()
     linked: tuple[File, ...] = ()

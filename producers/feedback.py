@@ -18,15 +18,6 @@ from waybill.domain.headers import parse_mailbox
 from waybill.domain.suppression import for_the_audit, suppress
 from waybill.domain.tokens import token
 
-__all__ = [
-    "MAX_WEBHOOK_BYTES",
-    "UnreadableWebhookError",
-    "WebhookError",
-    "read_feedback",
-    "suppressions",
-    "without_outside_addresses",
-]
-
 MAX_WEBHOOK_BYTES = 1024 * 1024  # SendGrid gathers events into 768 kB
 
 

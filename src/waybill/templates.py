@@ -23,6 +23,8 @@ DEFAULT = "default"
 RECEIPT = "receipt"
 BUILT_IN = Path(__file__).parent / "starter" / "templates"
 
+_WEBHOOK_FORMATS = ("json", "slack", "teams", "pagerduty")
+_MISPLACED = "A webhook's template is a setting of its provider, not of the queue."
 _SUFFIXES = (".subject.txt", ".txt", ".html")
 _CAUSE = re.compile(r"(?:\A|\ncaused by: )(.*) \(in (.*):(\d+)\)$", re.MULTILINE)
 _COMMENT = re.compile(r"\{#.*?#\}|\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}", re.DOTALL)
@@ -75,7 +77,7 @@ def load_templates(settings: Settings) -> dict[str, TemplateRevision]:
             known = {DEFAULT, *(path.name.partition(".")[0] for path in folder.glob("[!.]*.*"))}
             raise SettingsError(
                 f"queues.{queue_name}.template: {folder} has no {name}.subject.txt, {name}.txt or "
-                f"{name}.html. {did_you_mean(name, known)}"
+                f"{name}.html. {_MISPLACED if name in _WEBHOOK_FORMATS else did_you_mean(name, known)}"
             )
     return {name: _load(folder, name, default) for name, default in sorted(defaults.items())}
 

@@ -1,11 +1,13 @@
 """Postmark, SES, SendGrid, Mailgun and Microsoft 365: their replies and feedback, and their requests beside those
-of django-anymail and boto3. The contract suite checks each SES signature with botocore."""
+of other clients. The contract suite checks each SES signature with botocore."""
 
 import hmac
 import json
 import time
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from datetime import UTC, datetime
+from io import BytesIO
+from urllib.parse import parse_qs
 
 import pytest
 import requests
@@ -53,10 +55,19 @@ class SentError(Exception):
 
 
 @pytest.fixture
-def anymail(monkeypatch):
+def django():
+    from django.conf import UserSettingsHolder, global_settings, settings
+
+    # `configure` works once in a process, and other tests need it.
+    before, settings._wrapped = settings._wrapped, UserSettingsHolder(global_settings)
+    yield
+    settings._wrapped = before
+
+
+@pytest.fixture
+def anymail(django, monkeypatch):
     """Gives the request that one of its backends makes for the same email. It goes nowhere."""
     from anymail.message import AnymailMessage
-    from django.conf import UserSettingsHolder, global_settings, settings
     from django.core.mail import get_connection
 
     def keep(_, request, **__):
@@ -74,10 +85,7 @@ def anymail(monkeypatch):
         return (raised.value.__cause__ or raised.value).args[0]
 
     monkeypatch.setattr(requests.Session, "send", keep)
-    # `configure` works once in a process, and other tests need it.
-    before, settings._wrapped = settings._wrapped, UserSettingsHolder(global_settings)
-    yield request_by
-    settings._wrapped = before
+    return request_by
 
 
 async def test_postmark_gets_what_anymail_would_send(anymail):
@@ -102,6 +110,30 @@ async def test_mailgun_gets_anymails_route_login_and_variables_with_the_email_as
     form, their_form = mail_services.form_of(request), mail_services.form_of(theirs)
     assert form["v:delivery_id"] == their_form["v:delivery_id"]
     assert form["to"].split(",") == [their_form[name] for name in ("to", "cc", "bcc")]
+
+
+async def test_microsoft_gets_the_login_and_the_request_that_djangos_graph_backend_makes(django, monkeypatch):
+    from django.core.mail import EmailMessage
+    from msgraphbackend import MSGraphBackend
+
+    token, theirs = (
+        {"token_type": "Bearer", "expires_in": 999, "ext_expires_in": 999, "access_token": "t"},
+        [],
+    )
+    monkeypatch.setattr(
+        "urllib.request.urlopen", lambda sent: theirs.append(sent) or BytesIO(json.dumps(token).encode())
+    )
+    backend = MSGraphBackend("tenant-1", "client-1", "key-1", "app@example.com")
+    backend.send_messages([EmailMessage("Tap", "It drips.", MESSAGE.sender, MESSAGE.to)])
+
+    settings = settings_of("microsoft")
+    await send(open_provider(settings, recorder := Recorder(200, token)), GIVEN)
+    login, mail = recorder.requests
+    assert [settings.login_url + login.path, settings.url + mail.path] == [each.full_url for each in theirs]
+    assert parse_qs(login.body) == parse_qs(theirs[0].data)
+    assert {name.lower(): value for name, value in theirs[1].header_items()}.items() <= mail.headers.items()
+    read, their_read = (mail_services.parsed(b64decode(body)) for body in (mail.body, theirs[1].data))
+    assert all(read[name] == their_read[name] for name in ("from", "to", "subject"))
 
 
 async def test_moto_takes_the_email_as_ses_and_refuses_a_sender_that_is_not_verified():

@@ -11,6 +11,7 @@ from tests.support.providers import settings_for
 from waybill.adapters.providers import iresendly, resend
 from waybill.adapters.providers.api_replies import classify
 from waybill.adapters.providers.http import HttpReply
+from waybill.config.providers import provider_settings
 from waybill.domain.replies import Processed
 
 PAGE = b"<html>Error</html>"
@@ -218,3 +219,12 @@ def test_bad_settings_name_the_cause_and_no_secret(kind, url, more, cause):
     with pytest.raises(ValidationError, match=cause) as raised:
         settings_for(kind, url, **more)
     assert "hush" not in str(raised.value)
+
+
+def test_another_kinds_settings_are_passed_over_only_if_the_kind_is_stated():
+    given = {"sender": "forms@example.com", "username": "forms"}
+    assert provider_settings(given | {"kind": "resend"}) == settings_for("resend", "", sender=given["sender"])
+    with pytest.raises(ValueError, match="set kind"):
+        provider_settings(given)
+    with pytest.raises(ValidationError, match="usernme"):
+        provider_settings(given | {"kind": "resend", "usernme": "forms"})

@@ -292,7 +292,8 @@ async def test_a_lost_reply_is_in_doubt_and_is_not_retried_even_on_a_pooled_conn
 
 async def test_silence_ends_at_the_timeout_in_doubt(far):
     far.hang()
-    async with opened(far.kind, far.url, timeout="700ms", **far.good) as provider:
+    timeout = "5s" if far.kind == "microsoft" else "1s"  # whose login must come back within it
+    async with opened(far.kind, far.url, timeout=timeout, **far.good) as provider:
         outcome = await send(provider)
     assert (outcome.reason, outcome.error_name, outcome.in_doubt) == (Reason.NO_REPLY, "timeout", True)
 

@@ -102,7 +102,7 @@ def _postmark(request, new_id):
     batch, body = request.path == "/email/batch", json.loads(request.body)
     taken = [
         _taken(
-            each["Metadata"]["delivery_id"],
+            each.get("Metadata", {}).get("delivery_id"),
             each["To"].split(", "),
             *(each.get(name) for name in ("ReplyTo", "Subject", "TextBody", "HtmlBody")),
             [(file["Name"], file["Content"]) for file in each.get("Attachments", [])],

@@ -210,6 +210,12 @@ def provider_settings(given: object) -> ProviderSettings:
     """As an instance of its kind's own `Settings`."""
     kind = given.get("kind", KINDS[0]) if isinstance(given, dict) else None
     model: type[ProviderSettings] = module_of(kind).Settings if kind in KINDS else ProviderSettings
+    if isinstance(given, dict) and (unknown := given.keys() - model.model_fields.keys()):
+        # The environment may change the kind, as for a trial, and leave the file's own settings behind.
+        of_other_kinds = unknown & fields_of_every_kind().keys()
+        if of_other_kinds and "kind" not in given:
+            raise ValueError(f"{min(of_other_kinds)} is not a setting of the default kind, {kind}; set kind")
+        given = {name: value for name, value in given.items() if name not in of_other_kinds}
     return model.model_validate(given)
 
 

@@ -149,7 +149,7 @@ class _Event(Struct):
     timestamp: UnixTime
     sg_event_id: str = ""
     sg_message_id: str = ""
-    email: str = ""
+    email: str | None = None
     type: Any = ""
     delivery_id: Any = ""
 
@@ -164,7 +164,7 @@ def read_feedback(settings: Settings, callback: Callback) -> list[Report]:
             event.timestamp,
             event.sg_message_id.partition(".")[0],  # what follows differs for each recipient
             "failed" if event.type == "blocked" else _FEEDBACK[event.event],
-            [event.email],
+            [event.email or ""],
         )
         for event in decode(callback.body, list[_Event])
         if event.event in _FEEDBACK

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.utils import parseaddr
@@ -14,9 +15,14 @@ from msgspec.structs import replace
 from pydantic import SecretStr, field_validator, model_validator
 
 from waybill.adapters.providers.email_parts import Files, envelope_of
-from waybill.adapters.providers.link import blaming_the_email, broken_link, describe, upload_seconds
+from waybill.adapters.providers.link import (
+    blaming_the_email,
+    broken_link,
+    describe,
+    tls_context,
+    upload_seconds,
+)
 from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
-from waybill.adapters.providers.smtp_pool import Pool, RefusedError, drop, is_ehlo_name
 from waybill.adapters.providers.smtp_replies import Stage, advice, classify
 from waybill.config.providers import ProviderSettings
 from waybill.config.values import PositiveDuration
@@ -27,6 +33,11 @@ from waybill.domain.replies import Processed, Refusal, Reply, Traits, Verdict
 _NO_PLACE = Refusal(reason=Reason.UNREACHABLE, error_name="no_free_connection", ours=True)
 # Limits that a host enforces and does not announce.
 _KNOWN_LIMITS = {"smtp.office365.com": {"connections": 3, "rate": "30/m"}}
+_is_ehlo_name = re.compile(
+    r"([A-Za-z0-9-]{1,63}\.){1,20}[A-Za-z][A-Za-z0-9-]{0,62}|\[(IPv6:)?[0-9A-Fa-f.:]+\]"
+).fullmatch
+_MAX_IDLE_S = 5  # an idle connection counts against the account's limit too
+_PRIVATE_ENDINGS = (".localdomain", ".localhost", ".local", ".internal", ".lan", ".home", ".arpa")
 
 
 class Settings(ProviderSettings):
@@ -63,7 +74,7 @@ class Settings(ProviderSettings):
     @field_validator("ehlo_name")
     @classmethod
     def _ehlo_name(cls, name: str) -> str:
-        if name and not is_ehlo_name(name):
+        if name and not _is_ehlo_name(name):
             raise ValueError(f"{name!r} is not a full host name; write it like forms.example.com")
         return name
 
@@ -91,7 +102,7 @@ class Provider:
             max_email_bytes=settings.max_email_size,
         )
         self._settings = settings
-        self._pool = Pool(settings)
+        self._pool = _Pool(settings)
 
     def freeze(self, emails: Sequence[Email]) -> bytes:
         (email,) = emails
@@ -141,7 +152,7 @@ class Provider:
 class _Exchange:
     """One email's commands. Its stage says what a reply, or the lack of one, means."""
 
-    def __init__(self, pool: Pool, settings: Settings, sender: str) -> None:
+    def __init__(self, pool: "_Pool", settings: Settings, sender: str) -> None:
         self._pool = pool
         self._timeout_s = settings.timeout / 1000
         self._data_timeout_s = settings.data_timeout / 1000
@@ -166,7 +177,7 @@ class _Exchange:
         try:
             async with asyncio.timeout(self._timeout_s) as self._deadline:
                 return await self._converse(recipients, message)
-        except RefusedError as error:
+        except _RefusedError as error:
             await self._reset()
             return error.refusal
         except SMTPResponseException as error:
@@ -177,7 +188,7 @@ class _Exchange:
             return broken_link(error, in_doubt=stage is Stage.FINAL_DOT, uploading=stage is Stage.MESSAGE)
         finally:
             if self._in_use:
-                drop(self._in_use)
+                _drop(self._in_use)
 
     async def _converse(self, recipients: Sequence[str], message: bytes) -> tuple[str, ...]:
         connection = await self._begin(len(message))
@@ -191,7 +202,7 @@ class _Exchange:
             # It may have died, or carried as many emails as the server allows on one connection.
             with suppress(SMTPException, OSError):
                 return await self._name_sender(pooled, size)
-            drop(pooled)
+            _drop(pooled)
         self._begin_stage(Stage.OPENING, self._timeout_s)
         return await self._name_sender(await self._pool.connect(), size)
 
@@ -214,7 +225,7 @@ class _Exchange:
                 if refused[recipient].reason is not Reason.REJECTED:
                     raise
         if refused and refused.keys() == set(recipients):
-            raise RefusedError(refused[recipients[0]])
+            raise _RefusedError(refused[recipients[0]])
         return tuple(refused)
 
     async def _transmit(self, connection: SMTP, message: bytes) -> None:
@@ -259,3 +270,112 @@ async def _write(connection: SMTP, text: bytes) -> None:
             await asyncio.sleep(0.005)
     if not connection.is_connected:
         raise SMTPServerDisconnected("Connection lost")
+
+
+class _RefusedError(Exception):
+    """Ends an exchange early."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+class _Pool:
+    """Connections that are encrypted and logged in, kept between emails.
+
+    Whoever uses one holds one of `places`, so that no more than `connections` are ever open.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        url = urlsplit(settings.url)
+        self._settings = settings
+        self._tls = tls_context(settings.ca_file)
+        self._implicit_tls = url.scheme == "smtps"
+        self._host = url.hostname
+        self._port = url.port or (465 if self._implicit_tls else 587 if settings.username else 25)
+        self._idle: dict[SMTP, asyncio.TimerHandle] = {}
+        self.places = asyncio.Semaphore(settings.connections)
+        self.ehlo_name = settings.ehlo_name
+        self.size_limit = 0  # what the server last announced, if anything
+
+    def take(self) -> SMTP | None:
+        while self._idle:
+            connection, timer = self._idle.popitem()
+            timer.cancel()
+            if connection.is_connected:
+                return connection
+            _drop(connection)
+        return None
+
+    def put(self, connection: SMTP) -> None:
+        self._idle[connection] = asyncio.get_running_loop().call_later(_MAX_IDLE_S, self._retire, connection)
+
+    async def connect(self) -> SMTP:
+        self.ehlo_name = self.ehlo_name or await asyncio.to_thread(_own_name, self._settings.sender)
+        connection = SMTP(
+            hostname=self._host,
+            port=self._port,
+            local_hostname=self.ehlo_name,
+            use_tls=self._implicit_tls,
+            start_tls=False,
+            tls_context=self._tls,
+            timeout=None,  # the caller has the deadlines
+        )
+        try:
+            await connection.connect()
+            await connection.ehlo()
+            if self._settings.starttls and not self._implicit_tls:
+                await self._start_tls(connection)
+            if self._settings.username:
+                await self._log_in(connection)
+        except BaseException:
+            _drop(connection)
+            raise
+        announced = connection.esmtp_extensions.get("size", "").strip()
+        self.size_limit = int(announced) if announced.isdecimal() and len(announced) < 20 else 0
+        return connection
+
+    def close_idle(self) -> None:
+        for connection in list(self._idle):
+            self._retire(connection)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*map(_quit, iter(self.take, None)))
+
+    def _retire(self, connection: SMTP) -> None:
+        """Does not wait for the reply to its farewell."""
+        self._idle.pop(connection).cancel()
+        if connection.is_connected:
+            cast(asyncio.Transport, connection.transport).write(b"QUIT\r\n")
+        connection.close()
+
+    async def _start_tls(self, connection: SMTP) -> None:
+        if connection.supports_extension("starttls"):
+            await connection.starttls()
+            await connection.ehlo()
+        elif self._settings.ca_file or not self._settings.on_loopback:
+            raise _RefusedError(Refusal(reason=Reason.UNREACHABLE, error_name="starttls_not_offered"))
+
+    async def _log_in(self, connection: SMTP) -> None:
+        if not connection.supported_auth_methods:
+            raise _RefusedError(Refusal(reason=Reason.ACCOUNT_FAULT, error_name="login_not_offered"))
+        await connection.login(self._settings.username, self._settings.password.get_secret_value())
+
+
+def _own_name(sender: str) -> str:
+    """Servers refuse a name that is not fully qualified, such as `localhost` or a container's."""
+    name = socket.getfqdn()
+    is_public = _is_ehlo_name(name) and not name.lower().endswith(_PRIVATE_ENDINGS)
+    return name if is_public else parseaddr(sender)[1].rpartition("@")[2]
+
+
+def _drop(connection: SMTP) -> None:
+    """Discards what is unsent. A plain close would wait for a stalled server to read it."""
+    if connection.transport:
+        cast(asyncio.Transport, connection.transport).abort()
+    connection.close()
+
+
+async def _quit(connection: SMTP) -> None:
+    with suppress(SMTPException, OSError):
+        await connection.quit(timeout=1)
+    _drop(connection)

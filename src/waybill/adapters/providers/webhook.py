@@ -27,6 +27,7 @@ from waybill.domain.events import Reason
 from waybill.domain.notices import SAMPLE, inert, notice_text
 from waybill.domain.replies import Refusal, Reply
 from waybill.domain.spelling import did_you_mean
+from waybill.domain.tokens import token
 
 _PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
 _HOSTS = {
@@ -117,7 +118,9 @@ class Provider(HttpProvider[Settings]):
 
     def freeze(self, emails: Sequence[Email]) -> bytes:
         (email,) = emails
-        return msgspec.json.encode(_Frozen(email.delivery_id, render_body(self.settings, email)))
+        # Another producer's id may be unfit for a header.
+        webhook_id = token(email.delivery_id) or sha256(email.delivery_id.encode()).hexdigest()
+        return msgspec.json.encode(_Frozen(webhook_id, render_body(self.settings, email)))
 
     async def send(self, key: str, body: bytes, count: int, files: Files) -> Reply:
         frozen = msgspec.json.decode(body, type=_Frozen)

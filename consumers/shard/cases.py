@@ -1,6 +1,6 @@
 """Follows each form past its sending: to a person's acknowledgement, or else down its chain of escalations."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -29,6 +29,8 @@ from waybill.domain.events import (
 from waybill.domain.timers import Timer, bare_timer, timer
 from waybill.domain.work import Delivery, DeliveryBatch
 from waybill.ports import Log
+
+NamedByCommands = Callable[[Iterable[str]], Awaitable[set[str]]]
 
 _SOON_MS = 250
 _LONGEST_RETRY_MS = 10_000
@@ -84,7 +86,7 @@ class Cases:
         if pinned.case_id:
             fields = first_fields(pinned, pinned.at)
             self._index.record(replace(link_event(pinned, fields), via=pinned.forwarded_from))
-            made += self._handle(timer(delivery, Timer.FORWARDED, pinned.at)) if is_watched else []
+            made += self._handle(timer(delivery, Timer.FORWARDED, pinned.at), pinned.at) if is_watched else []
         if (is_watched or pinned.copy_to) and delivery.parked != State.QUARANTINED:
             made += self._linker.start(delivery, pinned.at)
         if pinned.receipt and wants_receipt(delivery):
@@ -96,7 +98,8 @@ class Cases:
         for member in batch.members:
             if member.parked and member.parked != State.QUARANTINED:
                 kind = Timer.OUTCOME_UNKNOWN if member.parked == Reason.OUTCOME_UNKNOWN else Timer.FAILED
-                self._place(self._handle(timer(member, kind, self._time.now())))
+                now = self._time.now()
+                self._place(self._handle(timer(member, kind, now), now))
         return batch
 
     def correct(self, before: Delivery, after: Delivery, at: int) -> None:
@@ -125,7 +128,7 @@ class Cases:
     def act(self, command: Command, via: str) -> Objection | None:
         now, case = self._time.now(), self._index.get(via)
         if command.action == Action.BOUNCE:
-            if not self._fail(case, via, cases.BOUNCED):
+            if not self._fail(case, via, cases.BOUNCED, now):
                 return Objection.NOT_APPLICABLE
             self._place([bare_timer(case.case_id, now)])
             return None
@@ -143,21 +146,26 @@ class Cases:
 
     # What time does
 
-    def ripen(self, batch: DeliveryBatch, is_named_by_a_command: Callable[[str], bool]) -> DeliveryBatch:
-        """Replaces each timer that is due with what it leads to. A command that came first goes first."""
-        now, members = self._time.now(), list[Delivery]()
+    async def ripen(self, batch: DeliveryBatch, named_by_commands: NamedByCommands) -> DeliveryBatch:
+        """Replaces each timer that is due with what it leads to. A command that was written first goes first."""
+        now, members, due = self._time.now(), list[Delivery](), list[Delivery]()
         for member in batch.members:
-            if not member.timer or member.next_attempt_at > now:
-                members += [] if member.timer and self._is_needless(member, now) else [member]
-            elif self.is_ready and self._is_awaited(member, is_named_by_a_command):
-                members.append(replace(member, next_attempt_at=now + _SOON_MS))
-            else:
-                members += self._handle(member)
+            if member.timer and member.next_attempt_at <= now:
+                due.append(member)
+            elif not (member.timer and self._is_needless(member, now)):
+                members.append(member)
+        held = await self._held_back(due, named_by_commands) if due and self.is_ready else set()
+        for reminder in due:
+            members += self._later(reminder) if reminder.pinned.case in held else self._handle(reminder, now)
         return DeliveryBatch(tuple(members), batch.frozen)
 
-    def _is_awaited(self, reminder: Delivery, is_named_by_a_command: Callable[[str], bool]) -> bool:
-        case = self._index.get(reminder.pinned.case)
-        return any(map(is_named_by_a_command, (case.case_id, *case.links)))
+    async def _held_back(self, due: list[Delivery], named_by_commands: NamedByCommands) -> set[str]:
+        found = [self._index.get(reminder.pinned.case) for reminder in due]
+        case_of = {each: case.case_id for case in found for each in (case.case_id, *case.links)}
+        return {case_of[each] for each in await named_by_commands(case_of)}
+
+    def _later(self, reminder: Delivery) -> list[Delivery]:
+        return [replace(reminder, next_attempt_at=self._time.now() + _SOON_MS)]
 
     def _is_needless(self, reminder: Delivery, now: int) -> bool:
         if reminder.timer != Timer.DEADLINE or reminder.next_attempt_at - now < _WORTH_DROPPING_MS:
@@ -165,9 +173,9 @@ class Cases:
         case = self._index.find(reminder.pinned.case) if self.is_ready else None
         return bool(case and case.deadlines and not case.running)
 
-    def _handle(self, reminder: Delivery) -> list[Delivery]:
+    def _handle(self, reminder: Delivery, now: int) -> list[Delivery]:
         if not self.is_ready:
-            return [replace(reminder, next_attempt_at=self._time.now() + _SOON_MS)]
+            return self._later(reminder)
         pinned = reminder.pinned
         case, via = self._index.get(pinned.case), pinned.delivery_id
         match reminder.timer:
@@ -177,17 +185,17 @@ class Cases:
                 self._reopen_for(case, reminder)
                 return []
             case Timer.FAILED | Timer.OUTCOME_UNKNOWN:
-                if not self._fail(case, via, reminder.timer):
+                if not self._fail(case, via, reminder.timer, now):
                     return []
             case _ if via not in case.deadlines and pinned.acknowledge_within_ms:  # `events` has lost it
                 self._linker.set_deadline(
                     pinned, reminder.next_attempt_at, case.remark(via, self._time.now())
                 )
-        return self._pay(reminder)
+        return self._pay(reminder, now)
 
-    def _pay(self, reminder: Delivery) -> list[Delivery]:
+    def _pay(self, reminder: Delivery, now: int) -> list[Delivery]:
         """All that its case is owed by now."""
-        now, case_id, made = self._time.now(), reminder.pinned.case, list[Delivery]()
+        case_id, made = reminder.pinned.case, list[Delivery]()
         for deadline in self._index.get(case_id).overdue(now):
             if deadline.due_at < self._unsure_before:
                 self._end(deadline, cases.RESTORED)
@@ -231,9 +239,9 @@ class Cases:
         stored = control_state.content_stored.get(self._transaction.shard)
         return self._recall.take(case_id, stored.offset if stored else 0)
 
-    def _fail(self, case: Case, via: str, reason: str) -> bool:
+    def _fail(self, case: Case, via: str, reason: str, now: int) -> bool:
         """Brings its deadline forward, and says whether that matters. A copy's failure starts no chain."""
-        now, deadline = self._time.now(), case.deadline(via)
+        deadline = case.deadline(via)
         if case.is_unreported_copy(via) and not case.withdrawn:
             queue = case.links[via].queue
             self._index.record(CopyFailed(**case.remark(via, now), ref=via, queue=queue, reason=reason))

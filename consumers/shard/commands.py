@@ -1,7 +1,7 @@
 """Carrying out commands. One on a case is done at once, and one on a delivery when a sweep comes to it."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import cast
 
 from msgspec.structs import replace
@@ -20,7 +20,8 @@ from waybill.domain.corrections import correct, discarded, erased
 from waybill.domain.events import CommandApplied, Correction, Discarded, Erased, Event, Intervention
 from waybill.domain.lifecycle import evolve, is_ending
 from waybill.domain.work import Delivery, DeliveryBatch
-from waybill.ports import Reader
+from waybill.journal import scan
+from waybill.ports import Place, Reader
 from waybill.schemas import topics
 
 _OPEN, _APPLIED = 0, 1
@@ -52,6 +53,7 @@ class Commands:
         self._transaction = transaction
         self._partitions = partitions
         self._inbox = inbox
+        self._reader = reader
         self._cases = cases
         self._inherited = deque(saved.rulings)
         self._round: list[tuple[Command, bytearray]] = []
@@ -83,10 +85,15 @@ class Commands:
         """Whether every command before that offset is done or under way, so that the filter knows its targets."""
         return not self._inbox.commands or self._inbox.commands[0].offset >= end
 
-    def names(self, delivery_id: str) -> bool:
-        """Whether a command that has arrived and is not yet done may be about it."""
-        clue = delivery_id.encode()
-        return delivery_id in self._targets or any(clue in record.value for record in self._inbox.commands)
+    async def names(self, ids: Iterable[str]) -> set[str]:
+        """Those that a command may be about, of all that have been written and are not yet done."""
+        place, waiting = Place(topics.COMMANDS, self._transaction.shard), [*self._inbox.commands]
+        start, end = self._inbox.commands_read_to, (await self._config.log.bounds([place]))[place].end
+        async for records in scan(self._reader, place, start, end):
+            waiting += records
+        return {
+            each for each in ids if each in self._targets or any(each.encode() in r.value for r in waiting)
+        }
 
     async def run(self, in_flight: InFlight, admitted_to: int) -> None:
         """First in a step, while every waiting delivery is in a partition's records or in `requests`."""

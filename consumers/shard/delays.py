@@ -1,13 +1,20 @@
 """Moves what has ripened in a delay tier to a shorter tier, or to its queue."""
 
+from collections.abc import Awaitable, Callable
+
 from waybill.consumers.shard.clock import ShardTime
-from waybill.consumers.shard.queues import Filter, PartitionQueues
+from waybill.consumers.shard.queues import PartitionQueues
+from waybill.domain.work import DeliveryBatch
 from waybill.schemas import topics
 
 _BYTES_PER_TIER = 1024 * 1024
 
 
-async def relay(partitions: PartitionQueues, time: ShardTime, run_timers: Filter) -> None:
+async def relay(
+    partitions: PartitionQueues,
+    time: ShardTime,
+    run_timers: Callable[[DeliveryBatch], Awaitable[DeliveryBatch]],
+) -> None:
     for topic in reversed(topics.TIERS_MS):
         partition, moved = partitions.by_topic[topic], 0
         while head := await partition.head():
@@ -16,4 +23,4 @@ async def relay(partitions: PartitionQueues, time: ShardTime, run_timers: Filter
                 time.wake_in(wait)
                 break
             moved += head.size
-            partitions.place(run_timers(partitions.take(partition)))
+            partitions.place(await run_timers(partitions.take(partition)))

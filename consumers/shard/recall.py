@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Protocol
 
 import structlog
@@ -79,9 +80,11 @@ class Recall:
     async def _fetch(self, case_id: str, stored_to: int) -> Delivery | None:
         """In this order, since a form leaves `requests` only once the store has it. What the store has
         had, it has the last word on: an erased form stays a while on `requests`."""
-        start = max(stored_to, await offset_near(self._log, self._place, time_of(case_id)))
+        near = await offset_near(self._log, self._place, time_of(case_id))
         async with aclosing(self._log.reader()) as reader:
-            found = await find_request(self._log, reader, self._place, case_id, start)
+            find = partial(find_request, self._log, reader, self._place, case_id)
+            # An id's time is only a hint, since clocks differ.
+            found = (await find(near) if near > stored_to else None) or await find(stored_to)
         request = found.request if found else await self._store(case_id)
         if request is None or (found and found.request.lost):
             return None

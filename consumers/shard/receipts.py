@@ -4,6 +4,7 @@ from waybill.config.receipts import ReceiptSettings
 from waybill.consumers.shard.repeats import Repeats
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.holds import DAY_MS
+from waybill.domain.mailboxes import mailbox
 from waybill.domain.work import Delivery
 
 ADDRESS_LIMIT, DAILY_CAP = "address_limit", "daily_cap"
@@ -29,16 +30,9 @@ class ReceiptLimits:
         share, rest = divmod(settings.daily_cap, self._shards)
         if self.sent >= share + (self._shard < rest):
             return DAILY_CAP
-        address = delivery.content.reply_to.lower()
-        # An address's forms meet on one shard, unless a key or a +tag spreads them. Then each shard allows one.
-        allowed = 1 if keyed or "+" in address else settings.per_address
-        if not self._repeats.take_turn(f"receipt\0{_mailbox(address)}", allowed, now):
+        # A mailbox's forms meet on one shard, unless their own keys spread them. Then each shard allows one.
+        allowed = 1 if keyed else settings.per_address
+        if not self._repeats.take_turn(f"receipt\0{mailbox(delivery.content.reply_to)}", allowed, now):
             return ADDRESS_LIMIT
         self.sent += 1
         return ""
-
-
-def _mailbox(address: str) -> str:
-    """Large providers ignore dots and a +tag."""
-    local, _, domain = address.rpartition("@")
-    return f"{local.partition('+')[0].replace('.', '')}@{domain}"

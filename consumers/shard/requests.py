@@ -1,5 +1,6 @@
 """Reading `requests`, which any program may write to."""
 
+import sys
 from typing import NamedTuple
 
 from waybill.domain.content import MAX_REQUEST_BYTES, Request
@@ -10,7 +11,6 @@ from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec
 
 _LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, such as microseconds
-_SEARCHED = 20_000
 _CLOCKS_DIFFER_MS = 100
 
 
@@ -24,9 +24,11 @@ async def offset_near(log: Log, place: Place, accepted_at: int) -> int:
     return await log.offset_at(place, accepted_at - _CLOCKS_DIFFER_MS)
 
 
-async def find_request(log: Log, reader: Reader, place: Place, delivery_id: str, start: int) -> Found | None:
+async def find_request(
+    log: Log, reader: Reader, place: Place, delivery_id: str, start: int, most: int = sys.maxsize
+) -> Found | None:
     end, clue = (await log.bounds([place]))[place].end, delivery_id.encode()
-    async for records in scan(reader, place, start, min(end, start + _SEARCHED)):
+    async for records in scan(reader, place, start, min(end, start + most)):
         for record in codec.split_requests([record for record in records if clue in record.value]):
             request = read_request(record) if clue in record.value else None
             if request and request.event.delivery_id == delivery_id:

@@ -15,6 +15,7 @@ from waybill.schemas import codec, topics
 
 _NEAR = 10
 """An emergency with fewer records before it, of up to 100 forms each, waits a step or two at most."""
+_SEARCHED = 20_000
 _MOST_AHEAD = 500
 
 
@@ -42,7 +43,9 @@ class Overtaking:
         start = await self._search_from(signal)
         if start < self._admission.position.offset + _NEAR:
             return False
-        if found := await find_request(self._log, self._reader, self._place, signal.delivery_id, start):
+        if found := await find_request(
+            self._log, self._reader, self._place, signal.delivery_id, start, _SEARCHED
+        ):
             await self._admission.admit_ahead(found.record)
         self._signals.popleft()
         return bool(self._signals)

@@ -13,6 +13,7 @@ UNREADABLE = "unreadable"
 CONTROL = "control"
 EVENTS = "events"
 FEED = "feed.positions"  # made only when the feed is on
+SENDER_KEYS = "sender.keys"  # made only when there are senders
 
 TIERS_MS = {
     "delay.250ms": 250,

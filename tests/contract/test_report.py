@@ -260,5 +260,5 @@ async def test_in_any_history_a_miss_stays_and_each_figure_is_the_length_of_its_
     # SQL's short cut must say what the rules would have said.
     unsifted = lambda name, **slots: query(name, **slots).replace("o.objective_ms = 0", "true")  # noqa: E731
     monkeypatch.setattr(in_time_queries, "query", unsifted)
-    assert unsifted("sifted", chosen="") != query("sifted", chosen="")
+    assert unsifted("sifted", chosen="", request="") != query("sifted", chosen="", request="")
     assert await audit.report(replace(asked, since="5h"), "month", totals=True) == lines

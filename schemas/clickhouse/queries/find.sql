@@ -6,6 +6,10 @@ SELECT DISTINCT delivery_id FROM event_rows WHERE $in_span AND $lead
 ORDER BY delivery_id $direction
 LIMIT 1 OFFSET {size:UInt32}
 
+-- name: first_ids
+-- An id can come twice. DISTINCT would make this many times slower.
+SELECT delivery_id FROM event_rows WHERE $in_span AND $lead ORDER BY delivery_id $direction LIMIT {size:UInt32}
+
 -- name: in_span
 delivery_id >= {low:String} AND delivery_id < {high:String}
 
@@ -32,6 +36,7 @@ ORDER BY delivery_id
 
 -- name: find
 SELECT * FROM deliveries WHERE $conditions ORDER BY delivery_id $direction LIMIT {limit:UInt32}
+SETTINGS max_threads = $threads
 
 -- name: count
 SELECT count() AS count FROM deliveries WHERE $conditions

@@ -1,4 +1,8 @@
+-- name: in_period
+type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}
+
 -- name: sifted
+-- Of the ids that meet `$chosen`, those whose acceptance meets `$request`.
 -- Most forms are plainly in time or withheld. The rest get no outcome here, and go to `in_time_rules.py`.
 -- Joining a few columns on a hash of the id is ten times faster than grouping every event, as `deliveries` does.
 WITH greatest(r.at, r.send_at) AS start, start + o.objective_ms AS deadline
@@ -6,23 +10,26 @@ SELECT
     r.delivery_id AS delivery_id,
     r.at AS at,
     r.audit_fields AS audit_fields,
+    r.promise AS promise,
+    r.queue AS queue,
     multiIf(
-        r.link != '', if(r.link = 'forward', 'forward', 'linked'),
-        o.objective_ms = 0 OR x.troubled, '',
-        r.quarantined OR x.quarantined, 'withheld',
-        x.discarded, '',
-        s.at > 0, if(s.at <= deadline, 'met', ''),
-        {now:Int64} <= deadline, 'undecided',
-        '') AS outcome,
-    if(r.link = '', r.queue, '') AS counted_in,
+        r.is_linked, if(r.is_forward, 1, 2),
+        o.objective_ms = 0 OR x.troubled, 6,
+        r.quarantined OR x.quarantined, 3,
+        x.discarded, 6,
+        s.at > 0, if(s.at <= deadline, 4, 6),
+        {now:Int64} <= deadline, 5,
+        6)::Enum8('forward' = 1, 'linked' = 2, 'withheld' = 3, 'met' = 4, 'undecided' = 5, '' = 6) AS outcome,
     o.objective_ms AS objective_ms,
     if(c.acknowledged_ms > 0, intDiv(greatest(c.acknowledged_ms - start, 0) + 500, 1000), NULL) AS acknowledge_seconds,
     if(c.closed_ms > 0, intDiv(greatest(c.closed_ms - start, 0) + 500, 1000), NULL) AS close_seconds
 FROM (
-    SELECT cityHash64(delivery_id) AS key, delivery_id, at, send_at, queue, settings_revision, quarantined, link,
-        audit_fields
+    SELECT
+        cityHash64(delivery_id) AS key, cityHash64(settings_revision, queue) AS promise,
+        delivery_id, at, send_at, queue, quarantined, audit_fields,
+        notEmpty(cause) OR notEmpty(forwarded_from) AS is_linked, empty(cause) OR cause = 'forward' AS is_forward
     FROM event_rows FINAL
-    WHERE type = 'DeliveryRequested' AND standing != 'void' AND $chosen AND at BETWEEN {since:Int64} AND {until:Int64}
+    WHERE $request AND standing != 'void' AND $chosen
 ) AS r
 LEFT ANY JOIN (
     SELECT cityHash64(delivery_id) AS key, at FROM event_rows
@@ -49,39 +56,48 @@ LEFT ANY JOIN (
         ifNull(toUnixTimestamp64Milli(closed_at), 0) AS closed_ms
     FROM cases WHERE $chosen
 ) AS c ON r.key = c.key
-LEFT ANY JOIN objectives AS o ON r.settings_revision = o.settings_revision AND r.queue = o.queue
+LEFT ANY JOIN (
+    SELECT cityHash64(settings_revision, queue) AS promise, objective_ms FROM objectives
+) AS o ON r.promise = o.promise
 
 -- name: sifted_rows
-SELECT d.*, v.outcome, v.counted_in, v.objective_ms, v.acknowledge_seconds, v.close_seconds
+SELECT
+    d.*, toString(v.outcome) AS outcome, if(v.outcome IN ('forward', 'linked'), '', v.queue) AS counted_in, v.objective_ms,
+    v.acknowledge_seconds, v.close_seconds
 FROM (SELECT * FROM deliveries WHERE $conditions) AS d
 JOIN ($sifted) AS v ON d.delivery_id = v.delivery_id
-WHERE v.outcome = '' OR v.outcome IN {outcomes:Array(String)}
+WHERE v.outcome = '' OR toString(v.outcome) IN {outcomes:Array(String)}
 ORDER BY d.delivery_id $direction
 
 -- name: sifted_counts
 SELECT
     dateTrunc({period:String}, toDate(fromUnixTimestamp64Milli(at), {zone:String}))::Date AS period,
-    $group AS group, outcome, counted_in, objective_ms,
+    $group AS group,
+    outcome,
+    if(outcome IN ('forward', 'linked'), '', any(queue)) AS counted_in,
+    any(objective_ms) AS objective_ms,
     count() AS forms,
     max(at) AS newest,
     sumMapIf([assumeNotNull(acknowledge_seconds)], [1], acknowledge_seconds IS NOT NULL) AS acknowledged,
     sumMapIf([assumeNotNull(close_seconds)], [1], close_seconds IS NOT NULL) AS closed,
     groupArrayIf((delivery_id, at, acknowledge_seconds, close_seconds), outcome = '') AS unjudged
 FROM ($sifted)
-GROUP BY period, group, outcome, counted_in, objective_ms
+GROUP BY period, group, outcome, promise
+SETTINGS join_algorithm = 'hash'
 
 -- name: field_value
 -- The value of an audit field, under whichever spelling of its name the form has.
 arrayFirst((value, name) -> name IN {names:Array(String)}, mapValues(audit_fields), mapKeys(audit_fields))
 
 -- name: id_samples
--- About one id in each `step` that meet the lead, and the first and last.
+-- About one in each `step` of the period's ids, and the first and last.
 SELECT
     min(delivery_id) AS first,
     max(delivery_id) AS last,
     arraySort(groupArrayIf(delivery_id, _part_offset % {step:UInt32} = {step:UInt32} - 1)) AS samples
-FROM event_rows WHERE $lead
+FROM event_rows WHERE $in_period
 HAVING count() > 0
+SETTINGS max_threads = 2
 
 -- name: decisive_events
 SELECT

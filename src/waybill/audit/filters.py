@@ -83,7 +83,6 @@ class Clauses(Struct, frozen=True):
     lead: str
     parameters: dict[str, Any]
     by_request: bool  # the lead alone decides, since no filter depends on what happened after acceptance
-    is_narrowed: bool  # by more than its period
 
 
 def check(filters: Filters, now: int) -> None:
@@ -133,7 +132,7 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
     if word := values.get("handling"):
         conditions.append(query(f"is_{word}"))
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
-    leads = ["type = 'DeliveryRequested' AND at BETWEEN {since:Int64} AND {until:Int64}"]
+    leads = [query("in_period")]
     spelt = ["possible_hazard != ''"] if filters.possible_hazard else []
     if filters.reference.strip():
         parameters["reference"] = short_reference(filters.reference) or filters.reference
@@ -152,7 +151,7 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         leads.append(f"hasAny(mapValues(audit_fields), {{any{index}:Array(String)}})")  # for its index
     leads += [*_equal(values, ["form"]), *spelt]
     by_request = values.keys() <= {"form", "outcome", "missed_for"}
-    return Clauses([*conditions, *spelt], _lead(values, leads), parameters, by_request, len(leads) > 1)
+    return Clauses([*conditions, *spelt], _lead(values, leads), parameters, by_request)
 
 
 def _lead(values: Mapping[str, str], on_request: list[str]) -> str:

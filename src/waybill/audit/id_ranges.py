@@ -1,6 +1,6 @@
 """Going through deliveries a range of ids at a time, so that no query's memory grows with the history."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -26,31 +26,42 @@ class Slice(NamedTuple):
     parameters: dict[str, Any]
 
 
-async def divide(
+_NONE = Span("", "")
+
+
+async def first_span(
     store: Store,
     workload: Workload,
     whole: Span,
-    sizes: Iterator[int],
-    *,
+    size: int,
     lead: str = EVERY_DELIVERY,
     parameters: Mapping[str, Any] | None = None,
     backwards: bool = False,
-) -> AsyncIterator[Span]:
-    """Spans that cover the whole. Each holds about the next of `sizes` in deliveries that meet `lead`."""
+) -> tuple[Span, Span]:
+    """The part that holds about `size` deliveries that meet `lead`, and the rest, which is empty at the end."""
     sql = query("span_edge", lead=lead, direction="DESC" if backwards else "ASC")
-    while edges := await store.rows(
-        workload, sql, {**(parameters or {}), **whole._asdict(), "size": next(sizes)}
-    ):
-        below, above = Span(whole.low, edges[0]["delivery_id"]), Span(edges[0]["delivery_id"], whole.high)
-        done, whole = (above, below) if backwards else (below, above)
-        yield done
-    yield whole
+    for row in await store.rows(workload, sql, {**(parameters or {}), **whole._asdict(), "size": size}):
+        below, above = Span(whole.low, row["delivery_id"]), Span(row["delivery_id"], whole.high)
+        return (above, below) if backwards else (below, above)
+    return whole, _NONE
 
 
-async def divide_roughly(store: Store, size: int, lead: str, parameters: Mapping[str, Any]) -> list[Span]:
-    """From the first delivery that meets `lead` to the last. It takes one query, for a question about them all."""
+async def first_ids(
+    store: Store, whole: Span, size: int, lead: str, parameters: Mapping[str, Any], backwards: bool
+) -> tuple[list[str], Span]:
+    """The same, with the ids in place of the part."""
+    sql = query("first_ids", lead=lead, direction="DESC" if backwards else "ASC")
+    rows = await store.rows("scan", sql, {**parameters, **whole._asdict(), "size": size})
+    ids = [row["delivery_id"] for row in rows]
+    if len(ids) < size:
+        return ids, _NONE
+    return ids, Span(whole.low, ids[-1]) if backwards else Span(ids[-1] + "\0", whole.high)
+
+
+async def divide_roughly(store: Store, size: int, period: Mapping[str, Any]) -> list[Span]:
+    """The deliveries from `since` to `until`, in one query, for a question about them all."""
     step = max(1, size // _SAMPLES_PER_SPAN)
-    for row in await store.rows("scan", query("id_samples", lead=lead), {**parameters, "step": step}):
+    for row in await store.rows("scan", query("id_samples"), {**period, "step": step}):
         edges = {row["first"], *row["samples"][size // step :: size // step], row["last"] + "\0"}
         return [Span(*pair) for pair in pairwise(sorted(edges))]
     return []

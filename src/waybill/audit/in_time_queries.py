@@ -21,6 +21,14 @@ COLUMNS = _VERDICT | {"acknowledge_seconds": "Int64", "close_seconds": "Int64"}
 """What a judged row has besides those of `deliveries`."""
 
 
+class Chosen(NamedTuple):
+    """Forms to count, as two conditions: on their ids, and on their first events."""
+
+    ids: str
+    request: str
+    parameters: dict[str, Any]
+
+
 class Count(NamedTuple):
     period: str  # its first day
     group: str  # the value of the audit field that was asked for
@@ -44,7 +52,8 @@ class Judge:
         self._objectives: Objectives | None = None
 
     async def rows(self, part: Slice, direction: str) -> list[Row]:
-        sql = query("sifted_rows", chosen=part.scope, conditions=part.conditions, direction=direction)
+        slots = {"chosen": part.scope, "request": query("in_period"), "conditions": part.conditions}
+        sql = query("sifted_rows", direction=direction, **slots)
         asked = {"now": self._now, "outcomes": self._outcomes}
         rows = await self._store.rows("scan", sql, part.parameters | asked)
         verdicts = await self._verdicts([row["delivery_id"] for row in rows if not row["outcome"]])
@@ -56,13 +65,12 @@ class Judge:
                 wanted.append(row)
         return wanted
 
-    async def counts(
-        self, chosen: str, parameters: dict[str, Any], period: str, field: list[str]
-    ) -> list[Count]:
-        """Of the ids that meet `chosen`. `field` has the spellings of a name. With no `period` it gives no causes."""
-        sql = query("sifted_counts", chosen=chosen, group=query("field_value") if field else "''")
+    async def counts(self, chosen: Chosen, period: str, field: list[str]) -> list[Count]:
+        """`field` has the spellings of a name to group by. With no `period` it gives no causes."""
+        group = query("field_value") if field else "''"
+        sql = query("sifted_counts", chosen=chosen.ids, request=chosen.request, group=group)
         asked = {"now": self._now, "period": period or "year", "zone": self._zone, "names": field}
-        rows = await self._store.rows("scan", sql, parameters | asked)
+        rows = await self._store.rows("scan", sql, chosen.parameters | asked)
         unjudged = [form for row in rows for form, *_ in row["unjudged"]]
         verdicts = await self._verdicts(unjudged, causes=bool(period))
         counts = [_plain_count(row) for row in rows if row["outcome"]]

@@ -7,13 +7,12 @@ a repeated insert cannot make a count drift.
 import asyncio
 from bisect import bisect_right
 from collections.abc import Callable
-from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from waybill.audit.id_ranges import Span, divide
+from waybill.audit.id_ranges import Span, first_span
 from waybill.domain.events import State
 from waybill.domain.lifecycle import FINAL
 from waybill.schemas.clickhouse import Row, Store, query
@@ -141,8 +140,11 @@ class OpenCounts:
         return counts
 
     async def _count(self, whole: Span) -> list[_Counted]:
-        spans = divide(self._store, "status", whole, repeat(SPAN_SIZE))
-        return [await self._count_one(span) async for span in spans]
+        counted, rest = [], whole
+        while rest.low < rest.high:
+            span, rest = await first_span(self._store, "status", rest, SPAN_SIZE)
+            counted.append(await self._count_one(span))
+        return counted
 
     async def _count_one(self, span: Span) -> _Counted:
         async def rows(name: str) -> list[Row]:

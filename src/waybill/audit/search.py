@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from waybill.audit.filters import Clauses, Filters, as_sql, check
-from waybill.audit.id_ranges import Slice, Span, chunks, divide, divide_roughly
-from waybill.audit.in_time_queries import Count, Judge
+from waybill.audit.id_ranges import IDS_PER_QUERY, Slice, Span, chunks, divide_roughly, first_ids, first_span
+from waybill.audit.in_time_queries import Chosen, Count, Judge
 from waybill.audit.known_values import field_meant, names_meant, rules_meant
 from waybill.audit.open_counts import OpenCounts
 from waybill.audit.references import named
@@ -52,7 +52,8 @@ class Search:
                 return
 
     async def _rows(self, part: Slice, direction: str, limit: int) -> list[Row]:
-        sql = query("find", conditions=part.conditions, direction=direction)
+        threads = "2" if "ids" in part.parameters else "1"  # a page is brief, and a person waits for it
+        sql = query("find", conditions=part.conditions, direction=direction, threads=threads)
         return await self._store.rows("scan", sql, {**part.parameters, "limit": limit})
 
     async def count(self, filters: Filters, now: int) -> int:
@@ -72,23 +73,22 @@ class Search:
         field = await names_meant(self._store, by) if by else []
         parts = await self._chosen(filters, now)
         for start in range(0, len(parts), _COUNTED_AT_ONCE):
-            counting = (
-                judge.counts(*part, period, field) for part in parts[start : start + _COUNTED_AT_ONCE]
-            )
+            counting = (judge.counts(part, period, field) for part in parts[start : start + _COUNTED_AT_ONCE])
             for count in chain(*await asyncio.gather(*counting)):
                 yield count
 
-    async def _chosen(self, filters: Filters, now: int) -> list[tuple[str, dict[str, Any]]]:
-        """Conditions on ids that pick just what matches, in large parts, since a count holds no rows."""
+    async def _chosen(self, filters: Filters, now: int) -> list[Chosen]:
+        """What matches, in large parts, since a count holds no rows."""
         clauses = await self._clauses(replace(filters, counted_in=""), now)
-        if filters.ids is not None or not clauses.by_request:
+        if filters.ids is None and clauses.by_request:
+            spans = await divide_roughly(self._store, 30 * SPAN_SIZE, clauses.parameters)
             return [
-                (query("among_deliveries", conditions=part.conditions), part.parameters)
-                async for part in self.slices(filters, now, most=4 * SPAN_SIZE)
+                Chosen(query("in_span"), clauses.lead, clauses.parameters | span._asdict()) for span in spans
             ]
-        chosen = [query("in_span"), *[query("has_lead", lead=clauses.lead)] * clauses.is_narrowed]
-        spans = await divide_roughly(self._store, 30 * SPAN_SIZE, clauses.lead, clauses.parameters)
-        return [(" AND ".join(chosen), clauses.parameters | span._asdict()) for span in spans]
+        return [
+            Chosen(query("among_deliveries", conditions=part.conditions), query("in_period"), part.parameters)
+            async for part in self.slices(filters, now, most=4 * SPAN_SIZE)
+        ]
 
     async def slices(
         self,
@@ -101,37 +101,42 @@ class Search:
     ) -> AsyncIterator[Slice]:
         """The first is little more than the number `wanted`, since matches that lie far apart are slow to read."""
         clauses = await self._clauses(filters, now)
-        shared = clauses.parameters
-        among = query("has_lead", lead=clauses.lead) if filters.ids is None else query("in_ids")
-        scope = f"{query('in_span')} AND {among}"
-        where = " AND ".join([scope, *clauses.conditions])
         if filters.ids is not None:
             meant = await named(self._store, "scan", filters.ids)
             for ids in chunks(sorted(set(chain(*meant.values())), reverse=backwards)):
-                low, high = max(whole.low, min(ids)), min(whole.high, max(ids) + "\0")
-                yield Slice(where, scope, {**shared, "low": low, "high": high, "ids": ids})
+                yield _of_ids(clauses, whole, ids)
             return
-        sizes = _growing(wanted + 1, most or SPAN_SIZE)
+        shared, lead = clauses.parameters, clauses.lead
         likely = await self._open_counts.spans_holding(shared.get("state", ""), shared.get("queue", ""))
+        sizes = _growing(wanted + 1, most or SPAN_SIZE)
         for low, high in sorted(likely, reverse=backwards):
-            part = Span(max(low, whole.low), min(high, whole.high))
-            if part.low < part.high:
-                async for span in divide(
-                    self._store,
-                    "scan",
-                    part,
-                    sizes,
-                    lead=clauses.lead,
-                    parameters=shared,
-                    backwards=backwards,
-                ):
-                    yield Slice(where, scope, {**shared, **span._asdict()})
+            rest = Span(max(low, whole.low), min(high, whole.high))
+            while rest.low < rest.high:
+                if (size := next(sizes)) <= IDS_PER_QUERY:  # to name so few saves searching for them twice
+                    ids, rest = await first_ids(self._store, rest, size, lead, shared, backwards)
+                    if ids:
+                        yield _of_ids(clauses, whole, ids)
+                else:
+                    span, rest = await first_span(self._store, "scan", rest, size, lead, shared, backwards)
+                    yield _slice(clauses, span, query("has_lead", lead=lead), {})
 
     async def _clauses(self, filters: Filters, now: int) -> Clauses:
         check(filters, now)
         rules = await rules_meant(self._store, filters.rule) if filters.rule.strip() else []
         fields = [await field_meant(self._store, *field) for field in filters.audit_fields.items()]
         return as_sql(filters, now, rules, fields)
+
+
+def _of_ids(clauses: Clauses, whole: Span, ids: list[str]) -> Slice:
+    span = Span(max(whole.low, min(ids)), min(whole.high, max(ids) + "\0"))
+    return _slice(clauses, span, query("in_ids"), {"ids": ids})
+
+
+def _slice(clauses: Clauses, span: Span, among: str, parameters: dict[str, Any]) -> Slice:
+    scope = f"{query('in_span')} AND {among}"
+    return Slice(
+        " AND ".join([scope, *clauses.conditions]), scope, clauses.parameters | span._asdict() | parameters
+    )
 
 
 def _growing(size: int, most: int) -> Iterator[int]:

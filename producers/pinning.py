@@ -22,6 +22,7 @@ from waybill.domain.form_fields import flatten, is_text, text_bytes
 from waybill.domain.form_reading import read_form
 from waybill.domain.hazards.detector import Verdict
 from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
+from waybill.domain.mailboxes import mailbox
 from waybill.domain.routing import REVIEW, Answers, Route, Routing, route_given, verdicts
 from waybill.domain.spelling import did_you_mean, fold
 from waybill.domain.submission import Receipt, Submission, check_files
@@ -191,7 +192,11 @@ class Pinner:
             receipt=receipt,
         )
         request = Request(event, content, keyed, visitor if checked.by_hand else b"")
-        return Pinned(request, key, size_of(request), chosen.urgent and not checked.send_at, visitor)
+        # One shard counts a mailbox's receipts, however its address is spelt.
+        shard_key = (
+            mailbox(content.reply_to).encode() if receipt and visitor and content.reply_to else visitor
+        )
+        return Pinned(request, key, size_of(request), chosen.urgent and not checked.send_at, shard_key)
 
     def forward(
         self,

@@ -33,6 +33,8 @@ def faults(rig, chance, load):
         ("stop a worker", lambda: rig.restart(chance.choice(WORKERS), signal.SIGTERM, 0)),
         ("kill the projector", lambda: rig.restart("projector", signal.SIGKILL, chance.uniform(0, 2))),
         ("kill an intake", lambda: rig.restart(chance.choice(INTAKES), signal.SIGKILL, chance.uniform(0, 2))),
+        ("kill the admin", lambda: rig.kill_admin(chance.uniform(0, 2))),
+        ("break the content store", rig.break_content_store),
         ("suspend the account", rig.suspend_account),
     ]
     return kinds + (
@@ -71,8 +73,8 @@ def _lone_broker_faults(rig, chance, load):
     return [
         ("cut requests", lambda: crash(cut_a_fifth, ["waybill.requests"])),
         ("cut the outbox", lambda: crash(cut_a_fifth, ["waybill.outbox"])),
-        ("cut a lane", lambda: crash(cut_a_fifth, partitions)),
-        ("lose a lane's segments", lambda: crash(delete_last_segment, partitions)),
+        ("cut a queue", lambda: crash(cut_a_fifth, partitions)),
+        ("lose a queue's segments", lambda: crash(delete_last_segment, partitions)),
     ]
 
 
@@ -102,14 +104,19 @@ def play(rig, options):
 
 
 def _counts(rig):
-    query = "SELECT count() AS total, countIf(state IN ('pending', 'deferred')) AS open FROM deliveries"
+    query = """
+        SELECT countIf(cause = '') AS total, countIf(state IN ('pending', 'deferred')) AS open,
+            countIf(queue = 'emergency') - countIf(cause = 'escalation') AS unescalated
+        FROM deliveries"""
     reply = rig.site.api("/api/sql", {"query": query})
-    return reply.json()[0] if reply.status_code == 200 else {"total": -1, "open": 1}
+    return reply.json()[0] if reply.status_code == 200 else {"total": -1}
 
 
 def has_settled(rig, total):
     counts = _counts(rig)
-    return counts["total"] >= total and not counts["open"]
+    return (
+        counts["total"] >= total and not counts["open"] and (rig.brokers == 1 or counts["unescalated"] <= 0)
+    )
 
 
 def main():
@@ -130,7 +137,7 @@ def main():
         print(f"BREACH {kind}: {len(found):,}, such as {found[:5]}")
     if breaches:
         sys.exit(1)
-    print("None lost, none doubled, none early, and the audit agrees with the providers.")
+    print("None lost, none doubled, none early, and the audit, the feed and the store agree.")
     shutil.rmtree(folder)
 
 

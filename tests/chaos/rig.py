@@ -1,23 +1,27 @@
-"""Three brokers (or one) over TLS, four shards, three workers, two intakes, a projector and three providers."""
+"""Three brokers (or one) over TLS, four shards, three workers, two intakes, the other roles and three providers."""
 
 import signal
 import time
 from contextlib import ExitStack, closing
+from operator import gt
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from tests.chaos import feed
 from tests.support.clickhouse_front import Front
 from tests.support.cluster import Cluster
 from tests.support.sandbox import SandboxServer
 from tests.support.site import Site
 from tests.support.smtp import SmtpServer
 from tests.support.waiting import wait_until
+from waybill.cli.wiring.up import answers
 from waybill.embedded.claims import free_ports
 from waybill.sandbox import Fault
 
 WORKERS = ("worker-1", "worker-2", "worker-3")
 INTAKES = ("intake-1", "intake-2")
+DEADLINE_S = 5
 _TROUBLE = (
     Fault("drop", accept=True, chance=0.03),
     Fault("drop", chance=0.01),
@@ -67,12 +71,21 @@ class Rig:
             "QUEUES__MAINTENANCE__FALLBACK": "second",
             "QUEUES__LEASING__PROVIDER": "second",
             "QUEUES__ACCOUNTING__PROVIDER": "relay",
+            "INTAKE__PUBLIC_URL": "https://forms.example.com",
+            "FEED__TOPIC": feed.TOPIC,
+            # Nobody answers. A damaged log ends a deadline with an alert, so there only a failure escalates.
+            "QUEUES__EMERGENCY__ACKNOWLEDGE_WITHIN": f"{DEADLINE_S}s" if self.brokers > 1 else "1d",
+            "QUEUES__ESCALATION__ACKNOWLEDGE_WITHIN": "1d",
         }
         providers = (
             f'[providers.second]\nkind = "resend"\nurl = "{self.resend.url}"\nsender = "f@example.com"\n'
             f'timeout = "3s"\n[providers.relay]\nkind = "smtp"\nurl = "{self.smtp.url}"\nsender = "f@example.com"\n'
         )
         self.site = enter(Site(self._folder / "site", self.main.url, add=providers, **settings))
+        self.data_dir = self.site.folder / ".waybill"
+        self.data_dir.mkdir()
+        (self._folder / "content").mkdir()
+        self._mount_content(self._folder / "content")
         self._listens = dict(zip(INTAKES, (f"127.0.0.1:{port}" for port in free_ports(2)), strict=True))
         self.intakes = [f"http://{listen}" for listen in self._listens.values()]
         for name in ("admin", "projector", *INTAKES, *WORKERS):
@@ -89,6 +102,26 @@ class Rig:
         self.processes[name].wait(120)
         time.sleep(down_s)
         self.start(name)
+
+    def kill_admin(self, down_s):
+        """It writes the content store and the feed."""
+        self.restart("admin", signal.SIGKILL, down_s)
+        wait_until(lambda: answers(self.site.admin.removeprefix("http://"), "/healthz"), 180)
+
+    def break_content_store(self):
+        """Until the admin role has met the fault, and mail has gone on meanwhile."""
+
+        def progress():
+            return self.site.output.count("The content store failed"), len(self.resend.emails)
+
+        self._mount_content(self.site.config)  # which is no folder
+        before = progress()
+        wait_until(lambda: all(map(gt, progress(), before)), 180, interval=0.5)
+        self._mount_content(self._folder / "content")
+
+    def _mount_content(self, target):
+        (link := self.data_dir / "link").symlink_to(target)
+        link.replace(self.data_dir / "content")
 
     def freeze(self, name, seconds):
         self.processes[name].send_signal(signal.SIGSTOP)

@@ -1,9 +1,18 @@
 """Judges a run by the providers' own ledgers."""
 
+import asyncio
 import json
 import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from itertools import pairwise
+
+from tests.chaos.feed import judge_feed
+from tests.chaos.rig import DEADLINE_S
+from tests.support.waiting import wait_until
+from waybill.adapters.files import FileStore
+from waybill.config.intake import FileSettings
+from waybill.content.store import ContentStore
 
 _NUMBER = re.compile(rb"chaos-(\d+)-form")
 _SMTP_ID = re.compile(rb"X-Waybill-Delivery-Id: (\S+)")
@@ -29,7 +38,9 @@ def judge(rig, acknowledged):
         for email in rig.smtp.emails
         if _SMTP_ID.search(email.raw)  # an alert has none
     ]
-    copies = Counter(int(_NUMBER.search(raw)[1]) for raw, _, _ in received)
+    escalations = {key: row for key, row in rows.items() if row["cause"] == "escalation"}
+    copies = Counter(int(_NUMBER.search(raw)[1]) for raw, key, _ in received if key not in escalations)
+    escalated = Counter(int(_NUMBER.search(raw)[1]) for raw, key, _ in received if key in escalations)
     message_ids = {delivery_id: message_id for _, delivery_id, message_id in received}
     unknown = {key for key, row in rows.items() if row["reason"] == "outcome_unknown"}
     parked_as_lost = {key for key, row in rows.items() if row["reason"] == "lost"}
@@ -38,14 +49,28 @@ def judge(rig, acknowledged):
     repairs = [event for event in events if event["type"] == "LogDamaged"]
     reissues = Counter(event["delivery_id"] for event in events if event["type"] == "Reissued")
     sent = {key for key, row in rows.items() if row["state"] == "sent"}
+    fed, feed_breaches = judge_feed(rig.cluster)
     breaches = {
+        **feed_breaches,
+        **_escalation_breaches(rig, events),
+        "escalation doubled": [
+            number
+            for number, total in escalated.items()
+            if total > 1 and not reissues.keys() & escalations.keys()
+        ],
+        "escalation lost": list(escalations.keys() - message_ids.keys() - excused),
+        "not in the content store": _not_stored(
+            rig, {n: key for n, key in delivery_of.items() if key not in parked_as_lost}
+        ),
         "lost": [n for n, key in delivery_of.items() if not copies[n] and key not in excused],
         "doubled": [number for number, total in copies.items() if total > 1 + reissues[delivery_of[number]]],
         "damage that replicas should have hidden": repairs if rig.brokers > 1 else [],
         "damage went unreported": [] if repairs or rig.brokers > 1 else ["log"],
         "lost with no damage": [] if repairs else list(parked_as_lost),
         "early": [key for provider in (rig.main, rig.resend) for key in _early(provider, steps, rig)],
-        "not one delivery each": list((rows.keys() - cut_retries) ^ set(delivery_of.values())),
+        "not one delivery each": list(
+            (rows.keys() - escalations.keys() - cut_retries) ^ set(delivery_of.values())
+        ),
         "audit and ledger differ": [*(sent ^ (message_ids.keys() - unknown))]
         + [key for key in sent if message_ids.get(key) not in (None, rows[key]["provider_message_id"])],
         "steps missing or repeated": [
@@ -66,6 +91,8 @@ def judge(rig, acknowledged):
             "resend": len(rig.resend.emails),
             "smtp": len(rig.smtp.emails),
         },
+        "escalations": len(escalations),
+        "feed records": fed,
         "repeats linked": len(first_of),
         "failed over": sum(event["type"] == "FailedOver" for event in events),
         "deferrals": dict(Counter(_cause(event) for event in events if event["type"] == "Deferred")),
@@ -75,6 +102,44 @@ def judge(rig, acknowledged):
         "unknown, but received": len(unknown & message_ids.keys()),
     }
     return figures, {kind: found for kind, found in breaches.items() if found}
+
+
+def _escalation_breaches(rig, events):
+    emergencies = {
+        e["delivery_id"]: e["at"]
+        for e in events
+        if e["type"] == "DeliveryRequested" and e["queue"] == "emergency"
+    }
+    links = [event for event in events if event["type"] == "Linked" and event["cause"] == "escalation"]
+    counts = Counter(link["delivery_id"] for link in links)
+    return {
+        "escalated twice, or with no deadline": [
+            key for key, n in counts.items() if n > (key in emergencies)
+        ],
+        "never escalated": list(emergencies.keys() - counts.keys()) if rig.brokers > 1 else [],
+        "escalated early": [
+            link["ref"]
+            for link in links
+            if link["reason"] == "unacknowledged"
+            and link["at"] < emergencies.get(link["delivery_id"], 0) + DEADLINE_S * 1_000
+        ],
+    }
+
+
+def _not_stored(rig, delivery_of):
+    missing = dict(delivery_of)
+
+    def has_all():
+        store = ContentStore(FileStore(FileSettings(), rig.data_dir, area="content"))
+        kept = asyncio.run(store.read(missing.values()))
+        for number, key in list(missing.items()):
+            if key in kept and f"chaos-{number}-form" in {field.value for field in kept[key].content.fields}:
+                del missing[number]
+        return not missing
+
+    with suppress(AssertionError):  # what is still missing is a breach
+        wait_until(has_all, 700, interval=3)
+    return list(missing)
 
 
 def _lines(text):

@@ -54,7 +54,8 @@ class Linker:
         pinned, made = delivery.pinned, []
         starts_at, within = max(at, pinned.send_at), pinned.acknowledge_within_ms
         if within or pinned.escalate_to:
-            fields = case.remark(pinned.delivery_id, at) if case else first_fields(pinned, at)
+            after_its_link = at + bool(pinned.case_id)
+            fields = case.remark(pinned.delivery_id, at) if case else first_fields(pinned, after_its_link)
             self.set_deadline(pinned, within and starts_at + within, fields)
         if within:
             made.append(timer(delivery, Timer.DEADLINE, starts_at + within))

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterator
@@ -19,15 +20,19 @@ from waybill.cli.client import Admin
 from waybill.cli.wiring.up import WAYBILL, answers, is_ready, running, supervise, wait_until
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
+from waybill.domain.links import ACK_PATH
 from waybill.embedded.claims import LOOPBACK, free_ports
 from waybill.embedded.supervisor import Supervisor
 from waybill.errors import WaybillError
 from waybill.starter import write_starter
 
+Story = dict[str, Any]
+
 _LOG = "waybill.log"
+_PATIENCE = "5s"
 _THROTTLED = {"category": "repair", "message": "The kitchen tap has been dripping since Sunday."}
+_GAS = {"category": "leasing", "message": "I smell gas in the hallway on the second floor."}
 _OTHERS = [
-    {"category": "leasing", "message": "I smell gas in the hallway on the second floor."},
     {"category": "viewing", "message": "Is the two-bedroom flat on Elm Street still free?"},
     {"category": "billing", "message": "I was charged twice for January."},
     {"category": "parking", "message": "Where can my guests park?"},
@@ -49,10 +54,7 @@ def run_demo(*, stay: bool, as_json: bool) -> None:
         with _logging_to(config.with_name(_LOG)), running(config, settings, workers=1) as supervisor:
             _start_sandbox(supervisor, config.parent, settings)
             wait_until(supervisor, lambda: is_ready(settings))
-            _note("Posting seven forms. The provider will throttle the first.\n")
-            story = _play(supervisor, settings, Admin(config))
-            print(json.dumps(story) if as_json else timeline(story), flush=True)
-            _note(_count(settings, story["id"]))
+            _play(supervisor, settings, Admin(config), as_json=as_json)
             if stay:
                 _note(_invitation(config, settings))
                 supervise(supervisor, settings.data_dir)
@@ -83,6 +85,10 @@ def _set_up(config: Path) -> Settings:
             path.write_text(
                 path.read_text("utf-8").replace(f"{LOOPBACK}:{usual}", f"{LOOPBACK}:{port}"), "utf-8"
             )
+    # The first deadline in the file is the emergency queue's.
+    config.write_text(
+        config.read_text("utf-8").replace('within = "10m"', f'within = "{_PATIENCE}" ', 1), "utf-8"
+    )
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
     os.environ["WAYBILL_PROVIDERS__MAIN__WEBHOOK_SECRET"] = secret
     return load_settings(config)
@@ -101,19 +107,45 @@ def _start_sandbox(supervisor: Supervisor, folder: Path, settings: Settings) -> 
     wait_until(supervisor, lambda: answers(listen, "/healthz"))
 
 
-def _play(supervisor: Supervisor, settings: Settings, admin: Admin) -> dict[str, Any]:
-    def story_with(event_type: str) -> dict[str, Any] | None:
-        with suppress(WaybillError):
-            story: dict[str, Any] = admin.call(f"deliveries/{throttled}")
-            if any(event["type"] == event_type for event in story["events"]):
-                return story
-        return None
+def _play(supervisor: Supervisor, settings: Settings, admin: Admin, *, as_json: bool) -> None:
+    def story_with(event_type: str, delivery_id: str) -> Story:
+        return wait_until(supervisor, lambda: _story_with(admin, event_type, delivery_id))
 
-    throttled = _post(settings, _THROTTLED, 0)
-    wait_until(supervisor, lambda: story_with("Deferred"))
-    for number, form in enumerate(_OTHERS, start=1):
-        _post(settings, form, number)
-    return wait_until(supervisor, lambda: story_with("Sent"))
+    def show(story: Story) -> None:
+        if not as_json:
+            print(timeline(story), flush=True)
+
+    _note("Posting seven forms. The provider will throttle the first.\n")
+    tap = _post(settings, _THROTTLED, 0)
+    story_with("Deferred", tap)
+    gas, *_ = [_post(settings, form, number) for number, form in enumerate((_GAS, *_OTHERS), start=1)]
+    show(throttled := story_with("Sent", tap))
+    _note(_count(settings, tap))
+
+    _note(f"\nThe second says {_GAS['message']!r} Nobody answers it for {_PATIENCE}...")
+    escalation = story_with("Linked", gas)["linked"][0]["id"]
+    link = wait_until(supervisor, lambda: _link_in(settings, escalation))
+    _note('It has escalated, and the duty manager taps "I\'m on it".\n')
+    httpx.post(link, trust_env=False, timeout=30).raise_for_status()
+    show(escalated := story_with("Acknowledged", gas))
+    if as_json:
+        print(json.dumps(throttled | {"escalated": escalated}), flush=True)
+
+
+def _story_with(admin: Admin, event_type: str, delivery_id: str) -> Story | None:
+    with suppress(WaybillError):
+        story: Story = admin.call(f"deliveries/{delivery_id}")
+        if any(event["type"] == event_type for event in story["events"]):
+            return story
+    return None
+
+
+def _link_in(settings: Settings, delivery_id: str) -> str:
+    """The one that acknowledges, once the sandbox has that email."""
+    url = f"{settings.providers['main'].url}/_sandbox/emails"
+    emails = httpx.get(url, params={"delivery_id": delivery_id}, trust_env=False).json()
+    found = re.search(rf"http\S+{ACK_PATH}[\w-]+", emails[0]["email"]["text"]) if emails else None
+    return found[0] if found else ""
 
 
 def _post(settings: Settings, form: dict[str, str], number: int) -> str:

@@ -103,8 +103,15 @@ class Broker:
         self.group = Group(self)
         self._now = now
         self.durable = durable
+        self.trimming = lambda place, records: None
         self._epochs = [0] * shards
         self._latest = {}
+
+    def trim(self, before):
+        for place, offset in before.items():
+            partition = self.partitions[place]
+            self.trimming(place, [each.record for each in partition.stored if each.offset < offset])
+            partition.trim(offset)
 
     def create(self, topic):
         for shard in range(1 if topic == topics.CONTROL else self.shards):

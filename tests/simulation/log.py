@@ -55,7 +55,7 @@ class MemoryLog:
         return await self.call("offset_at", self.broker.partitions[place].offset_at, at)
 
     async def trim(self, before):
-        await self.call("trim", lambda: [self.broker.partitions[p].trim(to) for p, to in before.items()])
+        await self.call("trim", self.broker.trim, before)
 
     async def owners(self):
         return await self.call("owners", lambda: {n: s.worker for n, s in self.broker.group.owners.items()})

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import count
 
 from tests.simulation.history import MARKER
 from tests.simulation.loop import later
@@ -42,6 +43,7 @@ class Mishaps:
             *(self._kafka_trouble, self._flaky_kafka, self._compact, self._lose_index, self._fill_disk),
             *(self._bad_replies, self._bad_replies, self._account_trouble, self._network_trouble),
             *(self._change_limit, self._nudge_clock, self._step_clock, self._let_days_pass),
+            *(self._store_trouble, self._kill_admin),
         ]
 
     async def end(self):
@@ -134,6 +136,17 @@ class Mishaps:
 
     async def _fill_disk(self):
         self._set(self._node().disk, "full", True, 4)
+
+    async def _store_trouble(self):
+        name, value = self._chance.choice((("down", True), ("flakiness", 0.2)))
+        self._set(self._world.admin.shelf, name, value, self._chance.choice((3, 20, 2 * DAY)))
+        self._world.admin.wake()
+
+    async def _kill_admin(self):
+        """In the middle of storing content, or after."""
+        admin, left = self._world.admin, count(self._chance.randrange(40), -1)
+        admin.process.trap = lambda name: next(left) == 0 and admin.restart()
+        admin.wake()
 
     async def _bad_replies(self):
         fault = Fault(

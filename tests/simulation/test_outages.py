@@ -193,14 +193,14 @@ def holds_content(world, number):
 
 
 @simulated
-async def test_the_janitor_deletes_finished_content_on_time_and_never_open_work():
-    world = World(content_retention="2d")
+async def test_the_trimmer_deletes_finished_content_on_time_and_never_open_work():
+    world = World()
     await world.start_workers()
     await world.pause("review")
     world.main.account.script(Fault(status=429, retry_after=2))
     (sent,), (waiting,) = await world.submit(), await world.submit(1, "review")
     await world.finished([sent])
-    await world.loop.doze(2 * DAY - 120)
+    await world.loop.doze(3 * HOUR - 120)
     await asyncio.sleep(5)
     assert holds_content(world, sent)
     await asyncio.sleep(200)

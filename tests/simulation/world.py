@@ -10,6 +10,7 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.simulation.broker import Broker
+from tests.simulation.content import Admin, MemoryBlobs
 from tests.simulation.history import MARKER, History
 from tests.simulation.index import Disk, MemoryIndex
 from tests.simulation.log import MemoryLog
@@ -20,6 +21,7 @@ from waybill.config.settings import Settings
 from waybill.consumers.live_config import Setup
 from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
+from waybill.content.store import ContentStore
 from waybill.control import Control
 from waybill.domain.commands import Command
 from waybill.domain.content import File
@@ -84,8 +86,9 @@ class Node:
         self._world = world
         log, open_index = MemoryLog(world.broker, self.process), partial(MemoryIndex, disk, self.process)
         chance = Random(world.chance.getrandbits(32))
+        store = ContentStore(MemoryBlobs(world.admin.shelf, self.process))
         self.worker = Worker(
-            WorkerParts(name, log, self.clock, chance, world.files, open_index, self._setup())
+            WorkerParts(name, log, self.clock, chance, world.files, open_index, self._setup(), store.recall)
         )
         self.task = self.process.spawn(self.worker.run())
         self.task.add_done_callback(self._ended)
@@ -157,6 +160,7 @@ class World:
         }
         self.main = self.services["main"]
         self.files = Files()
+        self.admin = Admin(self, MachineClock(self))
         self.nodes = []
         self.acknowledged = {}
         self.commands = []

@@ -10,7 +10,7 @@ from tests.simulation.causes import judge_waits
 from tests.simulation.history import NEWS_S, SETTLED, kind
 from tests.simulation.world import DAY, HOUR
 from waybill.domain.control import Hold
-from waybill.domain.events import Discarded, Failed, Intervention, Reissued, Sent
+from waybill.domain.events import TO_VISITOR, Discarded, Failed, Intervention, Reissued, Sent
 from waybill.schemas import topics
 from waybill.shard_state.open_work import kept_work
 
@@ -21,7 +21,7 @@ _MOST_BUSY_S = 1_800
 
 async def judge(world):
     """To be called once the faults have stopped."""
-    await _run_out(world)
+    await run_out(world)
     accepted = defaultdict(list)
     for service in world.services.values():
         for email in service.account.ledger.emails:
@@ -56,7 +56,7 @@ def _unfinished(world):
     return due | {name: 0 for name, service in world.services.items() if service.under_way}
 
 
-async def _run_out(world):
+async def run_out(world):
     calm_since, busy = world.now(), 0
     while (due := _unfinished(world)) and not world.history.broken:
         first = min(due, key=due.get)
@@ -110,7 +110,11 @@ def _commands(world):
     actions = Counter((e.command_id, e.delivery_id) for e in ordered)
     history.require(set(actions.values()) <= {1}, "a command was carried out twice", actions)
     for answer in history.of_kind("CommandApplied"):
-        command = commands[answer.command_id]
+        if (command := commands.get(answer.command_id)) is None:
+            history.require(
+                any(c.command_id == answer.command_id for c in world.responses), "an unasked answer"
+            )
+            continue
         for target in command.targets:
             track, objection = history.tracks.get(target), answer.refused.get(target)
             if track is None or track.shard != answer.shard:
@@ -166,6 +170,7 @@ def _as_pinned(world, track, accepted):
     tried = [(list(a.recipients), a.template_revision, a.event.request_key) for a in track.attempts]
     for _, email in accepted:
         to, revision = email.json["to"], email.json["subject"].split()[-1]
+        to = list(track.owned.recipients) if track.pinned.cause in TO_VISITOR else to
         allowed = any((to, revision, email.key or key) == (*pinned, key) for *pinned, key in tried)
         world.history.require(allowed, "not sent as pinned", email, *track.steps)
     for attempt in track.attempts:
@@ -218,7 +223,10 @@ def _is_keyed_emergency(world, attempt):
 
 
 def _was_erased(world, track):
-    return any(c.action == "erase" and track.pinned.delivery_id in c.targets for c in world.commands)
+    return any(
+        c.action == "erase" and {track.pinned.delivery_id, track.pinned.case} & {*c.targets}
+        for c in world.commands
+    )
 
 
 def _failure_is_earned(world, track, failed):
@@ -309,10 +317,12 @@ async def _kept(world):
         for shard in range(world.broker.shards)
         async for batch in kept_work(world.log, shard, partitions)
         for member in batch.members
+        if not member.timer
     ]
     found = Counter(member.pinned.delivery_id for member in kept)
     wanted = Counter(each for each, track in history.tracks.items() if kind(track.last) not in SETTLED)
     history.require(found == wanted, "the log and its events disagree", found - wanted, wanted - found)
     for member in kept:
-        content = world.acknowledged[member.pinned.delivery_id].request.content
+        content = world.acknowledged[member.pinned.case].request.content
+        content = member.content if member.pinned.cause in TO_VISITOR else content
         history.require(member.erased or member.content == content, "content was lost", member)

@@ -164,6 +164,7 @@ class World:
         self.nodes = []
         self.acknowledged = {}
         self.commands = []
+        self.responses = []  # the commands on cases, each written to one shard
         self.log = MemoryLog(self.broker, Process("front"))
         self._stepped_ms = 0
         self._numbers = count()

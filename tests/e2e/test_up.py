@@ -30,6 +30,8 @@ def test_the_demo_explains_a_throttled_form_whatever_the_environment_says(tmp_pa
         "rate_limited",
         "429",
         "accepted by the provider",
+        "nobody had acknowledged it",
+        "Acknowledged by link",
     ):
         assert words in done.stdout
     assert "ledger: 1." in done.stderr

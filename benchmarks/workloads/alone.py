@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from benchmarks.meter import Figures
 from benchmarks.rig import Options
-from benchmarks.workloads import auditing, growth, operating, other_paths, waiting
+from benchmarks.workloads import auditing, escalating, growth, operating, other_paths, waiting
 
 WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "plan": waiting.plan,
     "emergency": waiting.emergency,
     "punctual": waiting.punctual,
     "memory": waiting.memory,
+    "escalation": escalating.escalation,
     "growth": growth.growth,
     "takeover": operating.takeover,
     "audit": auditing.audit,

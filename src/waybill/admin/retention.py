@@ -44,7 +44,7 @@ async def delete_expired(desk: Desk) -> None:
     async for due in _due(desk):
         async with desk.deleting:
             await until_audit_is_current(desk)
-            expired, spared = await _judge(desk, due)
+            expired, spared = await _judge(desk, {entry.id for entry in await desk.content.entries_of(due)})
             await record_expiry(desk, await delete_forms(desk, expired, _settled_before(desk)))
         deleted, held = deleted + len(expired), held | spared
     if deleted:

@@ -1,0 +1,148 @@
+"""One contract for the content store on a folder, on a bucket, and on the simulation's files."""
+
+import asyncio
+import os
+from random import Random
+from uuid import uuid4
+
+import httpx
+import pytest
+
+from tests.contract.test_files import s3 as s3
+from tests.simulation.content import MemoryBlobs, Shelf
+from tests.simulation.loop import Process
+from tests.support.disk_search import unpacked
+from waybill.adapters.files import FileStore
+from waybill.config.intake import FileSettings
+from waybill.content.segment import StoredForm
+from waybill.content.store import ContentStore, copy_segments
+from waybill.content.words import Query
+from waybill.domain.content import Content, Field, File, Request
+from waybill.domain.events import DeliveryRequested
+from waybill.errors import UnavailableError
+from waybill.schemas import codec
+
+_PINNED = dict.fromkeys(
+    ("form", "queue", "owner", "rule", "settings_revision", "template_revision", "delivery_key"), "x"
+)
+
+
+@pytest.fixture(params=["folder", "bucket", "simulated"])
+def blobs(request, tmp_path):
+    if request.param == "simulated":
+        return MemoryBlobs(Shelf(Random(0)), Process("admin"))
+    settings = FileSettings()
+    if request.param == "bucket":
+        endpoint, bucket = request.getfixturevalue("s3"), uuid4().hex
+        httpx.put(f"{endpoint}/{bucket}", trust_env=False).raise_for_status()
+        keys = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
+        settings = FileSettings(url=f"s3://{bucket}/uploads", endpoint=endpoint, **keys)
+    return FileStore(settings, tmp_path, area="content")
+
+
+def form(key, text="", *files, reference=""):
+    event = DeliveryRequested(delivery_id=key, at=1, recipients=(), reference=reference, **_PINNED)
+    uploads = tuple(File("f", "", 1, sha256) for sha256 in files)
+    request = Request(event, Content(fields=(Field("message", text or f"words of {key}"),), files=uploads))
+    return StoredForm.of(0, request, codec.encode(request))
+
+
+async def holding(blobs, *segments):
+    store = ContentStore(blobs)
+    for forms in segments:
+        for each in forms:
+            store.add(each)
+        await store.flush()
+    return store
+
+
+async def every_byte(blobs):
+    return b"".join([unpacked(await blobs.read(name)) for name in await blobs.names()])
+
+
+async def test_a_form_can_be_read_at_once_and_by_another_process_after_a_flush(blobs):
+    store, other = ContentStore(blobs), ContentStore(blobs)
+    store.add(form("a"))
+    assert (await store.read(["a", "b"])).keys() == await store.search(Query("words")) == {"a"}
+    assert await other.recall("a") is None
+    await store.flush()
+    assert (await other.recall("a")).content.fields[0].value == "words of a"
+
+
+async def test_deleting_leaves_no_byte_of_a_form_and_all_of_its_neighbours(blobs):
+    store = await holding(blobs, [form("a"), form("b", "zq7marker")], [form("b", "zq7marker")], [form("c")])
+    store.add(form("d", "zq7marker"))
+    assert b"zq7marker" in await every_byte(blobs)
+    await store.delete({"b", "d"})
+    await store.flush()
+    assert b"zq7marker" not in await every_byte(blobs)
+    for reader in (store, ContentStore(blobs)):
+        assert (await reader.read("abcd")).keys() == {"a", "c"}
+
+
+async def test_a_reader_follows_a_segment_that_another_process_has_rewritten(blobs):
+    writer, reader = await holding(blobs, [form("a"), form("b")]), ContentStore(blobs)
+    await reader.refresh()
+    await writer.delete({"a"})
+    assert await reader.search(Query("words")) == {"b"}
+
+
+async def test_two_processes_that_rewrite_one_segment_lose_nothing_else(blobs):
+    one, other = await holding(blobs, [form("a"), form("b"), form("c")]), ContentStore(blobs)
+    await other.refresh()
+    await asyncio.gather(one.delete({"a"}), other.delete({"b"}))
+    await ContentStore(blobs).delete({"a", "b"})
+    assert await ContentStore(blobs).search(Query("words")) == {"c"}
+
+
+async def test_small_segments_become_one_with_each_form_once(blobs):
+    store = await holding(blobs, *([form(key)] for key in "abcdefgha"))
+    await store.compact()
+    assert len(await blobs.names()) == 1
+    assert [entry.id for entry in await ContentStore(blobs).entries_of(set("abcdefgh"))] == list("abcdefgh")
+
+
+async def test_a_backup_has_every_form_though_segments_are_rewritten_under_it(blobs, tmp_path):
+    store = await holding(blobs, *([form(key), form(key.upper())] for key in "abc"))
+    copy = FileStore(FileSettings(), tmp_path / "copy", area="content")
+    async for _, data in copy_segments(blobs):
+        await copy.write(data)
+        await store.delete(set("ABC"))
+    assert (await ContentStore(copy).read("abc")).keys() == set("abc")
+
+
+async def test_a_file_is_in_use_until_the_last_form_that_names_it(blobs):
+    store = await holding(blobs, [form("a", "", "own", "shared")], [form("b", "", "shared")])
+    assert await store.files_in_use({"own", "shared", "stray"}) == {"own", "shared"}
+    assert await store.files_in_use({"own", "shared"}, but_for={"a"}) == {"shared"}
+
+
+async def test_part_of_a_reference_or_an_id_finds_its_form_and_a_short_word_does_not(tmp_path):
+    key = "01JGQ4B7K3MZX0V5T8RWNC2PDA"
+    store = await holding(FileStore(FileSettings(), tmp_path), [form(key, "hello", reference="7KTAPS19")])
+    for typed, expected in {
+        "7kta-ps": {key},
+        "nc2pda": {key},
+        "psl9": {key},
+        "4b": set(),
+        "taps": set(),
+    }.items():
+        assert await store.search(Query(typed)) == expected, typed
+    assert await store.search(Query("taps", short_reference=True)) == {key}
+
+
+async def test_a_damaged_segment_is_named_and_never_read_as_empty(tmp_path):
+    blobs = FileStore(FileSettings(), tmp_path, area="content")
+    await holding(blobs, [form("a")])
+    (name,) = await blobs.names()
+    path = tmp_path / "content" / name[:2] / name
+    for size in (path.stat().st_size - 5, 10, 0):
+        os.truncate(path, size)
+        with pytest.raises(UnavailableError, match=f"{name} is damaged"):
+            await ContentStore(blobs).read(["a"])
+
+
+async def test_a_folder_that_cannot_be_listed_is_an_outage_and_not_an_empty_store(tmp_path):
+    (tmp_path / "content").touch()
+    with pytest.raises(UnavailableError, match="The content store failed"):
+        await ContentStore(FileStore(FileSettings(), tmp_path, area="content")).search(Query("words"))

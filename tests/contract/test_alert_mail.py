@@ -22,14 +22,14 @@ class Office:
         settings = load_settings(starter(folder, ("http://127.0.0.1:8025", sandbox.url), *edits, add=add))
         self.now, self.control_state = DAY * 86_400_000, ControlState()
         clock = SimpleNamespace(now=lambda: self.now, elapsed=lambda: self.now)
-        control = SimpleNamespace(control_state=self.control_state, publish=self._publish)
-        self._desk = SimpleNamespace(
+        control = SimpleNamespace(state=self.control_state, publish=self._publish)
+        self._site = SimpleNamespace(
             settings=settings, data_dir=settings.data_dir, clock=clock, control=control
         )
         self.restart()
 
     def restart(self):
-        self._mailer = AlertMailer(self._desk)
+        self._mailer = AlertMailer(self._site)
 
     async def live_through(self, minutes, *titles, **figures):
         """Gives the last complaint."""

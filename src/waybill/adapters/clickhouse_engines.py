@@ -30,6 +30,7 @@ _CONFIG = """<clickhouse>
   <background_pool_size>1</background_pool_size>
   <background_merges_mutations_concurrency_ratio>32</background_merges_mutations_concurrency_ratio>
   <background_schedule_pool_size>2</background_schedule_pool_size>
+  <memory_worker_period_ms>5000</memory_worker_period_ms>
   <mark_cache_size>16777216</mark_cache_size>
   <index_mark_cache_size>4194304</index_mark_cache_size>
   <uncompressed_cache_size>0</uncompressed_cache_size>

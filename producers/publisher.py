@@ -3,28 +3,35 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from msgspec import json
+
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.load import load_settings
 from waybill.domain.form_fields import Fields
+from waybill.domain.send_contract import EmailError
 from waybill.domain.submission import Attachment, Receipt, Submission
 from waybill.errors import WaybillError
 from waybill.producers.attachments import with_stored_files
 from waybill.producers.bulk_submit import Batch, send_in_batches
+from waybill.producers.emails import Emails, Posted
+from waybill.producers.key_claims import KeyClaims
 from waybill.producers.pinning import Checked, Pinned, Pinner
 from waybill.producers.request_writer import RequestWriter
 from waybill.templates import load_templates
 
 T = TypeVar("T")
 Item = Submission | Fields
+Email = Mapping[str, Any]
+"""The fields of the send API: `from`, `to`, `subject`, `html` and the rest."""
 
 
 class IncompleteError(WaybillError):
@@ -52,15 +59,24 @@ class _Configured:
 
 class _Connection:
     def __init__(self, pinner: Pinner) -> None:
-        settings = pinner.settings
+        settings, clock = pinner.settings, SystemClock()
         self.log = KafkaLog(settings.kafka, settings.data_dir)
         self.store = FileStore(settings.files, settings.data_dir)
-        self.writer = RequestWriter(pinner, self.log, SystemClock(), guest=True)
+        self.writer = RequestWriter(pinner, self.log, clock, guest=True)
+        self._claims = KeyClaims(self.log, clock)
+        self._emails = Emails(self.writer, self._claims, self.store, clock)
 
     async def append(self, batch: Sequence[Pinned]) -> list[Receipt]:
         if batch:
             await self.writer.append(batch)
         return [pinned.receipt for pinned in batch]
+
+    async def send(self, posted: Posted) -> list[Receipt]:
+        return (await self._emails.accept(posted)).receipts
+
+    async def aclose(self) -> None:
+        await self._claims.aclose()
+        await self.log.aclose()
 
 
 class AsyncPublisher(_Configured):
@@ -98,8 +114,18 @@ class AsyncPublisher(_Configured):
             raise IncompleteError(receipts, error) from error
         return receipts
 
+    async def send(self, sender: str, email: Email, *, key: str | None = None) -> Receipt:
+        """As `POST /emails`, for a sender in the settings. Returns once Kafka holds the email."""
+        return (await self._connection.send(_posted(sender, email, key, batch=False)))[0]
+
+    async def send_batch(
+        self, sender: str, emails: Iterable[Email], *, key: str | None = None
+    ) -> list[Receipt]:
+        """As `POST /emails/batch`: up to 100, and none if one is refused."""
+        return await self._connection.send(_posted(sender, [*emails], key, batch=True))
+
     async def aclose(self) -> None:
-        await self._connection.log.aclose()
+        await self._connection.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -155,6 +181,14 @@ class Publisher(_Configured):
             raise IncompleteError(receipts, error) from error
         return receipts
 
+    def send(self, sender: str, email: Email, *, key: str | None = None) -> Receipt:
+        """As `POST /emails`, for a sender in the settings. Returns once Kafka holds the email."""
+        return self._runner().send(_posted(sender, email, key, batch=False))[0]
+
+    def send_batch(self, sender: str, emails: Iterable[Email], *, key: str | None = None) -> list[Receipt]:
+        """As `POST /emails/batch`: up to 100, and none if one is refused."""
+        return self._runner().send(_posted(sender, [*emails], key, batch=True))
+
     def close(self) -> None:
         if runner := self._runners.pop(os.getpid(), None):
             runner.close()
@@ -187,6 +221,9 @@ class _Runner:
     def append(self, batch: Sequence[Pinned]) -> Future[list[Receipt]]:
         return self._start(self._connection.append(batch))
 
+    def send(self, posted: Posted) -> list[Receipt]:
+        return self._start(self._connection.send(posted)).result()
+
     def close(self) -> None:
         if loop := self._loop:
             self._start(self._finish()).result()
@@ -195,7 +232,7 @@ class _Runner:
     async def _finish(self) -> None:
         """Other threads get their answers first."""
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
-        await self._connection.log.aclose()
+        await self._connection.aclose()
 
     def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._lock:
@@ -208,6 +245,14 @@ class _Runner:
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_forever()
     loop.close()
+
+
+def _posted(sender: str, value: object, key: str | None, *, batch: bool) -> Posted:
+    """Bytes become base64, and a datetime its ISO form."""
+    try:
+        return Posted(sender, json.encode(value), batch, key=None if key is None else str(key))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise EmailError(f"The email cannot be written as JSON ({type(error).__name__}).") from None
 
 
 def _submission(item: Item) -> Submission:

@@ -8,7 +8,7 @@ from waybill.ports import Write
 from waybill.producers.pinning import Pinned
 from waybill.schemas import codec, topics
 
-MAX_LIST_REQUESTS = 100
+_LIST_REQUESTS = 100
 _LIST_BYTES = 512 * 1024
 
 
@@ -23,11 +23,11 @@ def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
             signals.append(_signal(pinned, writes[-1].shard))
         else:
             by_shard[pinned.shard(shards)].append(pinned)
-    writes += [one_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
+    writes += [_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
     return writes + signals
 
 
-def one_record(members: Sequence[Pinned], shard: int) -> Write:
+def _record(members: Sequence[Pinned], shard: int) -> Write:
     """A shard admits all of a record or none of it."""
     if len(members) == 1:
         return Write(topics.REQUESTS, shard, members[0].value, members[0].key)
@@ -39,7 +39,7 @@ def _lists(members: list[Pinned]) -> Iterator[list[Pinned]]:
     part: list[Pinned] = []
     room = _LIST_BYTES
     for pinned in members:
-        if part and (pinned.size > room or len(part) == MAX_LIST_REQUESTS):
+        if part and (pinned.size > room or len(part) == _LIST_REQUESTS):
             yield part
             part, room = [], _LIST_BYTES
         part.append(pinned)

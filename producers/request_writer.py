@@ -1,18 +1,17 @@
 """The one way onto `requests`: for the endpoint, the library, file imports and forwarding."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from waybill.control import Control
 from waybill.domain.control import ControlState, CurrentTemplate, Entry, Suppression
 from waybill.domain.submission import Submission
+from waybill.errors import WaybillError
 from waybill.ports import Clock, Log
+from waybill.producers.gathering import Gatherer
 from waybill.producers.pinning import Checked, Pinned, Pinner
 from waybill.producers.request_records import request_writes
-
-_GATHER_S = 0.02
-
-_Arrival = tuple[str, Submission | Checked, asyncio.Future[Pinned]]
 
 
 class RequestWriter:
@@ -32,8 +31,8 @@ class RequestWriter:
         self._control = control or Control(log)
         self._guest = guest
         self._opening: asyncio.Task[None] | None = None
-        self._arrivals: list[_Arrival] = []
-        self._turns: set[asyncio.Task[None]] = set()
+        self._arrivals = Gatherer(self._accept_all)
+        self._batches = Gatherer(self._append_all)
 
     @property
     def control_state(self) -> ControlState:
@@ -67,44 +66,47 @@ class RequestWriter:
 
     async def accept(self, form: str, submission: Submission | Checked) -> Pinned:
         """Returns once a visitor's form is durable. After `UnavailableError`, it is safe to try again."""
-        loop = asyncio.get_running_loop()
-        if not self._arrivals:
-            turn = loop.create_task(self._accept_arrivals(after=set(self._turns)))
-            self._turns.add(turn)
-            turn.add_done_callback(self._turns.discard)
-        answer: asyncio.Future[Pinned] = loop.create_future()
-        self._arrivals.append((form, submission, answer))
-        return await answer
+        if not self.ready:  # a fault in the form is worth more to its visitor than word of an outage
+            submission = self._checked(form, submission)
+            await self.open()
+        return await self._arrivals.add((form, submission))
 
     async def append(self, batch: Sequence[Pinned]) -> None:
-        if not self.ready:
-            await self.open()
+        await self.open()
         await self._log.append(request_writes(batch, self._log.shards))
 
-    async def _accept_arrivals(self, after: set[asyncio.Task[None]]) -> None:
-        """All that come while Kafka takes the last lot. Together, each costs a third of what it would alone."""
-        if after:
-            await asyncio.wait(after, timeout=_GATHER_S)
-        arrivals, self._arrivals = self._arrivals, []
-        forms: dict[str, dict[asyncio.Future[Pinned], Checked]] = {}
-        for form, given, answer in arrivals:
+    async def append_with_others(self, batch: Sequence[Pinned]) -> None:
+        """For many callers with a few each, whose requests then share records."""
+        await self._batches.add(batch)
+
+    def _checked(self, form: str, given: Submission | Checked) -> Checked:
+        return given if isinstance(given, Checked) else self.check(form, given, by_hand=True)
+
+    async def _accept_all(self, arrivals: list[tuple[str, Submission | Checked]]) -> list[Pinned | Exception]:
+        """Checked in a row and pinned together, each costs a third of what it would alone."""
+        results: dict[int, Pinned | Exception] = {}
+        by_form: dict[str, dict[int, Checked]] = defaultdict(dict)
+        for number, (form, given) in enumerate(arrivals):
             try:
-                checked = given if isinstance(given, Checked) else self.check(form, given, by_hand=True)
-                forms.setdefault(form, {})[answer] = checked
+                checked = self._checked(form, given)
             except Exception as error:
-                _fail([answer], error)
-        batch: dict[asyncio.Future[Pinned], Pinned] = {}
+                results[number] = error
+            else:
+                by_form[form][number] = checked
+        batch: dict[int, Pinned] = {}
+        for form, forms in by_form.items():
+            batch.update(zip(forms, self.pinner.pin_all(form, [*forms.values()]), strict=True))
         try:
-            for form, waiting in forms.items():
-                batch.update(zip(waiting, self.pinner.pin_all(form, [*waiting.values()]), strict=True))
             if batch:
-                await self.open()
-                await self.append([pinned for answer, pinned in batch.items() if not answer.cancelled()])
-        except Exception as error:
-            _fail([answer for *_, answer in arrivals], error)
-        for answer, pinned in batch.items():
-            if not answer.done():
-                answer.set_result(pinned)
+                await self.append([*batch.values()])
+            results |= batch
+        except WaybillError as error:
+            results |= dict.fromkeys(batch, error)
+        return [results[number] for number in range(len(arrivals))]
+
+    async def _append_all(self, batches: list[Sequence[Pinned]]) -> list[None]:
+        await self.append([pinned for batch in batches for pinned in batch])
+        return [None] * len(batches)
 
     async def _open(self) -> None:
         pinner = self.pinner
@@ -124,9 +126,3 @@ class RequestWriter:
         if not (self._guest and all(map(self._control.state.has, wanted))):
             await self._control.open(wanted)
         self.ready = True
-
-
-def _fail(answers: Iterable[asyncio.Future[Pinned]], error: Exception) -> None:
-    for answer in answers:
-        if not answer.done():
-            answer.set_exception(error)

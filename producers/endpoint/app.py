@@ -30,6 +30,7 @@ from waybill.producers.endpoint.forms import Forms, Shared, foreign_origin
 from waybill.producers.endpoint.fresh_control import FreshControl
 from waybill.producers.endpoint.problems import UNCONFIRMED, Problem, unavailable
 from waybill.producers.endpoint.readiness import Readiness
+from waybill.producers.endpoint.send_api import LookUps, SendApi
 from waybill.producers.endpoint.spam import SpamCheck, Verifier
 from waybill.producers.endpoint.triage import Triage
 from waybill.producers.endpoint.uploads import Store
@@ -40,6 +41,7 @@ from waybill.producers.feedback import (
     suppressions,
     without_outside_addresses,
 )
+from waybill.producers.key_claims import KeyClaims
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
 from waybill.schemas import codec, topics
@@ -56,7 +58,9 @@ logger = structlog.get_logger()
 
 
 class Endpoint:
-    def __init__(self, pinner: Pinner, log: Log, clock: Clock, store: Store, verifier: Verifier) -> None:
+    def __init__(
+        self, pinner: Pinner, log: Log, clock: Clock, store: Store, verifier: Verifier, look_ups: LookUps
+    ) -> None:
         self._log = log
         self._readiness = Readiness(log)
         data_dir = pinner.settings.data_dir
@@ -75,7 +79,9 @@ class Endpoint:
         self._downloads = Downloads(log, store)
         self._ack_page = AckPage(log, FreshControl(log), clock)
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
-        self._forms = Forms(RequestWriter(pinner, log, clock), self._shared)
+        self._claims = KeyClaims(log, clock)
+        self._look_ups = look_ups
+        self._serve_with(RequestWriter(pinner, log, clock))
         self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
 
     async def watch(self) -> None:
@@ -98,7 +104,14 @@ class Endpoint:
         """The old settings serve until the log holds the new, and stay if it cannot be reached."""
         writer = self._forms.writer.reloaded(pinner)
         await writer.open()
+        self._serve_with(writer)
+
+    async def aclose(self) -> None:
+        await self._claims.aclose()
+
+    def _serve_with(self, writer: RequestWriter) -> None:
         self._forms = Forms(writer, self._shared)
+        self._send_api = SendApi(writer, self._claims, self._look_ups, self._shared)
 
     async def __call__(self, scope: Any, protocol: Any) -> None:
         forms = self._forms
@@ -131,7 +144,9 @@ class Endpoint:
         await exchange.finish()
 
     async def _route(self, exchange: Exchange, path: str) -> None:
-        if found := _WEBHOOK.fullmatch(path):
+        if self._send_api.serves(path):
+            await self._send_api.serve(exchange, path)
+        elif found := _WEBHOOK.fullmatch(path):
             _allow(exchange, "POST")
             await self._webhook(exchange, found[1])
         elif path in ("/healthz", "/readyz"):

@@ -16,11 +16,13 @@ from waybill.errors import (
 )
 
 if TYPE_CHECKING:
+    from waybill.domain.send_contract import EmailError
     from waybill.domain.submission import Receipt, Submission, Upload
     from waybill.producers.publisher import AsyncPublisher, IncompleteError, Publisher
 
 __all__ = [
     "AsyncPublisher",
+    "EmailError",
     "IncompleteError",
     "Publisher",
     "Receipt",

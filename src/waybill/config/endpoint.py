@@ -59,6 +59,8 @@ class IntakeSettings(Section):
     """Where forms are posted."""
     public_url: Annotated[str, AfterValidator(_public_url)] = ""
     """Where visitors reach this listener, and so where links in mail point. In a trial, the default is `listen`."""
+    admin_url: Annotated[str, AfterValidator(_public_url)] = ""
+    """Where this listener reaches admin's, to answer `GET /emails/{id}`. The default is `admin.listen`."""
     rate_limit: int = Field(default=60, ge=0)
     """Submissions a minute from one address; 0 is off."""
     trusted_proxies: Several[Annotated[str, AfterValidator(_network)]] = []

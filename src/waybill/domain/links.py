@@ -12,6 +12,7 @@ from waybill.domain.events import DeliveryRequested
 
 FILES_PATH = "/files/"
 ACK_PATH = "/ack/"
+LOOK_UP_PATH = "/emails/"  # on the admin listener
 
 _MAC_BYTES = 16
 
@@ -67,6 +68,16 @@ def read_ack_token(keys: Mapping[str, SigningKey], token: str) -> AckLink | None
         return None
     delivery_id, case_id, queue, reference, due_at, shard = parts
     return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(due_at), int(shard))
+
+
+def look_up_token(keys: Mapping[str, SigningKey], sender: str, email_id: str) -> str:
+    """Intake's word to admin that this sender asks about that email."""
+    return sign(keys, "look-up", _joined((sender, email_id)))
+
+
+def read_look_up_token(keys: Mapping[str, SigningKey], token: str) -> list[str] | None:
+    payload = verified(keys, "look-up", token)
+    return payload.decode()[:-1].split("\0", 1) if payload else None
 
 
 def _joined(parts: tuple[object, ...]) -> bytes:

@@ -10,16 +10,18 @@ from typing import NamedTuple
 import structlog
 
 from waybill.adapters.clock import SystemClock
+from waybill.adapters.email_look_ups import AdminLookUps
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
 from waybill.adapters.spam_check import HttpVerifier
 from waybill.cli.wiring.process import on_signals, run_role
 from waybill.cli.wiring.publishing import load_pinner
+from waybill.config.values import local_address
 from waybill.producers.endpoint.app import Endpoint
 from waybill.producers.pinning import Pinner
 
-_READ_AT_START = ("intake.listen", "intake.timeout", "kafka", "files", "data_dir")
+_READ_AT_START = ("intake.listen", "intake.timeout", "intake.admin_url", "kafka", "files", "data_dir")
 
 logger = structlog.get_logger()
 
@@ -35,21 +37,20 @@ async def open_intake(pinner: Pinner) -> AsyncIterator[RunningIntake]:
     """Listens at once, whether or not Kafka is up."""
     settings = pinner.settings
     listen, timeout_ms = settings.intake.listen, settings.intake.timeout
+    admin_url = settings.intake.admin_url or f"http://{local_address(settings.admin.listen)}"
+    store = FileStore(settings.files, settings.data_dir)
     async with (
         aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log,
         aclosing(HttpVerifier()) as verifier,
+        aclosing(AdminLookUps(admin_url)) as look_ups,
+        aclosing(Endpoint(pinner, log, SystemClock(), store, verifier, look_ups)) as endpoint,
+        serving(endpoint, listen, "intake.listen", interface="rsgi", header_timeout_ms=timeout_ms) as port,
     ):
-        endpoint = Endpoint(
-            pinner, log, SystemClock(), FileStore(settings.files, settings.data_dir), verifier
-        )
-        async with serving(
-            endpoint, listen, "intake.listen", interface="rsgi", header_timeout_ms=timeout_ms
-        ) as port:
-            watching = asyncio.create_task(endpoint.watch())
-            try:
-                yield RunningIntake(endpoint, port, watching)
-            finally:
-                watching.cancel()
+        watching = asyncio.create_task(endpoint.watch())
+        try:
+            yield RunningIntake(endpoint, port, watching)
+        finally:
+            watching.cancel()
 
 
 def run_intake(config: Path) -> None:

@@ -14,6 +14,7 @@ from waybill.admin.api import api
 from waybill.admin.console.authentication import Authentication
 from waybill.admin.console.routes import console_routes, no_such_page
 from waybill.admin.desk import Desk
+from waybill.admin.email_look_up import add_email_look_up
 from waybill.admin.metrics import exposition
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens
@@ -31,6 +32,7 @@ def admin_app(desk: Desk, watch: StatusPoller, tokens: Tokens) -> ASGIApp:
     app.include_router(api(desk, watch))
     authentication = Authentication(desk, watch, tokens)
     app.router.routes.extend(console_routes(authentication))
+    add_email_look_up(app, desk)
     _add_health(app, desk, watch)
     _add_errors(app, authentication)
 

@@ -97,9 +97,11 @@ async def test_a_port_in_use_is_explained(sandbox):
 
 def test_the_control_routes_script_configure_read_and_reset(client):
     client.put("/_sandbox/faults", json=[{"status": 429, "retry_after": "soon"}]).raise_for_status()
-    settings = client.patch("/_sandbox/account", json={"rate": 70, "api_key": "secret"})
-    assert "secret" not in settings.text
-    client.headers["authorization"] = "Bearer secret"
+    settings = client.patch(
+        "/_sandbox/account", json={"rate": 70, "api_key": "hush", "hook_secret": "whsec_hush"}
+    )
+    assert "hush" not in settings.text
+    client.headers["authorization"] = "Bearer hush"
     assert send(client).headers["retry-after"] == "soon"
     assert send(client).headers["ratelimit-limit"] == "70"
     assert [r["status"] for r in client.get("/_sandbox/requests").json()] == [429, 200]

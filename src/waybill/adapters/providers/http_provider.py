@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from waybill.adapters.providers.email_parts import Files
 from waybill.adapters.providers.http import HttpReply, HttpRequest, HttpTransport, Transport
-from waybill.adapters.providers.link import blaming_the_email, describe
+from waybill.adapters.providers.link import blaming_the_email, describe, traits_without_keys
 from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
 from waybill.config.providers import ProviderSettings
 from waybill.domain.content import Email
 from waybill.domain.events import Reason
-from waybill.domain.replies import Processed, Refusal, Reply, Traits, Verdict
+from waybill.domain.replies import Processed, Refusal, Reply, Verdict
 from waybill.domain.tokens import printable, redacted, token
 
 T = TypeVar("T")
@@ -32,20 +32,11 @@ _ACCOUNT_STATUSES = (401, 402, 403, 404, 405, 407, 410)
 
 
 class HttpProvider(ABC, Generic[SettingsT]):
-    """Its traits are those of a service with no idempotency keys, where a crash leaves in doubt all that is
-    on the wire. So it keeps to `connections`."""
+    """A kind that has batches or idempotency keys replaces `traits`."""
 
     def __init__(self, settings: SettingsT, transport: Transport | None) -> None:
         self.settings = settings
-        self.traits = Traits(
-            endpoint=f"{settings.kind} {settings.address}",
-            max_batch=1,
-            key_memory_ms=0,
-            max_in_flight=settings.connections,
-            connections=settings.connections,
-            max_email_bytes=settings.max_email_size,
-            is_email=settings.is_email,
-        )
+        self.traits = traits_without_keys(settings)
         self._key = settings.api_key.get_secret_value()
         self._transport = transport or HttpTransport(settings.address, settings.timeout, settings.ca_file)
 

@@ -1,4 +1,4 @@
-"""What HTTP and SMTP connections share: whom to trust, and what a broken link or a refused account means."""
+"""What HTTP and SMTP providers share: whom to trust, and what a broken link or a refused account means."""
 
 import socket
 import ssl
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from waybill.config.providers import ProviderSettings
 from waybill.domain.events import Reason
-from waybill.domain.replies import Processed, Refusal
+from waybill.domain.replies import Processed, Refusal, Traits
 from waybill.errors import SettingsError
 
 _CAUSES = (
@@ -19,6 +19,19 @@ _CAUSES = (
     (TimeoutError, "timeout"),
 )
 _SLOWEST_BYTES_PER_S = 125_000  # 1 Mbit/s. The largest email then stays inside a key's margin of ten minutes.
+
+
+def traits_without_keys(settings: ProviderSettings) -> Traits:
+    """A crash leaves in doubt all that is on the wire, so such a provider keeps to `connections`."""
+    return Traits(
+        endpoint=f"{settings.kind} {settings.address}",
+        max_batch=1,
+        key_memory_ms=0,
+        max_in_flight=settings.connections,
+        connections=settings.connections,
+        max_email_bytes=settings.max_email_size,
+        is_email=settings.is_email,
+    )
 
 
 def upload_seconds(size: int) -> float:

@@ -20,6 +20,7 @@ from waybill.adapters.providers.link import (
     broken_link,
     describe,
     tls_context,
+    traits_without_keys,
     upload_seconds,
 )
 from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
@@ -28,7 +29,7 @@ from waybill.config.providers import ProviderSettings
 from waybill.config.values import PositiveDuration
 from waybill.domain.content import Email
 from waybill.domain.events import Reason
-from waybill.domain.replies import Processed, Refusal, Reply, Traits, Verdict
+from waybill.domain.replies import Processed, Refusal, Reply, Verdict
 
 _NO_PLACE = Refusal(reason=Reason.UNREACHABLE, error_name="no_free_connection", ours=True)
 # Limits that a host enforces and does not announce.
@@ -93,14 +94,7 @@ class Settings(ProviderSettings):
 
 class Provider:
     def __init__(self, settings: Settings, _transport: None) -> None:
-        self.traits = Traits(
-            endpoint=f"smtp {settings.url}",
-            max_batch=1,
-            key_memory_ms=0,
-            max_in_flight=settings.connections,
-            connections=settings.connections,
-            max_email_bytes=settings.max_email_size,
-        )
+        self.traits = traits_without_keys(settings)
         self._settings = settings
         self._pool = _Pool(settings)
 

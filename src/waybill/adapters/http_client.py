@@ -12,7 +12,7 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from waybill.adapters.providers.link import tls_context
+from waybill.adapters.tls import tls_context
 from waybill.config.providers import is_loopback
 from waybill.errors import SettingsError
 

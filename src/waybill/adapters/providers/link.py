@@ -1,15 +1,13 @@
-"""What HTTP and SMTP providers share: whom to trust, and what a broken link or a refused account means."""
+"""What HTTP and SMTP providers share: their limits, and what a broken link or a refused account means."""
 
 import socket
 import ssl
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from waybill.config.providers import ProviderSettings
 from waybill.domain.events import Reason
 from waybill.domain.replies import Processed, Refusal, Traits
-from waybill.errors import SettingsError
 
 _CAUSES = (
     (ssl.SSLCertVerificationError, "invalid_certificate"),
@@ -37,19 +35,6 @@ def traits_without_keys(settings: ProviderSettings) -> Traits:
 def upload_seconds(size: int) -> float:
     """What a request's size adds to its deadline."""
     return size / _SLOWEST_BYTES_PER_S
-
-
-def tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    if ca_file is None:
-        import httpx  # slow to load
-
-        return httpx.create_ssl_context()
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise SettingsError(
-            f"The provider's ca_file {ca_file} is not a readable PEM certificate: {error.strerror}"
-        ) from None
 
 
 def broken_link(

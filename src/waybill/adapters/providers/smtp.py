@@ -19,12 +19,12 @@ from waybill.adapters.providers.link import (
     blaming_the_email,
     broken_link,
     describe,
-    tls_context,
     traits_without_keys,
     upload_seconds,
 )
 from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
 from waybill.adapters.providers.smtp_replies import Stage, advice, classify
+from waybill.adapters.tls import tls_context
 from waybill.config.providers import ProviderSettings
 from waybill.config.values import PositiveDuration
 from waybill.domain.content import Email

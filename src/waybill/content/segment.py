@@ -1,12 +1,14 @@
 """A segment: one immutable file of forms, in columns that can each be read alone.
 
-The file is the length of its summary, the summary, and an LZ4 frame for each column.
+The file is the length of its summary, the summary, and the columns. Each is an LZ4 frame, except the text and
+its vocabulary: unpacking those would take ten times as long as searching them.
 """
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, Self
+from zlib import crc32
 
 import lz4.frame
 from msgspec import DecodeError, Struct, msgpack
@@ -16,7 +18,7 @@ from waybill.domain.content import Content, Request
 from waybill.domain.events import DeliveryRequested
 from waybill.errors import UnavailableError
 
-Column = Literal["ids", "references", "entries", "text", "records"]
+Column = Literal["ids", "references", "vocabulary", "text", "entries", "records"]
 ReadPart = Callable[[int, int], Awaitable[bytes]]
 
 _LENGTH_BYTES = 4
@@ -60,22 +62,25 @@ class Summary(Struct, frozen=True, kw_only=True):
     last_id: str
     oldest: dict[str, int]  # when each queue's earliest form was accepted
     files: frozenset[str]
+    text_checksum: int
     columns: dict[str, tuple[int, int]]  # start and length, from the end of the summary
 
 
 def encode(forms: Sequence[StoredForm]) -> bytes:
     entries = [form.entry for form in forms]
     ids = [entry.id for entry in entries]
+    text = b"".join([form.text + SEPARATOR for form in forms])
     columns: dict[Column, bytes] = {
         "ids": msgpack.encode(ids),
         "references": msgpack.encode([entry.reference for entry in entries]),
+        "vocabulary": b" ".join(set(text.split())),
+        "text": text,
         "entries": msgpack.encode(entries),
-        "text": b"".join([form.text + SEPARATOR for form in forms]),
         "records": msgpack.encode([form.record for form in forms]),
     }
     body, spans = bytearray(), {}
     for name, data in columns.items():
-        frame = lz4.frame.compress(data, content_checksum=True)
+        frame = data if name in ("vocabulary", "text") else lz4.frame.compress(data, content_checksum=True)
         spans[str(name)] = len(body), len(frame)
         body += frame
     summary = Summary(
@@ -85,6 +90,7 @@ def encode(forms: Sequence[StoredForm]) -> bytes:
         last_id=max(ids),
         oldest={entry.queue: entry.at for entry in sorted(entries, key=lambda entry: -entry.at)},
         files=frozenset([sha256 for entry in entries for sha256 in entry.files]),
+        text_checksum=crc32(text),
         columns=spans,
     )
     head: bytes = lz4.frame.compress(msgpack.encode(summary), content_checksum=True)
@@ -116,10 +122,12 @@ class Segment:
         return await cls.open("", read)
 
     async def frames(self, first: Column, last: Column) -> dict[str, bytes]:
-        """Those two columns and any between them, still compressed, in one read."""
+        """Those two columns and any between them, as they are stored, in one read."""
         columns = self.summary.columns
         start, end = columns[first][0], sum(columns[last])
         data = await self._read(self._body_start + start, end - start)
+        if len(data) < end - start:
+            raise _damaged(self.name)
         return {
             name: data[at - start : at - start + n] for name, (at, n) in columns.items() if start <= at < end
         }
@@ -136,11 +144,12 @@ class Segment:
         return entries
 
     async def forms(self) -> list[StoredForm]:
-        data = {
-            name: self.unpacked(frame) for name, frame in (await self.frames("entries", "records")).items()
-        }
-        entries = msgpack.decode(data["entries"], type=list[Entry])
-        return list(map(StoredForm, entries, data["text"].split(SEPARATOR), msgpack.decode(data["records"])))
+        frames = await self.frames("text", "records")
+        if crc32(frames["text"]) != self.summary.text_checksum:
+            raise _damaged(self.name)
+        entries = msgpack.decode(self.unpacked(frames["entries"]), type=list[Entry])
+        records = msgpack.decode(self.unpacked(frames["records"]))
+        return list(map(StoredForm, entries, frames["text"].split(SEPARATOR), records))
 
 
 @contextmanager
@@ -148,7 +157,11 @@ def _damage_named(name: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, DecodeError):
-        raise UnavailableError(
-            f"The content store's file {name} is damaged. Put it back from a backup, or delete it and lose "
-            "the forms in it."
-        ) from None
+        raise _damaged(name) from None
+
+
+def _damaged(name: str) -> UnavailableError:
+    return UnavailableError(
+        f"The content store's file {name} is damaged. Put it back from a backup, or delete it and lose "
+        "the forms in it."
+    )

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from msgspec import msgpack
+from stringzilla import contains
 
 from waybill.content.segment import Entry, Kept, Segment, StoredForm, Summary, encode
 from waybill.content.words import Query
@@ -259,19 +260,16 @@ def _decoded(shard: int, record: bytes) -> Kept:
 
 
 async def _search(query: Query, segment: Segment) -> list[str]:
-    frames = await segment.frames("ids", "text")
-
-    def search() -> list[str]:
-        ids, references = segment.unpacked(frames["ids"]), segment.unpacked(frames["references"])
-        places = query.matches(segment.unpacked(frames["text"]))
-        places |= _containing(ids, query.id_part) | _containing(references, query.reference_part)
-        names: list[str] = msgpack.decode(ids) if places else []
-        return [names[place] for place in places]
-
-    return await asyncio.to_thread(search)
+    frames = await segment.frames("ids", "vocabulary")
+    ids, references = segment.unpacked(frames["ids"]), segment.unpacked(frames["references"])
+    places = _containing(ids, query.id_part) | _containing(references, query.reference_part)
+    if query.may_match(frames["vocabulary"]):
+        places |= query.matches((await segment.frames("text", "text"))["text"])
+    names: list[str] = msgpack.decode(ids) if places else []
+    return [names[place] for place in places]
 
 
 def _containing(column: bytes, part: str) -> set[int]:
-    if not part or part.encode() not in column:
+    if not part or not contains(column, part.encode()):
         return set()
     return {place for place, value in enumerate(msgpack.decode(column)) if part in value}

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 
-from stringzilla import find
+from stringzilla import contains, find
 
 from waybill.domain.content import Content
 from waybill.domain.ids import as_digits
@@ -19,10 +19,12 @@ MAX_QUERY_LENGTH = 300
 
 _SHORTEST_REFERENCE = 4
 _SHORTEST_ID = 6  # any fewer characters turn up in many ids by chance
-_PHONE = re.compile(rb"\+?\(?\d[\d ()./-]{5,}\d")
+_PHONE = re.compile(rb"\d[\d ()./-]{5,}\d")
+_TYPED_PHONE = re.compile(rb"\+?\(?" + _PHONE.pattern)
 _PHONE_PUNCTUATION = b"+ ()./-"
 _NATIONAL_DIGITS = 9  # the same with a country code as with a leading zero
-_CONTEXT = 40
+_CONTEXT = 50
+_LONGEST_WORD = 15
 _MOST_PASSAGES = 3
 # Unicode does not take these apart into a letter and an accent.
 _PLAIN = {
@@ -95,7 +97,7 @@ class Query:
                 "A search needs at least two letters or digits together: "
                 "a name, flat, phone number, address, word or part of a reference."
             )
-        dialled = _PHONE.sub(_national, folded.encode())
+        dialled = _TYPED_PHONE.sub(_national, folded.encode())
         self._readings = {
             tuple(sorted(set(each.split()), key=len)[::-1]) for each in (folded.encode(), dialled)
         }
@@ -108,6 +110,10 @@ class Query:
     @property
     def words(self) -> set[str]:
         return {word.decode() for words in self._readings for word in words}
+
+    def may_match(self, vocabulary: bytes) -> bool:
+        """Given the distinct words of many forms, which are far quicker to look through than their texts."""
+        return any(all(contains(vocabulary, word) for word in words) for words in self._readings)
 
     def matches(self, texts: bytes) -> set[int]:
         """Which of these forms' texts, each ended by `SEPARATOR`, have every word."""
@@ -149,7 +155,7 @@ def excerpt(content: Content, typed: str) -> list[tuple[str, bool]]:
             words -= spans.keys()
             pieces += [(" · ", False)] * bool(pieces) + _passages(text, sorted(spans.values()))
     longest = max(texts, key=len, default="")
-    return pieces or [(longest[: 2 * _CONTEXT] + "…" * (len(longest) > 2 * _CONTEXT), False)]
+    return pieces or _passages(longest, [(_CONTEXT, _CONTEXT)])
 
 
 def _first_spans(text: str, words: set[str]) -> dict[str, tuple[int, int]]:
@@ -168,10 +174,7 @@ def _pattern(word: str) -> str:
 
 def _passages(text: str, spans: list[tuple[int, int]]) -> list[tuple[str, bool]]:
     matched = {place for start, end in spans for place in range(start, end)}
-    near = (range(max(start - _CONTEXT, 0), min(end + _CONTEXT, len(text))) for start, end in spans)
-    shown = sorted(
-        {place for _, places in zip(range(_MOST_PASSAGES), near, strict=False) for place in places}
-    )
+    shown = sorted({place for span in spans[:_MOST_PASSAGES] for place in _around(text, *span)})
     marked: list[tuple[str, bool]] = []
     for before, place in zip([-1, *shown], [*shown, len(text)], strict=True):
         marked += [("…", False)] * (place > before + 1) + [(text[place : place + 1], place in matched)]
@@ -180,3 +183,11 @@ def _passages(text: str, spans: list[tuple[int, int]]) -> list[tuple[str, bool]]
         for is_match, run in groupby(marked, lambda each: each[1])
         if (joined := "".join(character for character, _ in run))
     ]
+
+
+def _around(text: str, start: int, end: int) -> range:
+    """It ends at a space, if one is near."""
+    start, end = max(start - _CONTEXT, 0), min(end + _CONTEXT, len(text))
+    before = f" {text}".rfind(" ", max(start - _LONGEST_WORD, 0), start + 1)
+    after = f"{text} ".find(" ", end, end + _LONGEST_WORD)
+    return range(start if before < 0 else before, end if after < 0 else after)

@@ -30,6 +30,7 @@ def needed_topics(settings: Settings, replicas: int) -> list[Topic]:
     shards = kafka.partitions or default_shards(connection.embedded)
     on_a_cluster = kafka.model_copy(update={"bootstrap_servers": "any"})
     feed = [topics.FEED, external(settings.feed.topic)] if settings.feed.topic else []
+    keys = [topics.SENDER_KEYS] if settings.senders else []
     return [
         Topic(
             connection.name(topic),
@@ -37,7 +38,7 @@ def needed_topics(settings: Settings, replicas: int) -> list[Topic]:
             replicas,
             topic_settings.preferred(topic, replicas, on_a_cluster),
         )
-        for topic in (*topics.everything(settings.queues), *feed)
+        for topic in (*topics.everything(settings.queues), *feed, *keys)
     ]
 
 

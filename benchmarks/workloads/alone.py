@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.meter import Figures
 from benchmarks.rig import Options
-from benchmarks.workloads import auditing, escalating, growth, operating, other_paths, waiting
+from benchmarks.workloads import auditing, escalating, growth, operating, other_paths, search, waiting
 
 WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "plan": waiting.plan,
@@ -16,6 +16,7 @@ WORKLOADS: dict[str, Callable[[Options], Figures]] = {
     "takeover": operating.takeover,
     "audit": auditing.audit,
     "replay": auditing.replay,
+    "search": search.search,
     "webhooks": other_paths.webhooks,
     "cli": operating.cli,
     "publish": operating.publish,

@@ -1,14 +1,14 @@
 """Every use of kafka-python's private parts. Each works round a fault that has no public remedy.
 
-`tests/contract/test_kafka_internals.py` fails when the code that they rely on changes.
+`tests/contract/test_library_internals.py` fails when the code that they rely on changes.
 """
 
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
 from typing import Any
 
+import kafka.future
 from kafka.errors import KafkaTimeoutError, SaslAuthenticationFailedError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.inet import KafkaNetSocket
@@ -46,24 +46,36 @@ class _Direct(KafkaNetSocket):  # type: ignore[misc]
             raise
 
 
+class _Network:
+    """As `kafka_client`, it makes a client's network layer and keeps hold of it."""
+
+    made: Any = None
+
+    def __call__(self, **config: Any) -> Any:
+        self.made = KafkaNetClient(**config)
+        # The setting never reaches the metadata, so each new topic would cost the default's 100 ms.
+        self.made.cluster.config["retry_backoff_ms"] = max(config["retry_backoff_ms"], 10)
+        _stop_at_a_refused_login(self.made._manager)
+        return self.made
+
+
+def _network_of(client: Any) -> Any:
+    return client.config["kafka_client"].made
+
+
 def connected(kind: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """A client that fails to connect leaves its thread and sockets behind, and reports a refused login as a
-    timeout. This closes them, and raises the refusal."""
-    with ExitStack() as on_failure:
-
-        def network(**config: Any) -> Any:
-            made = on_failure.enter_context(closing(KafkaNetClient(**config)))
-            # The setting never reaches the metadata, so each new topic would cost the default's 100 ms.
-            made.cluster.config["retry_backoff_ms"] = max(config["retry_backoff_ms"], 10)
-            _stop_at_a_refused_login(made._manager)
-            return made
-
-        client = kind(**options, kafka_client=network)
-        on_failure.pop_all()
-    return client
+    """A client that fails to connect leaves its thread and sockets behind, so this closes them."""
+    network = _Network()
+    try:
+        return kind(**options, kafka_client=network)
+    except BaseException:
+        if network.made:
+            network.made.close()
+        raise
 
 
 def _stop_at_a_refused_login(manager: Any) -> None:
+    """kafka-python would try again until it timed out, and report only that."""
     connect = manager._connect
 
     async def noting_refusal(node: Any, connection: Any, **options: Any) -> None:
@@ -78,7 +90,7 @@ def _stop_at_a_refused_login(manager: Any) -> None:
 def commit_within(producer: Any, seconds: float) -> None:
     """`commit_transaction` takes no timeout, and never returns while the broker is down."""
     committed = producer._transaction_manager.begin_commit()
-    producer._sender.wakeup()
+    _network_of(producer).wakeup()
     if not committed.wait(seconds * 1_000):
         raise KafkaTimeoutError
 
@@ -92,7 +104,7 @@ def abandon(producer: Any) -> None:
 
 def leader_epoch(consumer: Any, partition: Any) -> int | None:
     """A record has only the epoch in which it was written, so it does not show that a broker has restarted."""
-    epoch: int | None = consumer._cluster.leader_epoch_for_partition(partition)
+    epoch: int | None = _network_of(consumer).cluster.leader_epoch_for_partition(partition)
     return epoch
 
 
@@ -111,6 +123,12 @@ def poll_group(consumer: Any, timeout_ms: int) -> bool:
 
 
 async def wait_in_listener(consumer: Any, work: Future[None]) -> None:
-    """A rebalance listener runs on kafka-python's own loop, which another thread has no public way to wake."""
-    while not work.done():
-        await consumer._net.sleep(0.005)
+    """A rebalance listener runs on kafka-python's own loop, which sleeps until it is woken."""
+    ended = kafka.future.Future()
+
+    def wake(_: Future[None]) -> None:
+        ended.success(None)
+        _network_of(consumer).wakeup()
+
+    work.add_done_callback(wake)
+    await ended

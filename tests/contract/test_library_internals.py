@@ -1,4 +1,4 @@
-"""kafka-python's private parts are used in one file, and the code that it relies on has not changed."""
+"""A library's private parts are used in one file, and the code that it relies on has not changed."""
 
 import ast
 import inspect
@@ -17,7 +17,7 @@ RELIED_ON = {
     "kafka.net.compat:KafkaNetClient": 0x5C6E506F,
     "kafka.net.manager:KafkaConnectionManager._connect": 0xE2FF3BAC,
     "kafka.net.manager:KafkaConnectionManager._do_bootstrap": 0xB1201ECC,
-    "kafka.net.selector:NetworkSelector.sleep": 0x06E278CB,
+    "kafka.net.selector:NetworkSelector._poll_once": 0xEF1F6300,
     "kafka.cluster:ClusterMetadata.leader_epoch_for_partition": 0x429E9F49,
     "kafka:KafkaProducer.commit_transaction": 0x2358FC95,
     "kafka:KafkaProducer.close": 0x1050A10C,
@@ -26,6 +26,8 @@ RELIED_ON = {
     "kafka.coordinator.consumer:ConsumerCoordinator.poll": 0x1602645E,
     "kafka.coordinator.base:BaseCoordinator.join_group_async": 0x7237506C,
     "kafka.coordinator.base:BaseCoordinator._do_heartbeat": 0x60A1B432,
+    # adapters/server.py replaces this one.
+    "granian.server.embed.asyncio:Server._init_shared_socket": 0x34D2EA40,
 }
 
 

@@ -1,11 +1,11 @@
 """How to reach the cluster, and what its topics are called there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import BrokerResponseError, SaslAuthenticationFailedError
+from kafka.errors import BrokerResponseError, SaslAuthenticationFailedError, UnknownTopicOrPartitionError
 
 from waybill.adapters.kafka.internals import DIRECT, connected
 from waybill.adapters.kafka.oauth import TokenProvider
@@ -13,7 +13,7 @@ from waybill.adapters.kafka.rights import Right, cause_of, denial_of
 from waybill.config.kafka import KafkaSettings
 from waybill.embedded.address import find_broker
 from waybill.errors import UnavailableError
-from waybill.ports import Place
+from waybill.ports import Place, Write
 from waybill.schemas.topics import MAX_RECORD_BYTES
 
 _EXTERNAL = "/"  # which no topic's name can hold
@@ -92,6 +92,18 @@ class Connection:
             metrics_enabled=False,
             **options,
         )
+
+    def send(self, producer: Any, writes: Sequence[Write], seconds: float) -> list[int]:
+        """Gives their offsets, once all are acknowledged."""
+        try:
+            sent = [
+                producer.send(self.name(topic), value, key, partition=shard if shard >= 0 else None)
+                for topic, shard, value, key in writes
+            ]
+        except ValueError:  # the client's word for a partition that its metadata lacks
+            raise UnknownTopicOrPartitionError from None
+        producer.flush(seconds)
+        return [future.get(seconds).offset for future in sent]  # `flush` raises for none that failed
 
     def admin(self) -> Any:
         return self._made(KafkaAdminClient, request_timeout_ms=10_000)

@@ -64,12 +64,6 @@ class KafkaTransactor:
 
     def _commit(self, writes: Sequence[Write], producer: Any) -> list[int]:
         producer.begin_transaction()
-        sent = [
-            producer.send(self._connection.name(topic), value, key, partition=shard if shard >= 0 else None)
-            for topic, shard, value, key in writes
-        ]
-        producer.flush(_DEADLINE_S)
-        # `send` can return a future that has already failed, and the commit would then go on without it.
-        offsets = [future.get(_DEADLINE_S).offset for future in sent]
+        offsets = self._connection.send(producer, writes, _DEADLINE_S)
         commit_within(producer, _DEADLINE_S)
         return offsets

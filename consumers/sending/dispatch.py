@@ -59,7 +59,7 @@ class Dispatcher:
 
     async def run(self) -> Dispatched:
         self._last, self._step = self._step, Dispatched()
-        self._limits.accounts.share_connections()
+        self._limits.in_flight.begin_step()
         ready: dict[str, list[Source]] = defaultdict(list)
         for provider, sources in (await self._unpaused()).items():
             if hold := self._config.control_state.hold(provider):

@@ -23,6 +23,9 @@ from waybill.ports import Clock, FileSource, Provider
 _STALE_MS = 60_000
 _MAX_BYTES = 32 * 1024 * 1024
 """For a worker, whose shards have equal shares."""
+_GROWTH = 6
+"""Roughly how many times its own size a form takes, once it is rendered and encoded."""
+_PROMPT_REPLY_MS = 500
 _UNPROVEN_IN_FLIGHT = 4
 """Single emails would otherwise all go at once, and leave none to fill a batch."""
 _NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
@@ -70,6 +73,7 @@ class InFlight:
         self._files = files
         self._answered = answered
         self._all: list[InFlightRequest] = []
+        self._turned_work_away = False  # for lack of memory, in the last step
 
     @property
     def open(self) -> list[InFlightRequest]:
@@ -82,10 +86,20 @@ class InFlight:
             limit = min(limit, _UNPROVEN_IN_FLIGHT)
         if sum(call.frozen.provider == provider for call in open_calls) >= limit + urgent:
             return False
-        share = _MAX_BYTES // self._accounts.own_shards
-        if sum(call.weight for call in open_calls) >= share + _MAX_BYTES * urgent:
+        if self._bytes_left() + _MAX_BYTES * urgent <= 0:
+            self._turned_work_away = True
             return False
         return not traits.connections or self._connections(provider).ask(self._answered, urgent=urgent)
+
+    def room_for_forms(self) -> int | None:
+        """How many bytes of new forms could go in this step. Nothing if no reply is likely to make room soon."""
+        if any(self._clock.elapsed() - call.frozen_at >= _PROMPT_REPLY_MS for call in self.open):
+            return None
+        return 0 if self._turned_work_away else self._bytes_left() // _GROWTH
+
+    def begin_step(self) -> None:
+        self._accounts.share_connections()
+        self._turned_work_away = False
 
     def end_step(self) -> None:
         for account in self._accounts:
@@ -95,7 +109,7 @@ class InFlight:
         members, frozen = batch.members, batch.frozen
         assert frozen
         files = sum(file.size for file in frozen.attached(members[0]))
-        weight = 6 * sum(member.size for member in members) + 3 * files  # roughly, once rendered and encoded
+        weight = _GROWTH * sum(member.size for member in members) + 3 * files
         call = InFlightRequest(members, frozen, provider, weight, self._clock.elapsed())
         self._all.append(call)
         self._connections(frozen.provider).use(self._answered, call)
@@ -141,6 +155,9 @@ class InFlight:
             self._release(call)
         for provider in self._config.setup.providers.values():
             provider.close_idle()
+
+    def _bytes_left(self) -> int:
+        return _MAX_BYTES // self._accounts.own_shards - sum(call.weight for call in self.open)
 
     def _connections(self, provider: str) -> Connections:
         return self._accounts[provider].connections

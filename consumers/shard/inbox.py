@@ -52,13 +52,14 @@ class Inbox:
     def is_caught_up(self) -> bool:
         return self._fetched < _BACKLOG_BYTES
 
-    def take_requests(self, most: int) -> Fetched:
-        """Whole records, until they hold `most` requests."""
-        records = []
-        while self._requests and most > 0:
+    def take_requests(self, most: int, most_bytes: int | None = None) -> Fetched:
+        """Whole records, until they hold `most` requests or `most_bytes`."""
+        records, size = [], 0
+        while self._requests and most > 0 and (most_bytes is None or size < most_bytes):
             records.append(self._requests.popleft())
             most -= codec.count_requests(records[-1].value)
-        self._bytes -= sum(len(record.value) for record in records)
+            size += len(records[-1].value)
+        self._bytes -= size
         self._room.set()
         return Fetched(records, self._requests[0].offset if self._requests else self._read_to)
 

@@ -261,11 +261,16 @@ class Shard:
         )
 
     async def _admit(self) -> None:
+        """Forms that a prompt reply will make room for are left unread, which saves writing them to a queue."""
         if self._repeats.is_ready:
             self._withdraw()
             paced = any(pace.rate for pace in self._config.control_state.paces.values())
             short = paced or self._dispatched.is_behind or not self._config.control_state.paces
-            batch = self._inbox.take_requests(_ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP)
+            hurried = paced or self._inbox.signals or self._commands.awaits_admission
+            batch = self._inbox.take_requests(
+                _ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP,
+                None if hurried else self._in_flight.room_for_forms(),
+            )
             await self._admission.admit(batch)
             taken = sum(codec.count_requests(record.value) for record in batch.records)
             behind = taken >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty

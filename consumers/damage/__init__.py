@@ -1,1 +1,1 @@
-"""Noticing that Kafka has lost records, and rebuilding a shard from what is left."""
+"""Rebuilding a shard from what is left, once `shard_state.damage` has found that Kafka lost records."""

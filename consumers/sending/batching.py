@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.ready_work import Source
 from waybill.consumers.shard.clock import ShardTime
-from waybill.domain import envelopes
+from waybill.domain import attempts
 from waybill.domain.attaching import Terms
 from waybill.domain.content import Content, Email
 from waybill.domain.events import Feedback, Reason
@@ -54,7 +54,7 @@ class Batcher:
         if frozen is None or not members:
             return Prepared(None, others)
         moves = self._fail_over(members, source)
-        attempt = envelopes.attempt(moves.kept.members, replace(frozen, probe=probe))
+        attempt = attempts.attempt(moves.kept.members, replace(frozen, probe=probe))
         return Prepared(Decision([*moves.events, *attempt.events], attempt.kept), others)
 
     def _render(
@@ -107,7 +107,7 @@ class Batcher:
                 return FrozenRequest(
                     provider=source.provider,
                     endpoint=source.traits.endpoint,
-                    request_key=envelopes.request_key(members[:count]),
+                    request_key=attempts.request_key(members[:count]),
                     body=body,
                     worker=self._worker,
                     attempted_at=at,
@@ -122,7 +122,7 @@ class Batcher:
     def _fail_over(self, members: tuple[Delivery, ...], source: Source) -> Decision:
         if not source.moved_from:
             return Decision([], DeliveryBatch(members))
-        return envelopes.fail_over(
+        return attempts.fail_over(
             members, source.moved_from, source.provider, source.moved_for, self._time.now()
         )
 

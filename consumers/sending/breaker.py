@@ -13,8 +13,8 @@ from waybill.consumers.sending.poison_messages import PoisonMessages
 from waybill.consumers.sending.rate_learning import RateLearner
 from waybill.consumers.sending.unknown_refusals import Blame, Unexplained, is_unexplained
 from waybill.domain import holds
+from waybill.domain.attempts import may_go_with_links
 from waybill.domain.control import URGENT, Hold, Refusals, Setback
-from waybill.domain.envelopes import may_go_with_links
 from waybill.domain.events import Held, HoldLifted, Reason
 from waybill.domain.replies import Processed, Refusal, Reply
 from waybill.ports import Clock

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from waybill.consumers.live_config import LiveConfig, Setup
 from waybill.consumers.shard.clock import ShardTime
 from waybill.consumers.shard.queues import PartitionQueue, PartitionQueues
-from waybill.domain import envelopes
+from waybill.domain import attempts
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Reason
 from waybill.domain.outcomes import lapse, park
@@ -94,7 +94,7 @@ class ReadyWork:
                 self._partitions.place(self._partitions.take(partition))
             elif any(map(self._may_have_gone, head.members)):
                 self._park(self._partitions.take(partition).members, Reason.OUTCOME_UNKNOWN, "restored")
-            elif not envelopes.may_resend(
+            elif not attempts.may_resend(
                 head.frozen, setup.traits(head.frozen.provider), queue, time.steady()
             ):
                 self._partitions.record(
@@ -109,7 +109,7 @@ class ReadyWork:
         members: list[Delivery] = []
         for partition in source.partitions:
             while head := await partition.head():
-                count = envelopes.room_for(head.members, members, most)
+                count = attempts.room_for(head.members, members, most)
                 if not count:
                     return members
                 members += self._partitions.take(partition, count).members

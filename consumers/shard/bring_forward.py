@@ -6,7 +6,7 @@ It stores nothing. A new owner goes through the partitions again if the failure 
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.domain import envelopes
+from waybill.domain import attempts
 from waybill.domain.commands import Action, Command
 from waybill.domain.control import URGENT
 from waybill.domain.corrections import correct
@@ -107,7 +107,7 @@ class BringForward:
         recovered_at = self._config.control_state.recovered_at(member.backed_off_by, urgent=urgent)
         if recovered_at < member.backed_off_at:
             return member
-        return self._take_step(member, envelopes.bring_forward(member, now))
+        return self._take_step(member, attempts.bring_forward(member, now))
 
     def _revived(self, member: Delivery) -> Delivery:
         delivery_id, now = member.pinned.delivery_id, self._transaction.time.now()

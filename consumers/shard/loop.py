@@ -219,6 +219,10 @@ class Shard:
         self._committed = Saved(offsets[-1], checkpoint)
         self._parts.evidence.committed(self._committed)
         self._in_flight.launch()
+        self._note_written(writes, offsets)
+        self._parts.membership.progress(self._parts.number, self._admission.position.offset)
+
+    def _note_written(self, writes: list[Write], offsets: list[int]) -> None:
         events_end = 0
         for write, offset in zip(writes, offsets, strict=True):
             if partition := self._partitions.by_topic.get(write.topic):
@@ -229,7 +233,6 @@ class Shard:
                 events_end = offset + 1
         if events_end:
             self._case_index.committed(events_end)
-        self._parts.membership.progress(self._parts.number, self._admission.position.offset)
 
     def _checkpoint(self, newly_frozen: int) -> Checkpoint:
         """The envelopes of this transaction lie just before it, since nothing else writes the partition."""

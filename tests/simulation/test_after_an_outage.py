@@ -11,7 +11,7 @@ from tests.simulation.test_outages import break_provider
 from tests.simulation.test_recovery import is_held
 from tests.simulation.world import DAY, HOUR, World
 from waybill.consumers.shard import bring_forward
-from waybill.domain import envelopes, outcomes
+from waybill.domain import attempts, outcomes
 from waybill.domain.control import Restored
 from waybill.domain.retry import DelaySource
 from waybill.sandbox import Fault
@@ -279,7 +279,7 @@ async def test_an_emergency_from_a_restored_backup_is_not_sent_once_more():
 
 @simulated
 async def test_reissuing_while_the_key_is_good_would_be_caught(monkeypatch):
-    monkeypatch.setattr(envelopes, "may_resend", lambda *_: False)
+    monkeypatch.setattr(attempts, "may_resend", lambda *_: False)
     world = World(shards=1)
     await world.start_workers()
     world.main.account.script(Fault("drop", accept=True))

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from waybill.domain import holds, pacing
+from waybill.domain.attempts import may_resend, request_key, room_for
 from waybill.domain.commands import Command, Objection
 from waybill.domain.content import Content, File
 from waybill.domain.control import ControlState, Demand, Hold, Pace, Pause, QueueDefinition
 from waybill.domain.corrections import correct
-from waybill.domain.envelopes import may_resend, request_key, room_for
 from waybill.domain.events import DeliveryRequested, Reason
 from waybill.domain.lifecycle import apply_steps, evolve
 from waybill.domain.outcomes import INTERRUPTED, Situation, decide

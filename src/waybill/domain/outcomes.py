@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from waybill.domain.attempts import may_go_with_links, may_reissue, may_resend
 from waybill.domain.control import URGENT, QueueDefinition
-from waybill.domain.envelopes import may_go_with_links, may_reissue, may_resend
 from waybill.domain.events import Deferred, Failed, Reason, Reissued, Sent, Step
 from waybill.domain.holds import ACCOUNT_REASONS
 from waybill.domain.lifecycle import apply_steps

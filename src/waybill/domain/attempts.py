@@ -1,4 +1,4 @@
-"""Which deliveries share a request, and under what key."""
+"""The rules of an attempt: which deliveries share a request, under what key, and when it may go again."""
 
 from collections.abc import Sequence
 from hashlib import sha256

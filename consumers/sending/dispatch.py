@@ -149,8 +149,9 @@ class Dispatcher:
 
     async def _attempt(self, source: Source, most: int, at: int, *, probe: bool = False) -> int:
         """Gives the number of emails in the request."""
-        attempt, others = self._batcher.prepare(source, await self._ready.take(source, most), at, probe=probe)
-        for decision in others:
+        batch, late = self._limits.reserves.put_off(source.provider, await self._ready.take(source, most))
+        attempt, others = self._batcher.prepare(source, batch, at, probe=probe)
+        for decision in filter(None, (late, *others)):
             self._partitions.record(decision)
         if attempt is None:
             return 0

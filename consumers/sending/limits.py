@@ -30,6 +30,8 @@ class Limits(NamedTuple):
         """The most emails that its next request may carry, and if none, why."""
         drain = self.drains.allowance(source.queue.name)
         outside = source.goes_outside
+        if outside and source.takes_forms and self.reserves.is_spent_for_outside(source.provider):
+            outside = False  # it is taken and put off, since a form may be behind it
         counted = (outside or not source.urgent) and not source.in_doubt
         reserve = self.reserves.allowance(source.provider, outside=outside) if counted else MAX_MEMBERS
         if not reserve:

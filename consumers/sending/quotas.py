@@ -9,7 +9,8 @@ from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.clock import ShardTime
 from waybill.domain.control import CaughtUp, Usage
 from waybill.domain.holds import DAY_MS
-from waybill.domain.work import MAX_MEMBERS, Decision, FrozenRequest
+from waybill.domain.outcomes import until_tomorrow
+from waybill.domain.work import MAX_MEMBERS, Decision, DeliveryBatch, FrozenRequest
 
 _TURN_MS = 400
 
@@ -92,13 +93,9 @@ class Reserves:
     def allowance(self, provider: str, *, outside: bool) -> int:
         """For all but emergencies. Shards hear of each other a moment late, so each takes only a part of
         what is left, and they take turns at the last few."""
-        if not self.applies(provider):
+        room, shards = self._room(provider, outside=outside), self._config.shards
+        if room is None:
             return MAX_MEMBERS
-        settings, shards = self._config.setup.settings.providers[provider], self._config.shards
-        reserve = settings.daily_reserve + (self._config.setup.staff_reserve(provider) if outside else 0)
-        if not reserve:
-            return MAX_MEMBERS
-        room = settings.daily_quota - reserve - self._used(provider)
         if room >= 2 * shards:
             return room // (2 * shards)
         if room <= 0:
@@ -106,6 +103,20 @@ class Reserves:
         turn, into = divmod(self._time.now(), _TURN_MS)
         self._time.wake_in(_TURN_MS - into)
         return int(turn % shards == self._shard and into < _TURN_MS / 2)
+
+    def is_spent_for_outside(self, provider: str) -> bool:
+        room = self._room(provider, outside=True)
+        return room is not None and room <= 0
+
+    def put_off(self, provider: str, batch: DeliveryBatch) -> tuple[DeliveryBatch, Decision | None]:
+        """What may go of a batch. Outside mail beyond its part waits for tomorrow, out of staff mail's way."""
+        room, now = self._room(provider, outside=True), self._time.now()
+        if room is None or batch.frozen:
+            return batch, None
+        late = [member for member in batch.members if member.goes_outside][max(room, 0) :]
+        late_ids = {member.pinned.delivery_id for member in late}
+        rest = tuple(member for member in batch.members if member.pinned.delivery_id not in late_ids)
+        return DeliveryBatch(rest), until_tomorrow(late, now)
 
     def count(self, provider: str, emails: int, at: int, reported: int = 0) -> None:
         today = self._today(provider)
@@ -117,6 +128,15 @@ class Reserves:
         """Gives back what the provider certainly did not take."""
         unsent = 0 if decision.may_have_gone else len(decision.kept.members)
         self.count(frozen.provider, -unsent, frozen.attempted_at, reported)
+
+    def _room(self, provider: str, *, outside: bool) -> int | None:
+        """How many more may go today, if a reserve limits that."""
+        if not self.applies(provider):
+            return None
+        setup = self._config.setup
+        settings = setup.settings.providers[provider]
+        reserve = settings.daily_reserve + (setup.staff_reserve(provider) if outside else 0)
+        return settings.daily_quota - reserve - self._used(provider) if reserve else None
 
     def _today(self, provider: str) -> Usage:
         day, usage = self._time.now() // DAY_MS, self._usage.get(provider)

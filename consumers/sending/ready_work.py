@@ -44,6 +44,11 @@ class Source(NamedTuple):
         return head is not None and head.members[0].goes_outside
 
     @property
+    def takes_forms(self) -> bool:
+        settings = self.setup.settings.queues.get(self.queue.name)
+        return bool(settings and settings.to)
+
+    @property
     def name(self) -> str:
         """For `Blocked`: what keeps a queue's suspects waiting may not apply to the rest."""
         return topics.suspect(self.queue.name) if self.suspect else self.queue.name

@@ -170,6 +170,10 @@ def _as_pinned(world, track, accepted):
     tried = [(list(a.recipients), a.template_revision, a.event.request_key) for a in track.attempts]
     for _, email in accepted:
         to, revision = email.json["to"], email.json["subject"].split()[-1]
+        if track.pinned.source == "api":  # it has no template, and its addresses are content
+            given = world.acknowledged[track.pinned.delivery_id].request.content.message
+            world.history.require(tuple(to) == given.to, "not sent as pinned", email)
+            continue
         to = list(track.owned.recipients) if track.pinned.cause in TO_VISITOR else to
         allowed = any((to, revision, email.key or key) == (*pinned, key) for *pinned, key in tried)
         world.history.require(allowed, "not sent as pinned", email, *track.steps)
@@ -177,7 +181,11 @@ def _as_pinned(world, track, accepted):
         if attempt.exchange:
             reissued = any(isinstance(step, Reissued) for step in track.steps[: attempt.event.seq])
             marked = track.pinned.delivery_id in attempt.exchange.possible_repeats
-            world.history.require(marked == reissued, "a repeat was not marked truly", attempt)
+            world.history.require(
+                marked == (reissued and not track.folded.goes_outside),
+                "a repeat was not marked truly",
+                attempt,
+            )
 
 
 def _is_doubtful(attempt):

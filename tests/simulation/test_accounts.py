@@ -243,3 +243,23 @@ async def test_a_controlled_drain_is_not_called_a_rate_limit():
     await world.resume("leasing", rate=5.0)
     await world.finished(ids)
     assert {event.cause for event in world.history.of_kind("Blocked")} <= {"", "paused", "draining"}
+
+
+@pytest.mark.parametrize("provider", ["smtp", "postmark"])
+@simulated
+async def test_with_no_keys_a_crash_leaves_in_doubt_only_what_was_on_the_wire(provider):
+    world = World(shards=1, kinds=[provider], providers={"main": {"connections": 4}})
+    world.main.account.configure(rate=None)
+    (node,) = await world.start_workers()
+    await world.finished(await world.submit())
+    world.main.account.script(Fault("hang", accept=True, times=None))
+    ids = await world.submit(100)
+    await asyncio.sleep(1)
+    node.kill()
+    on_the_wire = {each for exchange in world.main.exchanges[1:] for each in exchange.ids}
+    world.main.account.faults.faults.clear()
+    world.start_worker()
+    parked = {track.pinned.delivery_id for track in await world.finished(ids) if track.is_parked}
+    assert parked == on_the_wire
+    assert 0 < len(parked) <= 4 * world.main.max_batch
+    await judge(world)

@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from tests.simulation.history import kind
+from tests.simulation.judge import judge
 from tests.simulation.loop import simulated
 from tests.simulation.programs import QUEUES, send
 from tests.simulation.world import DAY, World
+from waybill.domain.submission import Submission
 from waybill.domain.suppression import OUTSIDE_ADDRESS, in_force, lift, suppress
 
 ANN, BOB = "Ann@example.org", "bob@example.org"
@@ -93,6 +95,22 @@ async def test_outside_mail_leaves_staff_their_part_of_the_quota_and_goes_on_tom
     await world.loop.doze(DAY, wakings=1)
     assert {kind(track.last) for track in await world.finished(flood)} == {"Sent"}
     assert not world.history.of_kind("Held")
+    await judge(world)
+
+
+@simulated
+async def test_a_form_does_not_wait_behind_outside_mail_in_a_queue_that_takes_both():
+    queues = {"billing": QUEUES["billing"] | {"to": ["billing@example.com"]}}
+    world = World(providers={"main": {"daily_quota": 40}}, queues=queues)
+    world.main.account.configure(daily_quota=40)
+    await world.start_workers()
+    flood = await send(world, 30)
+    await asyncio.sleep(30)
+    staff = await world.finished(await world.submit(20, "billing"))
+    assert ({kind(track.last) for track in staff}, world.main.account.ledger.total_emails) == ({"Sent"}, 40)
+    assert [event.reason for event in world.history.of_kind("Deferred")] == ["daily_quota"] * 10
+    await judge(world)
+    assert {kind(world.history.tracks[each].last) for each in flood} == {"Sent"}
 
 
 @simulated
@@ -101,3 +119,17 @@ async def test_a_provider_that_carries_no_staff_mail_keeps_none_of_its_quota_for
     world = World(kinds=["resend", "resend"], providers={"spare": {"daily_quota": 10}}, queues=queues)
     await world.start_workers()
     assert {kind(track.last) for track in await world.finished(await send(world, 10))} == {"Sent"}
+
+
+@simulated
+async def test_a_visitor_whose_address_is_suppressed_gets_no_receipt():
+    receipts = {"owner": "office", "template": "default"}
+    world = World(forms={"contact": {"receipt": True}}, queues={"receipts": receipts})
+    await world.start_workers()
+    await bounce(world, ANN)
+    for address in (ANN, BOB):
+        form = Submission({"category": "leasing", "message": "Hello", "email": address})
+        await world.accept([world.acceptance.pin("contact", form)])
+    tracks = world.history.tracks
+    await world.until(lambda: len(tracks) == 4 and not any(track.is_open for track in tracks.values()))
+    assert sorted(to for (to,), _ in recipients(world)) == [BOB, "leasing@example.com", "leasing@example.com"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from waybill.domain.attempts import may_go_with_links, may_reissue, may_resend
 from waybill.domain.control import URGENT, QueueDefinition
 from waybill.domain.events import Deferred, Failed, Reason, Reissued, Sent, Step
-from waybill.domain.holds import ACCOUNT_REASONS
+from waybill.domain.holds import ACCOUNT_REASONS, DAY_MS
 from waybill.domain.lifecycle import apply_steps
 from waybill.domain.replies import Processed, Refusal, Traits
 from waybill.domain.retry import BACKOFFS, Delay, DelaySource, RetryPolicy, next_delay
@@ -54,6 +54,23 @@ def park(members: Sequence[Delivery], reason: Reason, now: int, error_name: str 
     """A failure that no reply caused."""
     cause = Refusal(reason=reason, error_name=error_name)
     return apply_steps(members, [_fail(member, reason, "", cause, now) for member in members])
+
+
+def until_tomorrow(members: Sequence[Delivery], now: int) -> Decision:
+    """For mail that has had its part of today's quota."""
+    delay_ms = DAY_MS - now % DAY_MS
+    steps = [
+        Deferred(
+            **member.next_step(now),
+            attempt=member.attempt,
+            reason=Reason.DAILY_QUOTA.value,
+            delay_ms=delay_ms,
+            delay_source=DelaySource.STAFF_RESERVE.value,
+            next_attempt_at=now + delay_ms,
+        )
+        for member in members
+    ]
+    return apply_steps(members, steps)
 
 
 def lapse(members: Sequence[Delivery], frozen: FrozenRequest, queue: QueueDefinition, now: int) -> Decision:

@@ -26,6 +26,7 @@ class DelaySource(StrEnum):
     RECHECK = "recheck"
     INTERRUPTED = "interrupted"
     SCHEDULED = "scheduled"
+    STAFF_RESERVE = "staff_reserve"
 
 
 BACKOFFS = frozenset({DelaySource.BACKOFF, DelaySource.MALFORMED, DelaySource.PAST})

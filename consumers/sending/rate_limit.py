@@ -35,8 +35,11 @@ class RateLimiter:
         own_share_is_free = not rate or now - last >= self._config.shards * 1_000 / rate
         if set_rate:  # no reply says how much of it is left, so shards may not go together
             own_share_is_free = self._accounts.has_every_shard and now - last >= 1_000 / rate
-        is_first = pace is None and not last  # its reply will say what the limit is
-        if not stop and (not rate or (own_share_is_free and not listed and (is_first or not backlog))):
+        # One request goes at once, since its reply will say what the limit is.
+        is_first = not (pace or account.last_sent or set_rate) and (
+            self._accounts.has_every_shard or not self._shard
+        )
+        if not stop and (not rate or is_first or (own_share_is_free and not listed and not backlog)):
             return self._claimed(provider, now)
         if not stop and urgent and self._take_spare(provider):
             return now

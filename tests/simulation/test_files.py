@@ -13,11 +13,12 @@ from tests.simulation.world import World
 from waybill.consumers.sending.batching import Batcher
 from waybill.sandbox import Fault
 
-LINK = "https://forms.example.com/"
+SITE = "https://forms.example.com"
+LINK = f"{SITE}/files/"
 
 
 async def site(provider="iresendly", **limits):
-    world = World(shards=1, kinds=[provider], intake={"public_url": LINK}, providers={"main": limits})
+    world = World(shards=1, kinds=[provider], intake={"public_url": SITE}, providers={"main": limits})
     await world.start_workers()
     return world
 
@@ -78,7 +79,7 @@ async def test_a_file_that_cannot_be_read_does_not_stop_an_emergencys_text(troub
 @pytest.mark.parametrize(("seconds", "expected"), [(20, (["a.jpg"], 0)), (100, ([], 1))])
 @simulated
 async def test_other_mail_waits_a_part_of_its_objective_for_the_file_store(seconds, expected):
-    world = World(shards=1, intake={"public_url": LINK}, queues={"leasing": {"objective": "8m"}})
+    world = World(shards=1, intake={"public_url": SITE}, queues={"leasing": {"objective": "8m"}})
     await world.start_workers()
     world.files.down = True
     ids = await world.submit(files=[photo(world, "a")])

@@ -21,7 +21,7 @@ NO_RELAY = classify(Stage.RECIPIENT, 554, "5.7.1 Relay access denied")
 
 def refuse(monkeypatch, needles, refusal):
     """Any request that holds one of them, by either kind of provider."""
-    for provider in (ApiProvider, providers._Keyless):
+    for provider in (ApiProvider, providers._Smtp):
 
         async def send(self, key, body, *rest, usual=provider.send):
             if not any(needle.encode() in body for needle in needles):

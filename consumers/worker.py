@@ -7,9 +7,9 @@ from contextlib import suppress
 import structlog
 
 from waybill.consumers.live_config import Setup
+from waybill.consumers.ownership import OwnedShard
 from waybill.consumers.parts import ShardParts, WorkerParts
 from waybill.consumers.shard.clock import ShardTime
-from waybill.consumers.shard.ownership import OwnedShard
 from waybill.control import PLACE as CONTROL
 from waybill.errors import UnavailableError
 from waybill.ports import Membership

@@ -1,1 +1,1 @@
-"""One shard's loop: what it reads, where its deliveries wait, and the transaction that it commits."""
+"""A shard's own stages: what it reads, where its deliveries wait, and the transaction that it puts together."""

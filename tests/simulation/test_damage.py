@@ -8,7 +8,7 @@ import pytest
 from tests.simulation.damage import DamagedWorld, play
 from tests.simulation.loop import simulated
 from tests.simulation.world import DAY
-from waybill.consumers.shard import ownership
+from waybill.consumers import ownership
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.control import FORMAT_VERSION, Format
 from waybill.errors import SettingsError

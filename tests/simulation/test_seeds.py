@@ -14,8 +14,8 @@ from tests.simulation.judge import judge
 from tests.simulation.loop import run
 from tests.simulation.story import play
 from tests.simulation.world import HOUR, World
+from waybill.consumers import shard_loop
 from waybill.consumers.sending import batching, in_flight
-from waybill.consumers.shard import loop
 from waybill.domain import lifecycle
 from waybill.domain.events import Deferred
 from waybill.domain.work import FrozenRequest
@@ -75,7 +75,9 @@ def new_key_on_retry(monkeypatch):
 
 
 def regrouping_after_doubt(monkeypatch):
-    monkeypatch.setattr(loop, "apply_steps", lambda members, steps, _: lifecycle.apply_steps(members, steps))
+    monkeypatch.setattr(
+        shard_loop, "apply_steps", lambda members, steps, _: lifecycle.apply_steps(members, steps)
+    )
 
 
 def sending_before_the_commit(monkeypatch):

@@ -15,6 +15,7 @@ from waybill.consumers.sending.limits import Limits
 from waybill.consumers.sending.probes import Probes
 from waybill.consumers.sending.quotas import Drains, Reserves
 from waybill.consumers.sending.rate_limit import RateLimiter
+from waybill.consumers.sending.status import shard_status
 from waybill.consumers.shard.admission import Admission
 from waybill.consumers.shard.bring_forward import BringForward
 from waybill.consumers.shard.case_index import CaseIndex
@@ -26,7 +27,6 @@ from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.recall import Recall
 from waybill.consumers.shard.receipts import ReceiptLimits
 from waybill.consumers.shard.repeats import Repeats
-from waybill.consumers.shard.status import shard_status
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.consumers.shard.trimming import Trimmer
 from waybill.consumers.shard.urgent import Overtaking

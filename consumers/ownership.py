@@ -7,7 +7,7 @@ import structlog
 
 from waybill.consumers.damage.repair import Owner, repair
 from waybill.consumers.parts import ShardParts, WorkerParts
-from waybill.consumers.shard.loop import Shard
+from waybill.consumers.shard_loop import Shard
 from waybill.domain.checkpoint import Checkpoint
 from waybill.errors import UnavailableError
 from waybill.ports import Place, Reader, Transactor

@@ -10,7 +10,6 @@ from waybill.consumers.parts import ShardParts, WorkerParts
 from waybill.consumers.sending import blocked
 from waybill.consumers.sending.batching import Batcher
 from waybill.consumers.sending.dispatch import Dispatched, Dispatcher
-from waybill.consumers.sending.in_flight import InFlightRequest
 from waybill.consumers.sending.limits import Limits
 from waybill.consumers.sending.probes import Probes
 from waybill.consumers.sending.quotas import Drains, Reserves
@@ -22,6 +21,7 @@ from waybill.consumers.shard.case_index import CaseIndex
 from waybill.consumers.shard.cases import Cases
 from waybill.consumers.shard.commands import Commands
 from waybill.consumers.shard.delays import relay
+from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.recall import Recall

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from waybill.consumers.announcer import Announcement
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.accounts import Accounts
-from waybill.consumers.sending.in_flight import InFlightRequest
 from waybill.consumers.sending.poison_messages import PoisonMessages
 from waybill.consumers.sending.rate_learning import RateLearner
 from waybill.consumers.sending.unknown_refusals import Blame, Unexplained, is_unexplained
+from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.domain import holds
 from waybill.domain.attempts import may_go_with_links
 from waybill.domain.control import URGENT, Hold, Refusals, Setback

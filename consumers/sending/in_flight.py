@@ -1,8 +1,7 @@
-"""A shard's requests to providers, from their freezing until their outcome is committed."""
+"""Makes a shard's requests to providers once they are committed, and collects the replies."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import lz4.frame
@@ -10,13 +9,13 @@ import lz4.frame
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.accounts import Accounts
 from waybill.consumers.sending.connection_limit import Connections
+from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.domain.content import File
 from waybill.domain.events import Reason
-from waybill.domain.holds import QUOTA_REASONS
 from waybill.domain.outcomes import INTERRUPTED
 from waybill.domain.pacing import LEAD_MS
 from waybill.domain.replies import Refusal, Reply, Traits
-from waybill.domain.work import Delivery, DeliveryBatch, FrozenRequest
+from waybill.domain.work import DeliveryBatch
 from waybill.errors import UnavailableError
 from waybill.ports import Clock, FileSource, Provider
 
@@ -33,27 +32,6 @@ _STORE_DOWN = Refusal(
     reason=Reason.UNREACHABLE, error_name="file_store_down", may_be_the_files=True, ours=True
 )
 _FILE_MISSING = Refusal(reason=Reason.REJECTED, error_name="file_missing", ours=True)
-
-
-@dataclass(eq=False)
-class InFlightRequest:
-    members: tuple[Delivery, ...]
-    frozen: FrozenRequest
-    provider: Provider | None = None
-    weight: int = 0
-    frozen_at: int = 0  # elapsed time
-    offset: int | None = None  # in `outbox`, once committed
-    task: asyncio.Task[None] | None = None
-    reply: Reply | None = None
-    decided: bool = False  # its outcome is in the pending transaction
-
-    def left_after(self, at: int, now: int) -> bool:
-        """A request that left before a change says nothing about it. One in the future is a clock step."""
-        return self.frozen.attempted_at >= at or at > now + 1_000
-
-    def can_shrink(self, refusal: Refusal) -> bool:
-        """Whether a smaller batch might fit in what is left of a quota."""
-        return refusal.reason in QUOTA_REASONS and len(self.members) > 1 and not self.frozen.doubt_since
 
 
 class InFlight:
@@ -78,6 +56,9 @@ class InFlight:
     @property
     def open(self) -> list[InFlightRequest]:
         return [call for call in self._all if not call.decided]
+
+    def __iter__(self) -> Iterator[InFlightRequest]:
+        return iter(self.open)
 
     def has_room(self, provider: str, traits: Traits, *, urgent: bool) -> bool:
         """An emergency has a place beyond the shard's limits, but not beyond the account's."""

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from waybill.consumers.live_config import LiveConfig
-from waybill.consumers.sending.in_flight import InFlightRequest
+from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.domain import pacing
 from waybill.domain.control import Pace
 from waybill.domain.events import Reason

@@ -131,6 +131,15 @@ async def test_part_of_a_reference_or_an_id_finds_its_form_and_a_short_word_does
     assert await store.search(Query("taps", short_reference=True)) == {key}
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+async def test_a_search_gives_each_match_once_and_in_order_though_segments_overlap(newest_first):
+    keys = [f"{number:03}" for number in range(60)]
+    segments = [[form(key), form(keys[number * 7 % 60])] for number, key in enumerate(keys)]
+    store = await holding(MemoryBlobs(Shelf(Random(0)), Process("admin")), *segments)
+    pages = [ids async for ids in store.search_in_order(Query("words"), newest_first=newest_first)]
+    assert len(pages) > 1 and [key for ids in pages for key in ids] == sorted(keys, reverse=newest_first)
+
+
 async def test_a_damaged_segment_is_named_and_never_read_as_empty(tmp_path):
     blobs = FileStore(FileSettings(), tmp_path, area="content")
     await holding(blobs, [form("a")])

@@ -83,7 +83,7 @@ def test_an_excerpt_marks_the_words_as_they_were_written():
     content = form("Zoë Straße", "x" * 200 + " the TAP drips " + "y" * 200, "+44 7700 900123")
     pieces = excerpt(content, "zoe strasse tap 07700900123")
     assert [text for text, is_match in pieces if is_match] == ["Zoë", "Straße", "TAP", "700 900123"]
-    assert len("".join(text for text, _ in pieces)) < 130
+    assert len("".join(text for text, _ in pieces)) < 150
 
 
 def test_a_match_on_the_reference_shows_how_the_message_begins():

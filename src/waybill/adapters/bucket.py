@@ -9,7 +9,7 @@ from typing import IO, Any
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from waybill.adapters.files import Stored
+from waybill.adapters.shelf import Stored
 from waybill.config.intake import FileSettings
 
 _PART_BYTES = 5 * 1024 * 1024

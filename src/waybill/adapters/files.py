@@ -12,8 +12,9 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, NamedTuple, Protocol
+from typing import IO, Literal
 
+from waybill.adapters.shelf import Shelf, Stored
 from waybill.config.intake import FileSettings
 from waybill.disk import replacing, sync
 from waybill.domain.attaching import media_type
@@ -27,27 +28,6 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 _MAX_FILENAME_LENGTH = 120
 _SPOOL_BYTES = 256 * 1024
 _ABANDONED_S = 3_600
-
-
-class Stored(NamedTuple):
-    sha256: str
-    at: int  # when it was last stored
-
-
-class Shelf(Protocol):
-    """Blocking calls. Each raises `FileNotFoundError` for a missing file, or another `OSError`."""
-
-    def put(self, sha256: str, source: IO[bytes]) -> None: ...
-
-    def read(self, sha256: str) -> bytes: ...
-
-    def read_part(self, sha256: str, start: int, length: int) -> bytes: ...
-
-    def stored_at(self, sha256: str) -> int: ...
-
-    def pages(self) -> Iterator[list[Stored]]: ...
-
-    def delete(self, sha256: str) -> None: ...
 
 
 class Draft:

@@ -1,7 +1,7 @@
 """Searching what visitors wrote. The audit records who searched, and never the words."""
 
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ _LARGEST_PAGE = 1_000
 async def search(desk: Desk, words: str, actor: str) -> list[str]:
     """The ids of the kept forms that match, newest first."""
     await record_search(desk, words, actor)
-    return await retained(desk, await _stored(desk, words))
+    return await retained(desk, [key async for ids in _stored(desk, words) for key in ids])
 
 
 async def record_search(desk: Desk, words: str, actor: str) -> None:
@@ -45,13 +45,9 @@ async def hits(
 
     It asks the audit about a few forms at a time, so that the first hits for a common word come quickly.
     """
-    found = await _stored(desk, words)
-    ids = sorted(
-        (key for key in found if not after or _comes_after(key, after, newest_first)), reverse=newest_first
-    )
     shown = {after}
     left = limit or sys.maxsize
-    for page in _pages(ids):
+    async for page in _pages(_stored(desk, words, newest_first), after, newest_first):
         forms = {key for key, row in (await rows_of(desk, page)).items() if is_retained(desk, row)}
         wanted = (await with_linked(desk, forms) if linked else forms) - shown
         which = replace(filters, ids=tuple(wanted if filters.ids is None else wanted & set(filters.ids)))
@@ -67,15 +63,14 @@ async def hits(
             return
 
 
-def _comes_after(key: str, after: str, newest_first: bool) -> bool:
-    return key < after if newest_first else key > after
-
-
-def _pages(ids: list[str]) -> Iterator[list[str]]:
-    start, size = 0, _FIRST_PAGE
-    while page := ids[start : start + size]:
-        yield page
-        start, size = start + size, min(4 * size, _LARGEST_PAGE)
+async def _pages(found: AsyncIterator[list[str]], after: str, newest_first: bool) -> AsyncIterator[list[str]]:
+    size = _FIRST_PAGE
+    async for ids in found:
+        unseen = [key for key in ids if not after or (key < after if newest_first else key > after)]
+        start = 0
+        while page := unseen[start : start + size]:
+            yield page
+            start, size = start + size, min(4 * size, _LARGEST_PAGE)
 
 
 def _hit(row: Row, content: Content, words: str) -> Row:
@@ -95,10 +90,12 @@ def sender_of(content: Content) -> str:
     return f"{name} <{address}>" if name and address else name or address
 
 
-async def _stored(desk: Desk, words: str) -> set[str]:
-    query = Query(words)
+async def _stored(desk: Desk, words: str, newest_first: bool = False) -> AsyncIterator[list[str]]:
+    """A short word is taken for part of a reference only if no form has it as a word."""
+    query, is_found = Query(words), False
     await desk.archiver.catch_up()
-    found = await desk.content.search(query)
-    if query.is_short_word and not found:
-        return await desk.content.search(Query(words, short_reference=True))
-    return found
+    async for ids in desk.content.search_in_order(query, newest_first=newest_first):
+        is_found |= bool(ids)
+        yield ids
+    if query.is_short_word and not is_found:
+        yield sorted(await desk.content.search(Query(words, short_reference=True)), reverse=newest_first)

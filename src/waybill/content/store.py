@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Protocol, TypeVar
 
 from msgspec import msgpack
@@ -28,6 +29,7 @@ SEGMENT_BYTES = 1024 * 1024
 _SMALL_SEGMENTS = 8
 _READS_AT_ONCE = 8
 _KEPT_UNPACKED = 4
+_ABOVE_EVERY_ID = chr(0x10FFFF) * 65
 
 
 class Blobs(Protocol):
@@ -99,7 +101,19 @@ class ContentStore:
         return (await self.read([delivery_id])).get(delivery_id)
 
     async def search(self, query: Query) -> set[str]:
-        return {each async for ids in self._each(partial(_search, query)) for each in ids}
+        return {each async for ids in self.search_in_order(query) for each in ids}
+
+    async def search_in_order(self, query: Query, *, newest_first: bool = False) -> AsyncIterator[list[str]]:
+        """A range of ids at a time, each larger than the last, so that a first page need not wait for the rest."""
+        if not self._is_listed:
+            await self.refresh()
+        starts = sorted({each.summary.first_id for each in self._segments.values()}, reverse=newest_first)
+        cuts = sorted(starts[4**step] for step in range(1, len(starts).bit_length()) if 4**step < len(starts))
+        for low, high in sorted(pairwise(["", *cuts, _ABOVE_EVERY_ID]), reverse=newest_first):
+            found = self._each(partial(_search, query), partial(_overlaps, low, high))
+            yield sorted(
+                {each async for ids in found for each in ids if low <= each < high}, reverse=newest_first
+            )
 
     def entries(self, wanted: Wanted) -> AsyncIterator[list[Entry]]:
         """Of each segment with such a summary."""
@@ -239,6 +253,10 @@ def _may_hold(ids: Iterable[str]) -> Wanted:
         return place < len(ordered) and ordered[place] <= summary.last_id
 
     return may_hold
+
+
+def _overlaps(low: str, high: str, summary: Summary) -> bool:
+    return summary.first_id < high and low <= summary.last_id
 
 
 def _groups(segments: Sequence[Segment]) -> list[list[Segment]]:

@@ -1,0 +1,163 @@
+"""Search, retention and legal holds, on a real broker and audit. Days pass by moving admin's clock."""
+
+from datetime import datetime
+
+import httpx
+import pytest
+
+from tests.e2e.test_erasing import ANN, DAY, post, sent, stored
+from tests.support.disk_search import files_holding
+from tests.support.waiting import eventually
+from waybill.admin.content_audit import until_audit_is_current
+from waybill.admin.contents import content_of, rows_of
+from waybill.admin.legal_holds import holds
+from waybill.admin.operations.actions import carry_out, preview
+from waybill.admin.operations.erase import erase
+from waybill.admin.operations.keep import keep
+from waybill.admin.operations.pause import pause
+from waybill.admin.operations.receipts import receipts
+from waybill.admin.operations.request import Request
+from waybill.admin.retention import delete_expired
+from waybill.admin.search import hits, search
+from waybill.admin.selection import Selection, checked_filters
+from waybill.audit import Filters
+from waybill.cli.wiring.admin import open_admin
+from waybill.errors import SettingsError, UnavailableError
+from waybill.ports import Place, Write
+from waybill.schemas import topics
+
+
+@pytest.fixture
+async def admin(pipeline):
+    pipeline.configure(
+        admin={"listen": "127.0.0.1:0"},
+        alerts={"interval": "300ms"},
+        kafka={"segment_age": "10s"},
+        queues={"maintenance": {"content_retention": "2190d", "copy_to": ["accounting"]}},
+    )
+    async with open_admin(pipeline.acceptance.pinner) as admin:
+        await pipeline.start_worker()
+        yield admin
+
+
+@pytest.fixture
+def desk(admin):
+    return admin.desk
+
+
+def only(*ids):
+    return Selection(Filters(ids=ids))
+
+
+async def reassign(desk, delivery_id, to):
+    plan = await preview(desk, Request(action="reassign", selection=only(delivery_id), to=to))
+    await carry_out(desk, plan, "ops", "theirs")
+
+
+def days_pass(desk, monkeypatch, days):
+    now = desk.clock.now
+    monkeypatch.setattr(desk.clock, "now", lambda: now() + days * DAY)
+
+
+async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_held(
+    pipeline, desk, monkeypatch
+):
+    await pause(desk, "review", "ops", "so that it waits")
+    own, shared = await stored(desk, b"own"), await stored(desk, b"shared")
+    expires = await post(pipeline, "a@example.org", own, shared, category="leasing")
+    long_kept = await post(pipeline, "b@example.org", shared)
+    held = await post(pipeline, "c@example.org", category="leasing")
+    waits, moved_up = [await post(pipeline, email, category="other") for email in ("d@x.org", "e@x.org")]
+    await pipeline.until(
+        lambda: {waits, moved_up} <= {e.delivery_id for e in pipeline.notices("DeliveryRequested")}
+    )
+    await until_audit_is_current(desk)
+    await reassign(desk, moved_up, "maintenance")
+    await pipeline.finished(expires, long_kept, held, moved_up)
+    await keep(desk, only(held), "lee", "a claim")
+    assert (await holds(desk))[held].actor == "lee"
+
+    days_pass(desk, monkeypatch, 15)
+    assert set(await search(desk, "hello", "ops")) == {long_kept, held, waits, moved_up}
+    assert (await keep(desk, only(expires), "lee", "too late")).gone == [expires]
+    await delete_expired(desk)
+    everything = (expires, long_kept, held, waits, moved_up)
+    assert (await desk.content.read(everything)).keys() == {long_kept, held, waits, moved_up}
+    assert {each.sha256 async for each in desk.files.list()} == {shared.sha256}
+    assert (await desk.control_state()).revoked_links == {expires}
+    await pipeline.until(lambda: [(n.count, n.held) for n in pipeline.notices("ContentExpired")] == [(1, 1)])
+
+    await keep(desk, only(held), "lee", "settled", release=True)
+    await delete_expired(desk)
+    assert (await desk.content.read([held]), await holds(desk)) == ({}, {})
+
+
+async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pipeline, desk):
+    hers = await post(pipeline, ANN, name="Zoë Ng", message="The tap in flat 4B drips")
+    mention = await post(pipeline, "bo@example.org", category="leasing", message=f"Ask {ANN}.")
+    await post(pipeline, f"jo{ANN}", category="leasing")
+    await sent(desk, 4)
+    await reassign(desk, hers, "leasing")
+    await sent(desk, 5)
+
+    await until_audit_is_current(desk)
+    case = (await checked_filters(desk, Selection(Filters(), text="zoe 4b", actor="amy"))).ids
+    rows = await rows_of(desk, case)
+    assert sorted(row["cause"] for row in rows.values()) == ["", "copy", "forward"]
+    (copy,) = [row for row in rows.values() if row["cause"] == "copy"]
+    assert (await content_of(desk, copy)).content.reply_name == "Zoë Ng"
+    [hit] = [
+        each async for each in hits(desk, "4b", Filters(queue="maintenance"), limit=5, newest_first=True)
+    ]
+    assert (hit["id"], hit["excerpt"]) == (hers, "The tap in flat 4B drips")
+    assert hers in await search(desk, rows[hers]["reference"][2:].lower(), "bo")
+    with pytest.raises(SettingsError, match="at least two letters"):
+        await search(desk, "z", "cy")
+    await pipeline.until(
+        lambda: [each.actor for each in pipeline.notices("ContentSearched")] == ["amy", "bo"]
+    )
+
+    broken = Place(topics.UNREADABLE, 0)
+    await pipeline.log.append([Write(topics.REQUESTS, 0, f"not Avro, from {ANN}".encode())])
+    await pipeline.until(lambda: pipeline.notices("SetAside"))
+    by_id = await erase(desk, "", "ops", "asked", ids=[copy["id"]])
+    assert (by_id.deliveries, await search(desk, "zoe", "amy")) == (sorted(case), [])
+    again = await erase(desk, ANN, "ops", "asked")
+    assert (again.deliveries, sorted(again.erased_before), again.mentions) == ([], sorted(case), [mention])
+    assert await receipts(desk) == [again, by_id]
+    assert (await pipeline.log.bounds([broken]))[broken].start > 0
+
+
+async def test_with_the_store_down_mail_goes_someone_is_told_and_an_erasure_finishes_later(
+    pipeline, admin, desk
+):
+    hers = await post(pipeline, ANN, category="leasing", message="zq7marker")
+    await post(pipeline, "bo@example.org", category="leasing")
+    await sent(desk, 2)
+    await desk.archiver.save()
+    folder = desk.data_dir / "content"
+    away = folder.rename(folder.with_name("away"))
+    folder.touch()
+    await post(pipeline, "cy@example.org", category="leasing")
+    await sent(desk, 3)
+
+    async def told():
+        async with httpx.AsyncClient(trust_env=False) as client:
+            token = {"Authorization": f"Bearer {admin.tokens.main}"}
+            status = (await client.get(f"http://127.0.0.1:{admin.port}/api/status", headers=token)).json()
+        return "The content store failed" in status["admin_faults"].get("content_store", "")
+
+    await eventually(told, timeout=60, interval=0.2)
+    with pytest.raises(UnavailableError, match="content store"):
+        await search(desk, "zq7marker", "ops")
+    receipt = await erase(desk, "", "ops", "asked", ids=[hers])
+    assert ["content store" in delay for delay in receipt.delayed_by] == [True]
+    assert datetime.fromisoformat(receipt.at) < datetime.fromisoformat(receipt.gone_by)
+
+    folder.unlink()
+    away.rename(folder)
+
+    async def deleted():
+        return not files_holding(folder, b"zq7marker")
+
+    await eventually(deleted, timeout=60, interval=0.2)

@@ -67,7 +67,8 @@ async def test_forms_after_a_cut_in_requests_are_sent_and_those_before_it_are_no
     world.start_worker()
     await world.judge()
     assert world.mailed().keys() == set(ids)
-    assert reports(world) == [(("requests",), 0, 0)]
+    only_fillers_were_lost = days and not refill  # the forms were trimmed, and no new one took their place
+    assert reports(world) == ([] if only_fillers_were_lost else [(("requests",), 0, 0)])
 
 
 @pytest.mark.parametrize("stretch", [(10, None), (4, 12), (0, 6)], ids=["end", "middle", "start"])

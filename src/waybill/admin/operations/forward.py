@@ -1,8 +1,6 @@
 """Forwarding a sent form, as a new delivery of the same content: once to each queue, unless that copy is lost."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from waybill.admin.contents import content_of
@@ -37,10 +35,6 @@ async def copies_of(desk: Desk, ids: list[str]) -> dict[str, list[Row]]:
     async for row in desk.audit.find(Filters(ids=tuple(link["ref"] for link in links))):
         copies[row["forwarded_from"]].append(row)
     return dict(copies)
-
-
-def no_forwards(desk: Desk, ids: Collection[str], since: int) -> AbstractAsyncContextManager[None]:
-    return desk.forwards.barred(ids, since)
 
 
 class Forwarder:

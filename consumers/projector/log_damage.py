@@ -1,4 +1,4 @@
-"""What the audit knows of and the log has lost. The audit is the only other copy, so it is the witness."""
+"""Finds and reports what a damaged log has lost, by comparing it with the audit, which is the only other copy."""
 
 import asyncio
 from collections import defaultdict

@@ -27,7 +27,7 @@ TURN_MS = 700
 _logger = structlog.get_logger()
 
 
-class Progress(msgspec.Struct, frozen=True):
+class RebuildProgress(msgspec.Struct, frozen=True):
     """In offsets of `events` and `control`."""
 
     done: int
@@ -67,9 +67,9 @@ class Projector:
             try:
                 async with (
                     aclosing(self._log.reader()) as reader,
-                    aclosing(self._log.reader(follow=True)) as bell,
+                    aclosing(self._log.reader(follow=True)) as waiter,
                 ):
-                    await self._follow(reader, bell)
+                    await self._follow(reader, waiter)
             except SettingsError as error:
                 self.fault = str(error)
                 raise
@@ -82,7 +82,7 @@ class Projector:
             _logger.warning("projector_stalled", cause=str(error))
         self.fault = str(error)
 
-    async def _follow(self, reader: Reader, bell: Reader) -> NoReturn:
+    async def _follow(self, reader: Reader, waiter: Reader) -> NoReturn:
         """Every outage leads back here, so each is followed by a search for what the log has lost."""
         places = log_places(self._log.shards) + request_places(self._log.shards)
         serial, saved = await saved_cursors(self._store, "write")
@@ -97,16 +97,16 @@ class Projector:
         parking = asyncio.create_task(damage.park_lost_forms(earlier, cut, self._until_projected))
         try:
             while not parking.done():
-                await self._turn(work, bell)
+                await self._turn(work, waiter)
         finally:
             parking.cancel()
         parking.result()
         await work.forget_rewinds()
         while True:
-            await self._turn(work, bell)
+            await self._turn(work, waiter)
 
-    async def _turn(self, work: Pass, bell: Reader | None = None) -> bool:
-        """True if it caught up. With a `bell`, it then waits for more."""
+    async def _turn(self, work: Pass, waiter: Reader | None = None) -> bool:
+        """True if it caught up. With a `waiter`, it then waits at the broker for more."""
         began, before = self._clock.elapsed(), dict(work.cursors)
         bounds = await self._log.bounds(before)
         if shorter := [place.topic for place, bound in bounds.items() if bound.end < before[place].offset]:
@@ -117,11 +117,11 @@ class Projector:
         if work.cursors != before:
             await work.save()
         self.fault = ""
-        if bell and caught_up:
+        if waiter and caught_up:
             await asyncio.sleep((began + self._turn_ms - self._clock.elapsed()) / 1000)
-        if bell and all(before[place].offset >= bound.end for place, bound in bounds.items()):
+        if waiter and all(before[place].offset >= bound.end for place, bound in bounds.items()):
             # Nothing was new, and waiting at the broker costs less than asking it every turn.
-            await bell.read({place: cursor.offset for place, cursor in work.cursors.items()})
+            await waiter.read({place: cursor.offset for place, cursor in work.cursors.items()})
         return caught_up
 
     async def _until_projected(self) -> None:
@@ -133,7 +133,7 @@ class Projector:
             await asyncio.sleep(self._turn_ms / 1000)
 
 
-async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[Progress]:
+async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[RebuildProgress]:
     """Writes every row afresh, then deletes those that it did not write, unless the log has lost them.
 
     Queries and the projector go on meanwhile, and stopping part way leaves the store as right as it was.
@@ -148,14 +148,14 @@ async def rebuild(log: Log, store: Store, clock: Clock) -> AsyncIterator[Progres
         work = Pass(reader, store, writer)
         await work.resume({}, bounds)
         while not await work.project_log(bounds):
-            yield Progress(sum(work.cursors[place].offset for place in followed), total)
+            yield RebuildProgress(sum(work.cursors[place].offset for place in followed), total)
         while not await work.project_waiting(bounds):
-            yield Progress(total, total)
+            yield RebuildProgress(total, total)
         doubted = await work.shards_changed_since(saved, bounds)
     if not any([await damage.report_events(shard, stale) for shard in doubted]):
         await _drop_rows(store, stale, await damage.restored_at())
     await store.execute(query("next_generation"))
-    yield Progress(total, total)
+    yield RebuildProgress(total, total)
 
 
 async def _drop_rows(store: Store, last_batch: int, restored_at: int) -> None:

@@ -38,24 +38,21 @@ CREATE TABLE IF NOT EXISTS field_values
     name String,
     letters String MATERIALIZED
         if(length(value) = lengthUTF8(value), replaceRegexpAll(lower(value), '[^a-z0-9]', ''), '?'),
-    value String,
-    batch Int64
+    value String
 )
-ENGINE = ReplacingMergeTree(batch)
+ENGINE = ReplacingMergeTree
 ORDER BY (name, letters, value)
 SETTINGS min_parts_to_merge_at_once = 10,
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS new_field_values TO field_values AS
-SELECT name, value, max(batch) AS batch FROM event_rows
-ARRAY JOIN mapKeys(audit_fields) AS name, mapValues(audit_fields) AS value
-GROUP BY name, value;
+SELECT DISTINCT name, value FROM event_rows
+ARRAY JOIN mapKeys(audit_fields) AS name, mapValues(audit_fields) AS value;
 
-INSERT INTO field_values (name, value, batch)
-SELECT name, value, max(batch) FROM event_rows
+INSERT INTO field_values (name, value)
+SELECT DISTINCT name, value FROM event_rows
 ARRAY JOIN mapKeys(audit_fields) AS name, mapValues(audit_fields) AS value
-WHERE type = 'DeliveryRequested'
-GROUP BY name, value;
+WHERE type = 'DeliveryRequested';
 
 -- Settings can hold large sheets, so a report must not parse them each time. A row from format 1 is
 -- parsed when it is read, until its part is merged.

@@ -13,7 +13,7 @@ from tests.support.clickhouse_trail import HOUR, T0, Trail, projecting
 from tests.support.starter import own_topics
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.kafka import KafkaLog
-from waybill.audit import Audit, Filters
+from waybill.audit import Audit, Filters, open_counts
 from waybill.audit.status_figures import Named
 from waybill.audit.timeline import entries, summary, timeline
 from waybill.audit.wording import iso
@@ -66,9 +66,9 @@ async def test_why_follows_a_form_down_its_chain_until_it_is_closed(world):
     )
     story = await world.audit.why(form.id)
     assert [text for _, text, _ in entries(story)][-5:] == [
-        f"The escalation to duty. Sent: accepted by the provider as m-{duty.id}.",
+        f"In the duty queue, sent: accepted by the provider as m-{duty.id}.",
         f"Escalated to the boss queue as {boss.id}, because nobody had acknowledged it in time.",
-        f"The escalation to boss. Sent: accepted by the provider as m-{boss.id}.",
+        f"In the boss queue, sent: accepted by the provider as m-{boss.id}.",
         "Acknowledged by link, from the boss queue's message.",
         "Closed by amy.",
     ]
@@ -120,7 +120,9 @@ async def test_the_filters_and_the_figures_follow_what_people_do_and_undo(world)
     assert pager.id in figures.cases.failed_copies.ids
 
 
-async def test_review_empties_as_its_forms_are_forwarded_or_closed(world):
+async def test_review_empties_as_its_forms_are_forwarded_or_closed(world, monkeypatch):
+    monkeypatch.setattr(open_counts, "SPAN_SIZE", 1)  # so that what is linked is counted apart
+
     async def to_review():
         ids = await found(world, handling="to_review")
         assert (await world.audit.figures()).cases.to_review == len(ids)
@@ -128,12 +130,14 @@ async def test_review_empties_as_its_forms_are_forwarded_or_closed(world):
 
     first, second = (sent(Trail(T0 + n, "review", form="review")) for n in range(2))
     spam = Trail(queue="review", form="review").step(e.Quarantined, 1, reason="honeypot")
-    stray = sent(Trail(form="review")).answered(e.Disowned, 20)
-    back = sent(stray.linked(21, "review", "forward", reason="disowned"))
+    stray = sent(Trail(T0 - 9 * HOUR, form="review")).answered(e.Disowned, 20)
+    back = sent(stray.linked(HOUR, "review", "forward", reason="disowned"))
     await world.project(first, second, spam, stray, back)
     assert await to_review() == {first.id, second.id, back.id}
-    copy = sent(first.forwarded(30, "leasing"))
-    await world.project(first, copy, second.answered(e.Closed, 30), stray.answered(e.Closed, 30, back))
+    copy = sent(first.forwarded(2 * HOUR, "leasing"))
+    await world.project(first, copy, second.answered(e.Closed, 30), stray)
+    assert await to_review() == {back.id}
+    await world.project(stray.answered(e.Closed, 2 * HOUR, back))
     assert await to_review() == set()
     await world.project(copy.feedback(40, "bounced"))
     assert await to_review() == {first.id}

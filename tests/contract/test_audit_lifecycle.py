@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from tests.support.clickhouse_trail import HOUR, T0, Trail, example, projecting
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.audit import Filters
-from waybill.audit.timeline import describe, entries
+from waybill.audit.event_sentences import describe
+from waybill.audit.timeline import entries
 from waybill.config.audit import ClickHouseSettings
 from waybill.domain import events as e
 from waybill.domain.lifecycle import FINAL, PARKED, TRANSITIONS, Phase, phase_after, state_of

@@ -24,6 +24,7 @@ from tests.support.clickhouse_trail import T0, Trail
 from tests.support.schema_registry import Registry
 from tests.support.waiting import eventually
 from waybill.adapters.kafka.transactor import KafkaTransactor
+from waybill.cli.wiring.admin import open_admin
 from waybill.cli.wiring.feed import open_feed
 from waybill.config.feed import FeedSettings
 from waybill.consumers.feed import loop, transactions
@@ -253,6 +254,18 @@ async def test_the_consumer_in_the_manual_prints_each_event(site, tmp_path):
         str(to_builtins(feed_event(event))) for event in trail.events
     ]
     assert len(program.splitlines()) <= 10
+
+
+async def test_the_admin_role_runs_it_only_when_it_has_a_topic(pipeline, site):
+    trail = retried(0)
+    await record_events(site.log, trail.events)
+    pipeline.configure(admin={"listen": "127.0.0.1:0"})
+    async with open_admin(pipeline.acceptance.pinner) as admin:
+        without = len(admin.tasks)
+    pipeline.configure(admin={"listen": "127.0.0.1:0"}, feed={"topic": site.topic})
+    async with open_admin(pipeline.acceptance.pinner) as admin:
+        assert len(admin.tasks) == without + 1
+        assert ids_by_delivery(await published(site, trail)) == expected([trail])
 
 
 def test_the_schema_reads_and_is_read_by_the_first_that_was_published():

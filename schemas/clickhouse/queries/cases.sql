@@ -41,16 +41,17 @@ AND delivery_id NOT IN (
     )
 )
 
--- name: review_changes
-SELECT count() AS count FROM event_rows
-WHERE batch > {after:Int64} AND (
-    (type = 'DeliveryRequested' AND (queue = 'review' OR standing = 'void'))
-    OR (type IN ('Quarantined', 'Replayed') AND queue = 'review')
-    OR type IN ('Reassigned', 'Discarded', 'Erased', 'Forwarded', 'Closed', 'Reopened', 'Disowned')
-    OR (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed')))
+-- name: in_review
+type IN ('DeliveryRequested', 'Reassigned') AND queue = 'review'
 
--- name: any_deadline
-SELECT delivery_id FROM event_rows WHERE type = 'DeadlineSet' AND $in_span LIMIT 1
+-- name: to_review
+SELECT count() AS count FROM deliveries
+WHERE $in_span AND delivery_id IN (SELECT delivery_id FROM event_rows WHERE $in_span AND $in_review) AND $is_to_review
+
+-- name: span_has
+-- It is far cheaper than the counts that it rules out.
+SELECT max(type = 'DeadlineSet') AS deadlines, max(type != 'DeadlineSet') AS review FROM event_rows
+WHERE $in_span AND (type = 'DeadlineSet' OR ($in_review))
 
 -- name: unacknowledged
 SELECT

@@ -1,8 +1,21 @@
 -- name: touched
 -- Stretches of ids that have new rows. Seven characters of an id are half a minute of acceptances.
-SELECT min(delivery_id) AS first, max(delivery_id) AS last, max(batch) AS newest
-FROM event_rows WHERE batch > {after:Int64}
-GROUP BY substring(delivery_id, 1, 7)
+-- Whether a delivery is still to review also depends on its case and on its forwards.
+WITH news AS (SELECT delivery_id, type, feedback, batch FROM event_rows WHERE batch > {after:Int64})
+SELECT min(id) AS first, max(id) AS last, max(batch) AS newest
+FROM (
+    SELECT delivery_id AS id, batch FROM news
+    UNION ALL
+    SELECT ref, {after:Int64} FROM event_rows
+    WHERE type IN ('Linked', 'Forwarded')
+        AND delivery_id IN (SELECT delivery_id FROM news WHERE type IN ('Closed', 'Reopened', 'Disowned'))
+    UNION ALL
+    SELECT delivery_id, {after:Int64} FROM event_rows
+    WHERE type = 'Forwarded' AND ref IN (
+        SELECT delivery_id FROM news
+        WHERE type = 'Discarded' OR (type = 'Feedback' AND feedback IN ('bounced', 'suppressed', 'failed')))
+)
+GROUP BY substring(id, 1, 7)
 
 -- name: newest_batch
 SELECT max(batch) AS batch FROM event_rows

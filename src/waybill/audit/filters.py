@@ -29,7 +29,7 @@ HANDLING = {
     "unacknowledged": "type = 'DeadlineSet'",
     "acknowledged": "type IN ('Acknowledged', 'Closed')",
     "closed": "type = 'Closed'",
-    "to_review": "type IN ('DeliveryRequested', 'Reassigned') AND queue = 'review'",
+    "to_review": query("in_review"),
 }
 """What people have done about a form, each with the events that such a form must have one of."""
 

@@ -12,7 +12,7 @@ from waybill.audit.id_ranges import chunks
 from waybill.audit.wait_causes import Conditions
 from waybill.audit.waits import Wait, waits
 from waybill.domain.control import QueueDefinition
-from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Notice
+from waybill.domain.events import BroughtForward, DeliveryRequested, Event, Linked, Notice
 from waybill.domain.lifecycle import FINAL, PARKED
 from waybill.errors import UnavailableError
 from waybill.ports import Log
@@ -89,8 +89,9 @@ async def read_histories(store: Store, workload: Workload, ids: Collection[str])
 
 
 def _place_in_history(row: Row) -> tuple[object, ...]:
+    """A link comes before the deadline that is set with it."""
     is_remark = row["seq"] == 0 and row["type"] != DeliveryRequested.__name__
-    return is_remark, row["seq"], row["at"], row["type"], row["ref"]
+    return is_remark, row["seq"], row["at"], row["type"] != Linked.__name__, row["type"], row["ref"]
 
 
 async def read_waits(
@@ -100,7 +101,7 @@ async def read_waits(
     groups = defaultdict(list)
     for history in histories:
         groups[history.is_open, history.admitted].append(history)
-    found = {}
+    found: dict[str, list[Wait]] = {}
     for alike in groups.values():
         conditions = await _read_conditions(store, log, workload, alike, now)
         found |= {each.id: waits(each.events, conditions, each.shard, now) for each in alike}

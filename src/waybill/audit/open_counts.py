@@ -1,4 +1,4 @@
-"""Counts of what is open, parked or unacknowledged, kept up to date without reading finished history again.
+"""Counts of what is open, parked or waiting for a person, kept up to date without reading finished history again.
 
 The ids are divided into spans, each with its own counts. A span is counted afresh when it gains a row, so
 a repeated insert cannot make a count drift.
@@ -20,7 +20,7 @@ from waybill.schemas.clickhouse import Row, Store, query
 SPAN_SIZE = 20_000
 IDS_NAMED = 5
 _SAVE_EVERY_MS = 60_000
-_MARK = "open-counts"  # counts that were saved with other fields are not read
+_MARK = "open-counts-2"  # counts that were saved with other fields are not read
 
 
 class Unsettled(Struct, frozen=True):
@@ -52,10 +52,11 @@ class Unacknowledged(Struct, frozen=True):
     ids: list[str]  # the newest few
 
 
-class _Counted(NamedTuple):
+class SpanCounts(NamedTuple):
     span: Span
     unsettled: list[Unsettled]
     unacknowledged: list[Unacknowledged]
+    to_review: int
 
 
 _COUNT_OF: dict[str, Callable[[Unsettled], int]] = {
@@ -69,7 +70,7 @@ _COUNT_OF: dict[str, Callable[[Unsettled], int]] = {
 class _Counts(Struct):
     generation: int  # of the store's contents: a rebuild starts another
     batch: int  # every insert up to this one is counted
-    spans: list[_Counted]
+    spans: list[SpanCounts]
 
 
 class OpenCounts:
@@ -80,12 +81,9 @@ class OpenCounts:
         self._refreshing: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
 
-    async def read(self) -> tuple[list[Unsettled], list[Unacknowledged]]:
+    async def read(self) -> list[SpanCounts]:
         await self._refresh()
-        spans = self._counts.spans
-        return [p for each in spans for p in each.unsettled], [
-            p for each in spans for p in each.unacknowledged
-        ]
+        return self._counts.spans
 
     async def spans_holding(self, state: str, queue: str = "") -> list[Span]:
         """In order, with neighbours joined. What is not settled is a small part of the history."""
@@ -93,7 +91,7 @@ class OpenCounts:
             return [Span()]
         await self._refresh()
         found: list[Span] = []
-        for span, parts, _ in self._counts.spans:
+        for span, parts, *_ in self._counts.spans:
             if any(_COUNT_OF[state](part) for part in parts if queue in ("", part.queue)):
                 found.append(
                     Span(found.pop().low, span.high) if found and found[-1].high == span.low else span
@@ -121,7 +119,7 @@ class OpenCounts:
             if self._counts.batch - self._saved_batch > _SAVE_EVERY_MS:
                 await self._save(self._counts)
 
-    async def _recount(self, stretches: list[tuple[str, str]]) -> list[_Counted]:
+    async def _recount(self, stretches: list[tuple[str, str]]) -> list[SpanCounts]:
         lows = [each.span.low for each in self._counts.spans]
         stale = {
             index
@@ -139,22 +137,24 @@ class OpenCounts:
         await self._save(counts)
         return counts
 
-    async def _count(self, whole: Span) -> list[_Counted]:
+    async def _count(self, whole: Span) -> list[SpanCounts]:
         counted, rest = [], whole
         while rest.low < rest.high:
             span, rest = await first_span(self._store, "status", rest, SPAN_SIZE)
             counted.append(await self._count_one(span))
         return counted
 
-    async def _count_one(self, span: Span) -> _Counted:
+    async def _count_one(self, span: Span) -> SpanCounts:
         async def rows(name: str) -> list[Row]:
             asked = {**span._asdict(), "final": [*map(str, FINAL)], "named": IDS_NAMED}
             return await self._store.rows("status", query(name), asked)
 
-        waiting = await rows("any_deadline") and await rows("unacknowledged")
-        unsettled = await rows("unsettled")
-        return _Counted(
-            span, msgspec.convert(unsettled, list[Unsettled]), msgspec.convert(waiting, list[Unacknowledged])
+        [has] = await rows("span_has")
+        return SpanCounts(
+            span,
+            msgspec.convert(await rows("unsettled"), list[Unsettled]),
+            msgspec.convert(await rows("unacknowledged"), list[Unacknowledged]) if has["deadlines"] else [],
+            (await rows("to_review"))[0]["count"] if has["review"] else 0,
         )
 
     async def _load(self, generation: int) -> _Counts | None:

@@ -1,4 +1,4 @@
-"""Everything that the admin API, the commands and the console ask of the audit."""
+"""`Audit`: everything that the admin API, the commands and the console ask of the audit."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from operator import itemgetter
@@ -18,7 +18,7 @@ from waybill.audit.search import Search
 from waybill.audit.sql import run_sql
 from waybill.audit.status_figures import AttemptsAt, Figures, StatusFigures, attempts_over_time
 from waybill.audit.why import NotFoundError, stories, why
-from waybill.consumers.projector.loop import Progress, rebuild
+from waybill.consumers.projector.loop import RebuildProgress, rebuild
 from waybill.domain.events import CommandApplied
 from waybill.errors import SettingsError, WaybillError
 from waybill.ports import Clock, Log
@@ -41,7 +41,7 @@ class Audit:
         self._clock = clock
         self._open_counts = OpenCounts(store)
         self._search = Search(store, log, self._open_counts)
-        self._figures = StatusFigures(store, self._open_counts, self._search)
+        self._figures = StatusFigures(store, self._open_counts)
         self._rebuilding = False
 
     async def why(self, reference: str) -> Row:
@@ -156,7 +156,7 @@ class Audit:
         """Raises `WaybillError` with the cause if the query is wrong, refused or over a limit."""
         return await run_sql(self._store, sql)
 
-    async def rebuild(self) -> AsyncIterator[Progress]:
+    async def rebuild(self) -> AsyncIterator[RebuildProgress]:
         """It goes on as long as it is iterated, and is safe to abandon."""
         if self._rebuilding:
             raise WaybillError("A rebuild is already under way. Wait for it to finish.")

@@ -1,4 +1,4 @@
-"""The audit's part of `status`, and of the console's charts."""
+"""The audit's figures for `status`, the alerts and the console's charts."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -8,12 +8,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from waybill.audit.filters import Filters
 from waybill.audit.id_ranges import chunks
 from waybill.audit.incidents import DAY_MS, Incidents, incidents
 from waybill.audit.open_counts import IDS_NAMED, OpenCounts, Unacknowledged, Unsettled
 from waybill.audit.recent_activity import WINDOW_S, Activity, Recent, caught_up
-from waybill.audit.search import Search
 from waybill.audit.wording import iso, iso_or_none
 from waybill.domain.events import CopyFailed, ReceiptWithheld
 from waybill.errors import SettingsError
@@ -104,12 +102,10 @@ class _Reading(NamedTuple):
 class StatusFigures:
     """It reads the store again only after an insert, or when something may have aged out of a figure."""
 
-    def __init__(self, store: Store, open_counts: OpenCounts, search: Search) -> None:
+    def __init__(self, store: Store, open_counts: OpenCounts) -> None:
         self._store = store
         self._open_counts = open_counts
-        self._search = search
         self._recent = Recent()
-        self._to_review: int | None = None
         self._version: Row = {}
         self._reading: _Reading | None = None
         self._turn = asyncio.Lock()
@@ -119,37 +115,27 @@ class StatusFigures:
             [version] = await self._store.rows("status", query("store_version"))
             version["period"] = now // _AGEING_MS
             if version["generation"] != self._version.get("generation"):
-                self._recent, self._to_review = Recent(), None
+                self._recent = Recent()
             if version != self._version or not self._reading:
                 self._reading, self._version = await self._read(now), version
         return _figures(self._reading, self._recent.last_minute(now), now)
 
     async def _read(self, now: int) -> _Reading:
         store = self._store
-        unsettled, unacknowledged = await self._open_counts.read()
-        recent = await caught_up(store, self._recent, now)
-        self._to_review = await self._count_to_review(now)
-        self._recent = recent
+        spans = await self._open_counts.read()
+        unacknowledged = [part for span in spans for part in span.unacknowledged]
+        self._recent = recent = await caught_up(store, self._recent, now)
         [set_aside] = await store.rows("status", query("set_aside"))
         return _Reading(
             [row["queue"] for row in await store.rows("status", query("queue_names"))],
-            unsettled,
+            [part for span in spans for part in span.unsettled],
             unacknowledged,
             await _by_queue(store, recent.bounces),
             set_aside["records"],
             await _possible_hazards(store, recent.hazards),
             await incidents(store, now),
-            await _case_figures(store, self._to_review, unacknowledged, now),
+            await _case_figures(store, sum(span.to_review for span in spans), unacknowledged, now),
         )
-
-    async def _count_to_review(self, now: int) -> int:
-        if self._to_review is not None:
-            [changes] = await self._store.rows(
-                "status", query("review_changes"), {"after": self._recent.batch}
-            )
-            if not changes["count"]:
-                return self._to_review
-        return await self._search.count(Filters(handling="to_review"), now)
 
 
 def _figures(reading: _Reading, last_minute: list[Activity], now: int) -> Figures:

@@ -20,5 +20,5 @@ class FeedSettings(Section):
     def is_internal(self, prefix: str) -> bool:
         """Whether `topic` is one of Waybill's own, which records of the feed would damage."""
         name = self.topic.removeprefix(prefix)
-        own = [topics.FEED, *topics.everything([name.partition(".")[2]])]
+        own = [topics.FEED, topics.SENDER_KEYS, *topics.everything([name.partition(".")[2]])]
         return self.topic.startswith(prefix) and name in own

@@ -125,6 +125,8 @@ def _extend(found: list[Wait], wait: Wait) -> None:
 def _deferral(event: Deferred) -> Cause:
     if event.reason == Reason.SCHEDULED:
         return _SCHEDULED
+    if event.delay_source == DelaySource.STAFF_RESERVE:
+        return Cause(event.reason, "the rest of that day's quota was kept for staff mail")
     asked = f"Retry-After: {event.retry_after}" if event.retry_after else ""
     reply = ", ".join(filter(None, (reply_in_words(event.status, event.error_name), asked)))
     delay = f"delayed {length(event.delay_ms)} {_CHOICES.get(event.delay_source, '')}".strip()

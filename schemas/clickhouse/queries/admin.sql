@@ -44,7 +44,3 @@ LIMIT {limit:UInt32}
 
 -- name: erased
 SELECT DISTINCT delivery_id FROM event_rows WHERE type = 'Erased'
-
--- name: longest_delay
-SELECT max(JSONExtractInt(details, 'delay_ms')) AS ms FROM event_rows
-WHERE type = 'Deferred' AND delivery_id IN {ids:Array(String)}

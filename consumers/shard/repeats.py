@@ -140,7 +140,14 @@ def within_window(first: Sighting | None, request: Request) -> Sighting | None:
 
 def _content_digest(content: Content) -> bytes:
     """It is stored, so it must not change when `Content` gains a field."""
-    parts = ("fields", "files", "reply_to", "reply_name", "subject")
+    parts = (
+        "fields",
+        "files",
+        "reply_to",
+        "reply_name",
+        "subject",
+        *(["message"] if content.message else []),
+    )
     return _digest(msgspec.msgpack.encode({name: getattr(content, name) for name in parts}))
 
 

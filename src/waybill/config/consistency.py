@@ -24,7 +24,7 @@ def inconsistencies(settings: Settings) -> Iterator[Problem]:
         and "base_delay" in settings.retry.model_fields_set
     ):
         yield ("retry", "base_delay"), "it must not be longer than retry.max_delay."
-    for check in (_providers, _queues, _categories, _diversions, _escalations, _rules):
+    for check in (_providers, _queues, _categories, _diversions, _escalations, _rules, _senders):
         yield from check(settings)
 
 
@@ -55,7 +55,10 @@ def _queues(settings: Settings) -> Iterator[Problem]:
 def _outside_queues(settings: Settings) -> set[str]:
     """Those whose recipients come with each delivery."""
     has_staff = RECEIPTS in settings.queues and settings.queues[RECEIPTS].to
-    return set() if has_staff and not any(form.receipt for form in settings.forms.values()) else {RECEIPTS}
+    names = {sender.queue for sender in settings.senders.values()} & settings.queues.keys()
+    senders = {name for name in names - {REVIEW} if not settings.queues[name].to}
+    has_receipts = any(form.receipt for form in settings.forms.values())
+    return senders if has_staff and not has_receipts else {RECEIPTS, *senders}
 
 
 def _recipients(settings: Settings, name: str) -> Iterator[Problem]:
@@ -135,3 +138,14 @@ def _rules(settings: Settings) -> Iterator[Problem]:
             yield ("rules", index, "name"), f"an earlier rule is also named {rule.name}."
         if rule.office and "timezone" not in settings.office.model_fields_set:
             yield ("office", "timezone"), f"the rule {rule.name} uses office hours, so this is required."
+
+
+def _senders(settings: Settings) -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for name, sender in settings.senders.items():
+        yield from _known(("senders", name, "queue"), sender.queue, settings.queues, "queue")
+        queue = settings.queues.get(sender.queue)
+        if queue and queue.provider in settings.providers.keys() - settings.email_providers.keys():
+            yield ("senders", name, "queue"), "a sender's queue needs a provider that sends email."
+        if (key := sender.api_key.get_secret_value().strip()) and owners.setdefault(key, name) != name:
+            yield ("senders", name, "api_key"), f"the sender {owners[key]} has the same key."

@@ -88,7 +88,7 @@ class Commands:
     async def names(self, ids: Iterable[str]) -> set[str]:
         """Those that a command may be about, of all that have been written and are not yet done."""
         place, waiting = Place(topics.COMMANDS, self._transaction.shard), [*self._inbox.commands]
-        start, end = self._inbox.commands_read_to, (await self._config.log.bounds([place]))[place].end
+        start, end = self._inbox.commands_read_to, await self._inbox.end_of(topics.COMMANDS)
         async for records in scan(self._reader, place, start, end):
             waiting += records
         return {
@@ -110,7 +110,7 @@ class Commands:
     async def _begin(self, in_flight: InFlight) -> None:
         await self._config.control.catch_up()  # for the queues and revisions that a command names
         await self._partitions.open(self._config.control_state.queues)
-        self._requests_end = await self._inbox.requests_end()
+        self._requests_end = await self._inbox.end_of(topics.REQUESTS)
         room = _TARGETS_PER_ROUND
         while self._inbox.commands and room > 0:
             record = self._inbox.commands.popleft()

@@ -7,8 +7,8 @@ from typing import cast
 from msgspec.structs import replace
 
 from waybill.consumers.live_config import LiveConfig
-from waybill.consumers.sending.in_flight import InFlight, InFlightRequest
 from waybill.consumers.shard.cases import Cases
+from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.sweeps import Sweep
@@ -95,7 +95,7 @@ class Commands:
             each for each in ids if each in self._targets or any(each.encode() in r.value for r in waiting)
         }
 
-    async def run(self, in_flight: InFlight, admitted_to: int) -> None:
+    async def run(self, in_flight: Iterable[InFlightRequest], admitted_to: int) -> None:
         """First in a step, while every waiting delivery is in a partition's records or in `requests`."""
         if self._inbox.commands and self._cases.is_ready and (not self._round or self._awaits_replies):
             await self._begin(in_flight)
@@ -107,7 +107,7 @@ class Commands:
         if self.awaits_admission and (admitted_to >= self._requests_end or not self._targets):
             self._finish()
 
-    async def _begin(self, in_flight: InFlight) -> None:
+    async def _begin(self, in_flight: Iterable[InFlightRequest]) -> None:
         await self._config.control.catch_up()  # for the queues and revisions that a command names
         await self._partitions.open(self._config.control_state.queues)
         self._requests_end = await self._inbox.end_of(topics.REQUESTS)
@@ -121,7 +121,7 @@ class Commands:
                 room -= len(command.targets)
             elif command:
                 self._transaction.set_aside(topics.COMMANDS, record)
-        for call in in_flight.open:
+        for call in in_flight:
             self._pass_over(call)
         if self._targets or self._erasures:
             self._sweep.begin(topics.work_topics(self._partitions.queues))

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from kafka.errors import UnknownTopicOrPartitionError
-
 from waybill.adapters.kafka.connection import Connection
 from waybill.adapters.kafka.rights import Right
 from waybill.adapters.kafka.session import Session
@@ -65,14 +63,7 @@ class Appender:
         )
 
     def _send(self, writes: list[Write], producer: Any) -> None:
-        name = self._connection.name
-        try:
-            sent = [producer.send(name(w.topic), w.value, w.key, partition=w.shard) for w in writes]
-        except ValueError:  # the client's word for a partition that its metadata lacks
-            raise UnknownTopicOrPartitionError from None
-        producer.flush(_DEADLINE_S)
-        for future in sent:
-            future.get(_DEADLINE_S)
+        self._connection.send(producer, writes, _DEADLINE_S)
 
 
 def _close(producer: Any) -> None:

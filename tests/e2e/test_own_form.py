@@ -99,6 +99,7 @@ def test_a_form_that_waited_past_retention_still_reaches_its_crew(tmp_path, sand
         site.up()
         site.run("pause", "review", "--reason", "to keep it waiting")
         waiting = site.story(site.post("A leak", Building="St. Mary's House"), state="pending")["id"]
+        site.post("Sent, and soon deleted", **{"What is this about?": "Maintenance request"})
         expired = {"query": "SELECT 1 FROM notices WHERE type = 'ContentExpired'"}
         wait_until(lambda: site.api("/api/sql", expired).json(), 60, interval=0.5)
         site.run("reassign", waiting, "--to", "maintenance", "--reason", "a repair")

@@ -102,7 +102,7 @@ async def test_a_post_counts_only_from_a_form_of_the_same_sign_in(console):
     for path in (*guarded(console, "POST"), "/sign-in"):
         for form, headers in (({"q": ""}, {}), (foreign, {}), (own, {"Sec-Fetch-Site": "same-site"})):
             assert (await page.request.post(path, form=form, headers=headers)).status == 403, path
-    assert (await page.request.post("/search", form=own)).status == 200
+    assert (await page.request.post("/search", form={**own, "q": "words"})).status == 200
     form = {**own, "token": console.admin.tokens.main, "next": "//elsewhere.invalid/"}
     assert (await page.request.post("/sign-in", form=form, max_redirects=0)).headers["location"] == "/"
 
@@ -111,8 +111,9 @@ async def test_a_viewer_is_offered_no_action_and_is_refused_each(console):
     page = await console.signed_in(token=console.admin.tokens.create("front-desk", "viewer"))
     for path, offered in (
         ("/", []),
-        ("/dead-letters", ["Filter"]),
-        (f"/deliveries/{console.refused}", ["Show the email"]),
+        ("/dead-letters", ["Filter", "Case file"]),
+        ("/triage/dead-letters", []),
+        (f"/deliveries/{console.refused}", ["Show the email", "Case file"]),
     ):
         await page.goto(path)
         assert await page.locator("main button").all_inner_texts() == offered
@@ -123,7 +124,8 @@ async def test_a_viewer_is_offered_no_action_and_is_refused_each(console):
         "action": "discard",
         "id": console.refused,
     }
-    for path in set(guarded(console, "POST")) - {"/sign-out", "/search", "/content", "/files"}:
+    reading = {"/search", "/content", "/files", "/case-file", "/access-request"}
+    for path in set(guarded(console, "POST")) - reading - {"/sign-out"}:
         reply = await page.request.post(path, form=form)
         assert (reply.status, "may look but not act" in await reply.text()) == (403, True), path
 
@@ -185,7 +187,7 @@ async def test_an_address_is_found_and_never_appears_in_a_url(console):
     page.on("request", lambda request: asked.append(request.url))
     await page.get_by_role("searchbox").fill("tenant.example.org")
     await press(page, "Search")
-    await expect(page.get_by_role("alert")).to_contain_text(re.compile("no delivery.*The audit is"))
+    await expect(page.get_by_role("heading", name="Nothing matches")).to_be_visible()
     await assert_accessible(page)
     await page.get_by_role("searchbox").fill(" Tenant@Example.org ")
     await press(page, "Search")
@@ -198,7 +200,7 @@ async def test_an_address_is_found_and_never_appears_in_a_url(console):
 
 
 async def test_content_is_shown_only_when_asked_for_is_recorded_and_stays_text(console):
-    page = await console.signed_in("/review")
+    page = await console.signed_in("/deliveries?queue=review")
     await expect(page.locator("tbody")).to_contain_text(MARKUP)
     await assert_accessible(page)
     await page.get_by_role("link", name=console.marked_up).click()
@@ -235,7 +237,6 @@ async def test_a_list_is_filtered_paged_and_exported(console):
     lines = (await (await started.value).path()).read_text("utf-8-sig").splitlines()
     assert [row["delivery_id"] for row in csv.DictReader(lines)] == ids[::-1]
     await page.goto("/deliveries")
-    await page.get_by_text("More filters").click()
     await page.get_by_label("Building").fill("elm")
     await press(page, "Filter")
     await expect(page.locator("tbody th a")).to_have_text([console.throttled])

@@ -146,7 +146,7 @@ async def test_all_that_match_leaves_out_spam_and_handled_forms_until_they_are_i
     await page.get_by_label("Queue to reassign to").select_option("maintenance")
     await press(page, "Reassign")
     await confirm(page, "Reassign", "Reassign 1 delivery to maintenance?", "Forwarded: 1 delivery")
-    await page.goto("/review?field.building=Fir")
+    await page.goto("/deliveries?queue=review&field.building=Fir")
     await page.get_by_label("Apply to").select_option("all")
     await page.get_by_label("Queue to reassign to").select_option("leasing")
     await press(page, "Reassign")
@@ -242,7 +242,7 @@ async def test_a_form_in_review_is_forwarded_to_its_owner_once(console):
     await page.get_by_role("link", name="Back").click()
     await page.get_by_role("link", name=copy).click()
     await expect(page.get_by_role("link", name=original)).to_be_visible()
-    await page.goto("/review")
+    await page.goto("/deliveries?queue=review")
     await expect(page.locator("tbody tr", has_text=original)).to_contain_text("Forwarded to leasing")
     await page.get_by_label(f"Tick {original}").check()
     await page.get_by_label("Queue to reassign to").select_option("leasing")
@@ -254,7 +254,7 @@ async def test_an_unknown_outcome_is_marked_sent_or_sent_again_but_never_replaye
     arrived, lost = await failed(console, 2, status=500, category="rent")
     page = await console.signed_in(f"/deliveries/{arrived}")
     await expect(page.get_by_label("Actions").get_by_role("button")).to_have_text(
-        ["Mark as sent", "Send again"]
+        ["Mark as sent", "Send again", "Acknowledge", "Close"]
     )
     await press(page, "Mark as sent")
     await confirm(page, "Mark as sent", "Mark 1 delivery as sent?", "Marked as sent: 1 delivery")
@@ -302,7 +302,7 @@ async def test_an_erasure_is_previewed_and_gives_a_receipt(console):
     assert not (await console.story(later))["erased"]
     await press(page, "Erase for good")
     await expect(page.locator("h1")).to_have_text("Erasure receipt")
-    await expect(page.locator("main")).to_contain_text("Any backup made before now.")
+    await expect(page.locator("main")).to_contain_text("Any backup made before the date above.")
     await assert_accessible(page)
     await page.get_by_role("link", name=theirs).click()
     await expect(page.locator("#email")).to_contain_text("Its content was erased")

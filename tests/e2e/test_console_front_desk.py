@@ -19,6 +19,7 @@ from tests.support.console import (
     search_for,
 )
 from tests.support.waiting import eventually
+from waybill.domain.suppression import suppress
 from waybill.sandbox import Fault
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -152,9 +153,9 @@ async def test_quarantine_is_read_and_decided_one_form_after_another(console, pa
     await page.get_by_label("Reason").blur()
     await assert_accessible(page)
     await by_touch_or_key(page, "Next", "j")
-    await expect(page.locator("#fields")).to_contain_text("My tap drips")
+    await expect(page.locator("#message")).to_contain_text("My tap drips")
     await by_touch_or_key(page, "Not spam: send it", "r")
-    await expect(page.locator("#fields")).to_contain_text(MARKUP)
+    await expect(page.locator("#message")).to_contain_text(MARKUP)
     await by_touch_or_key(page, "Discard", "d")
     await expect(page.locator("#notice")).to_contain_text("There is no older form")
     await console.story(tenant, state="sent")
@@ -173,11 +174,11 @@ async def test_a_dead_letter_is_not_discarded_by_one_press(console, page, buildi
     console.sandbox.script(Fault(status=422, containing=building))
     dead = await console.posted("failed", "The lift is stuck", building=building)
     await page.goto(f"/triage/dead-letters?field.building={building}")
-    await expect(page.locator("#why")).to_contain_text("the provider refused it")
+    await expect(page.locator("#why")).to_contain_text("The provider refused it")
     await by_touch_or_key(page, "Discard", "d")
     await expect(page.locator("h1")).to_have_text("Discard 1 delivery?")
     await page.get_by_role("link", name="Cancel").click()
-    await expect(page.locator("#fields")).to_contain_text("The lift is stuck")
+    await expect(page.locator("#message")).to_contain_text("The lift is stuck")
     await by_touch_or_key(page, "Replay", "r")
     await console.story(dead, state="sent")
 
@@ -224,7 +225,8 @@ async def test_an_escalated_report_is_acknowledged_undone_and_closed(console, pa
         ["Received", "Escalated", "Acknowledged", "Reopened", "Closed"]
     )
     await expect(page.locator(".history")).to_contain_text("Closed by admin: as agreed")
-    await page.goto(f"/report?field.building={building}&by=building")
+    await page.goto(f"/report?field.building={building}")
+    await page.get_by_role("link", name="By building").click()
     await expect(page.locator("main h2")).to_contain_text(building)
     await expect(page.get_by_role("row", name="boiler").locator(".took")).to_contain_text(["1 of 1"] * 2)
     await assert_accessible(page)
@@ -239,7 +241,7 @@ async def test_not_ours_sends_a_form_to_review_and_closing_it_there_takes_it_out
     await console.story(copy["id"], state="sent")
     await page.goto("/triage/review")
     await expect(page.locator("#why")).to_contain_text("not theirs")
-    await expect(page.locator("#fields")).to_contain_text("about my deposit")
+    await expect(page.locator("#message")).to_contain_text("about my deposit")
     await press(page, "Close")
     await console.story(theirs, lambda story: story["closed_at"])
 
@@ -308,3 +310,17 @@ async def test_an_auditor_sees_the_audit_and_no_content(console, building):
         assert (await page.request.post(path, form=form)).status == 403, path
     assert (await page.goto("/triage/quarantine")).status == 403
     assert await readings(console, spam) == []
+
+
+async def test_a_suppressed_address_is_listed_without_being_shown_and_can_be_lifted(console):
+    came_back = await console.posted("sent")
+    state, now = await console.pipeline.control_state(), console.pipeline.now()
+    entries = suppress(state, (), ["gone@example.org"], reason="bounced", delivery_id=came_back, at=now)
+    await console.pipeline.control.publish(entries)
+    page = await console.signed_in("/dead-letters", **SCREENS["phone"])
+    await page.get_by_role("link", name="Outside addresses").click()
+    await page.get_by_label(f"Reason to lift {came_back}").fill("mailbox mended")
+    assert "gone@" not in await page.content()
+    await assert_accessible(page)
+    await press(page, "Lift")
+    await expect(page.get_by_role("heading", name="No address is suppressed")).to_be_visible()

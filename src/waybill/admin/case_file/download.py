@@ -49,7 +49,7 @@ async def case_file(desk: Desk, selection: Selection, actor: str) -> Response:
         raise SettingsError("Name the forms: give their ids, or at least one filter such as a date.")
     await desk.control_state()
     filters = await checked_filters(desk, selection, looking=True)
-    ids = sorted({row["case_id"] or row["id"] async for row in desk.audit.find(filters)})
+    ids = await _first_deliveries(desk, filters)
     if not ids:
         raise NotFoundError("No form matches, so there is no case file.")
     writer = _Writer(desk, _manifest(desk, selection, actor, len(ids)))
@@ -60,6 +60,19 @@ async def case_file(desk: Desk, selection: Selection, actor: str) -> Response:
         "x-waybill-forms": str(len(ids)),
     }
     return StreamingResponse(pieces, headers=headers, media_type="application/zip")
+
+
+async def _first_deliveries(desk: Desk, filters: Filters) -> list[str]:
+    """In format 1, a forward of a forward names only its parent, so this may take more than one step."""
+    firsts: set[str] = set()
+    followed: set[str] = set()
+    while filters.ids != ():
+        parents = set()
+        async for row in desk.audit.find(filters):
+            (parents if row["case_id"] else firsts).add(row["case_id"] or row["id"])
+        filters = Filters(ids=tuple(parents - firsts - followed))
+        followed |= parents
+    return sorted(firsts)
 
 
 def _manifest(desk: Desk, selection: Selection, actor: str, forms: int) -> Manifest:

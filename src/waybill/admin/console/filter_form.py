@@ -8,7 +8,6 @@ from waybill.admin.console.page_request import PageRequest
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.audit.filters import FEEDBACK, HANDLING, MISS_CAUSES, OUTCOMES, STATE_REASONS
-from waybill.config.receipts import RECEIPTS
 from waybill.domain.events import State
 from waybill.errors import SettingsError
 
@@ -70,7 +69,7 @@ def choices(request: PageRequest) -> dict[str, list[str]]:
     settings = request.desk.settings
     return {
         "queue": sorted({*settings.queues, *request.desk.control.state.queues}),
-        "targets": sorted(settings.queues.keys() - {RECEIPTS}),
+        "targets": sorted(filter(settings.takes_forms, settings.queues)),
         "handling": [*HANDLING],
         "state": [*State],
         "reason": [*STATE_REASONS],

@@ -17,5 +17,5 @@ def why_listed(row: Row) -> str:
     if row["state"] == State.QUARANTINED:
         return _SPAM_CHECKS.get(row["reason"], f"It was taken for spam ({row['reason']}).")
     if row["state"] == State.FAILED:
-        return f"It failed: {in_words(row['reason'])}."
+        return f"{in_words(row['reason']).capitalize()}."
     return f"It came here {rule_in_words(row['rule'])}."

@@ -45,10 +45,14 @@ def _preview(sender: str, words: list[tuple[str, bool]]) -> Preview:
     return Preview(name, address, words) if name else Preview(sender, "", words)
 
 
+def message_of(content: Content) -> str:
+    """The longest field, whatever a form calls it."""
+    if content.message:
+        return f"{content.subject}\n\n{content.message.text}"
+    sender = (content.reply_name, content.reply_to)
+    return max((field.value for field in content.fields if field.value not in sender), key=len, default="")
+
+
 def _opening(content: Content) -> str:
-    """Of the message, which is the longest field whatever a form calls it."""
-    others = (
-        field.value for field in content.fields if field.value not in (content.reply_name, content.reply_to)
-    )
-    message = " ".join(max(others, key=len, default=content.subject).split())
+    message = " ".join(message_of(content).split())
     return message if len(message) <= _FIRST_CHARACTERS else f"{message[:_FIRST_CHARACTERS]}…"

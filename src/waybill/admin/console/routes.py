@@ -19,6 +19,7 @@ from waybill.admin.console.pages import (
     pause,
     report,
     search,
+    suppressed,
     triage,
 )
 from waybill.admin.console.templating import asset
@@ -48,6 +49,8 @@ def console_routes(authentication: Authentication) -> list[Route]:
         ("GET", "/actions/{handle}", action.show),
         ("POST", "/actions/{handle}", action.confirm),
         ("POST", "/actions/{handle}/again", action.preview_again),
+        ("GET", "/suppressed", suppressed.show),
+        ("POST", "/suppressed", suppressed.lift),
         ("POST", "/holds", legal_hold.change),
         ("GET", "/receipts/{id}", erase.receipt),
         ("GET", "/erase", erase.form),

@@ -113,7 +113,7 @@ function pressByKey(event) {
 
 // A second press while the next form loads must not act on this one again.
 function submitOnce(event) {
-  if (!event.target.matches(".decide")) return;
+  if (!event.target.matches("#decide")) return;
   if (event.target.dataset.sent) event.preventDefault();
   event.target.dataset.sent = "yes";
 }

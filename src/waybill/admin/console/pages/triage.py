@@ -6,12 +6,13 @@ from starlette.responses import Response
 from waybill.admin.console.filter_form import LISTS, choices, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import action
-from waybill.admin.console.previews import read_once
+from waybill.admin.console.previews import message_of, read_once
 from waybill.admin.console.sessions import Notice
 from waybill.admin.console.templating import link
 from waybill.admin.content_access import why_gone
 from waybill.admin.operations import actions
 from waybill.admin.quarantine import may_expire
+from waybill.admin.search import sender_of
 from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import Filters
 from waybill.domain.events import State
@@ -38,6 +39,8 @@ async def show(name: str, request: PageRequest) -> Response:
         asked=asked,
         row=row,
         content=kept and kept.content,
+        sender=kept and sender_of(kept.content),
+        message=kept and message_of(kept.content),
         gone=why_gone(row),
         newer=await _first(request, filters, row["id"], newest_first=False),
         verbs=actions.offered(desk, row),

@@ -1,5 +1,7 @@
 """What a list shows of each form's content: who sent it, and its first or matching words."""
 
+import re
+
 from msgspec import Struct
 
 from waybill.admin.console.page_request import PageRequest
@@ -10,6 +12,7 @@ from waybill.domain.content import Content
 from waybill.schemas.clickhouse import Row
 
 _FIRST_CHARACTERS = 220
+_is_message_name = re.compile("message|comment|descri|details|[ei]nquiry|question", re.IGNORECASE).search
 
 
 class Preview(Struct):
@@ -46,11 +49,13 @@ def _preview(sender: str, words: list[tuple[str, bool]]) -> Preview:
 
 
 def message_of(content: Content) -> str:
-    """The longest field, whatever a form calls it."""
+    """The field that is named like one. Failing that, the longest."""
     if content.message:
         return f"{content.subject}\n\n{content.message.text}"
     sender = (content.reply_name, content.reply_to)
-    return max((field.value for field in content.fields if field.value not in sender), key=len, default="")
+    fields = [field for field in content.fields if field.value and field.value not in sender]
+    named = [field for field in fields if _is_message_name(field.name)]
+    return max((field.value for field in named or fields), key=len, default="")
 
 
 def _opening(content: Content) -> str:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.contents import Kept, content_of, stored_contents
+from waybill.admin.contents import Kept, content_of, is_retained, stored_contents
 from waybill.admin.desk import Desk
 from waybill.audit import NotFoundError
 from waybill.domain.attaching import Terms
@@ -20,6 +20,7 @@ from waybill.rendering import Renderer, RenderError
 from waybill.schemas.clickhouse import Row
 
 _PART_BYTES = 512 * 1024
+_MISSING = "is missing from the content store"
 
 
 class Reading(Struct, kw_only=True):
@@ -95,7 +96,7 @@ async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
     control_state = await desk.control_state()
     row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
     if (kept := await content_of(desk, row)) is None:
-        raise NotFoundError(f"The content of {row['id']} {why_gone(row)}.")
+        raise NotFoundError(f"The content of {row['id']} {why_missing(desk, row)}.")
     pinned = as_now_pinned(kept.event, row)
     reading = Reading(
         id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
@@ -110,13 +111,18 @@ async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
     return shown, kept.shard
 
 
+def why_missing(desk: Desk, row: Row) -> str:
+    """For content that was looked for and not found, as when the store's folder was not kept."""
+    return _MISSING if is_retained(desk, row) and row["reason"] != Reason.LOST else why_gone(row)
+
+
 def why_gone(row: Row) -> str:
     if row["erased"]:
         return "was erased"
     if row["reason"] == Reason.LOST:
         return "was lost from a damaged log"
-    if row["state"] not in FINAL or row["legal_hold"]:
-        return "is missing from the content store"
+    if row["state"] not in FINAL:
+        return _MISSING
     return "has passed content_retention, and is no longer kept"
 
 

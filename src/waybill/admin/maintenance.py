@@ -67,8 +67,9 @@ class Maintenance:
                 await desk.content.compact()
             if not status.audit_fault and self._is_due("retention", self._sweep_ms):
                 with job("retention"):
-                    await erase_released(desk)
-                    await delete_erased(desk)
+                    async with desk.deleting:
+                        await erase_released(desk)
+                        await delete_erased(desk)
                     await delete_expired(desk)
 
     @property

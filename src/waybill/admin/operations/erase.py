@@ -44,19 +44,42 @@ async def erase(
 
     With `seen`, the deliveries of a dry run, it erases nothing if there are more by now.
     """
+    async with desk.deleting:
+        return await _erase(desk, email, actor, reason, ids, dry_run, seen)
+
+
+async def erase_released(desk: Desk) -> list[str]:
+    """Carries out the erasures that waited for a legal hold which has been released, and gives their receipts.
+    The caller holds `desk.deleting`."""
+    issued = []
+    for waiting in await desk.store.rows("scan", query("held_erasures")):
+        rows = await rows_of(desk, waiting["held"])
+        if free := [key for key, row in rows.items() if not row["erased"] and not row["legal_hold"]]:
+            issued.append((await _erase(desk, "", waiting["actor"], waiting["note"], free)).receipt_id)
+    return issued
+
+
+async def _erase(
+    desk: Desk,
+    email: str,
+    actor: str,
+    reason: str,
+    ids: Sequence[str],
+    dry_run: bool = False,
+    seen: Collection[str] | None = None,
+) -> Receipt:
     note, sender = checked_note(reason), Sender(email) if email.strip() else None
     if not sender and not ids:
         raise SettingsError("Name what to erase: give the person's address, or the ids of deliveries.")
     await desk.control_state()
     began = desk.clock.now()
+    await until_audit_is_current(desk)
     named = (await checked_filters(desk, Selection(Filters(ids=tuple(ids))))).ids or ()
     found = await find_person(desk, sender, named)
     if any(address in note.lower() for address in found.addresses):
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     receipt = Receipt(dry_run=dry_run, at=iso(began), actor=actor, reason=note)
-    async with desk.deleting:
-        await until_audit_is_current(desk)
-        await _Erasure(desk, receipt, began).run(found, seen)
+    await _Erasure(desk, receipt, began).run(found, seen)
     if not dry_run:
         if sender:
             await clear_unreadable(desk, sender)
@@ -65,16 +88,6 @@ async def erase(
         with suppress(UnavailableError):  # the erasure stands, and its receipt opens a little later
             await until_audit_is_current(desk)
     return receipt
-
-
-async def erase_released(desk: Desk) -> list[str]:
-    """Carries out the erasures that waited for a legal hold which has been released. Gives their receipts."""
-    issued = []
-    for waiting in await desk.store.rows("scan", query("held_erasures")):
-        rows = await rows_of(desk, waiting["held"])
-        if free := [key for key, row in rows.items() if not row["erased"] and not row["legal_hold"]]:
-            issued.append((await erase(desk, "", waiting["actor"], waiting["note"], ids=free)).receipt_id)
-    return issued
 
 
 class _Erasure:
@@ -100,7 +113,7 @@ class _Erasure:
                 "That address has more forms than in the preview, so nothing was erased. Look again."
             )
         if shards:
-            await (self._preview(shards, before) if receipt.dry_run else self._erase(shards, before))
+            await (self._preview(shards, before) if receipt.dry_run else self._apply(shards, before))
             after = list((await rows_of(desk, shards)).values())
             receipt.states = dict(Counter(row["state"] for row in after if row["id"] not in before))
             receipt.gone_by = iso(await receipts.gone_by(desk, sorted(shards)))
@@ -117,7 +130,7 @@ class _Erasure:
         receipt.applied = not any(_awaits_withdrawal(row) for key, row in before.items() if key not in stuck)
         receipt.files = len(await files_only_of(desk, await with_repeats(desk, set(shards))))
 
-    async def _erase(self, shards: dict[str, int], before: dict[str, Row]) -> None:
+    async def _apply(self, shards: dict[str, int], before: dict[str, Row]) -> None:
         desk, receipt = self._desk, self._receipt
         # An earlier erasure may have been cut short, so what it left undone is done now.
         undone = {

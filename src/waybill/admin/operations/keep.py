@@ -48,13 +48,14 @@ async def keep(
         if changed and not dry_run:
             await _record(desk, [rows[key] for key in changed], actor, note, release)
             await until_audit_is_current(desk)
+        erasures = await erase_released(desk) if release and not dry_run else []
     return HoldResult(
         dry_run=dry_run,
         release=release,
         deliveries=changed,
         unchanged=sorted(unchanged),
         gone=sorted(gone),
-        erasures=await erase_released(desk) if release and not dry_run else [],
+        erasures=erasures,
     )
 
 

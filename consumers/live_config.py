@@ -50,7 +50,7 @@ class LiveConfig:
     def __init__(self, log: Log, setup: Setup) -> None:
         self.setup = setup
         self.control = Control(log)
-        self.log = self._log = log
+        self._log = log
 
     @property
     def control_state(self) -> ControlState:

@@ -63,9 +63,6 @@ class Inbox:
         self._room.set()
         return Fetched(records, self._requests[0].offset if self._requests else self._read_to)
 
-    async def requests_end(self) -> int:
-        return await self.end_of(topics.REQUESTS)
-
     async def end_of(self, topic: str) -> int:
         place = Place(topic, self._shard)
         return (await self._log.bounds([place]))[place].end

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from waybill.domain.send_contract import BATCH_PATH, MAX_KEY_LENGTH, SEND_PATH, PostedEmail
 from waybill.sandbox.channels import FACES, Face
-from waybill.sandbox.emails import Email
 from waybill.sandbox.faults import Fault, Script, html_error, http_date
-from waybill.sandbox.keys import MAX_KEY_LENGTH, KeyMemory, KeyUse
+from waybill.sandbox.keys import KeyMemory, KeyUse
 from waybill.sandbox.ledger import DELIVERY_TAG, AcceptedEmail, Ledger, LoggedRequest
 from waybill.sandbox.limits import Quotas, RateWindow
 from waybill.sandbox.messages import Problem, Reply, Request, json_reply
 from waybill.sandbox.profiles import PROFILES, Profile
 from waybill.sandbox.settings import AccountSettings, changed
-from waybill.sandbox.submission import BATCH_PATH, SEND_PATHS, read_submission, split_members
+from waybill.sandbox.submission import members_of, read_submission
+
+SEND_PATHS = (SEND_PATH, BATCH_PATH)
 
 _NO_KEY = Problem(401, "missing_api_key", "Missing API key in the authorization header.")
 _SENDING_ONLY = Problem(401, "restricted_api_key", "This API key may only send emails.")
@@ -77,7 +79,7 @@ class Account:
     def begin(self, request: Request, now: float) -> Call:
         """Takes the request in. If it gets past the door, its key is "still running" until `finish`."""
         fault = self.faults.take(request)
-        members = split_members(request) if _is_send(request) else []
+        members = members_of(request) if _is_send(request) else []
         logged = LoggedRequest(
             at=now,
             method=request.method,
@@ -205,12 +207,12 @@ class Account:
         ids = [{"id": self._accept(call, email, raw, now)} for email, raw in submission.valid]
         if call.request.path != BATCH_PATH:
             return json_reply(200, ids[0])
-        if not submission.permissive:
+        if submission.errors is None:
             return json_reply(200, {"data": ids})
         errors = {"errors": submission.errors} if submission.errors or self.profile.lists_empty_errors else {}
         return json_reply(self.profile.permissive_status, {"data": ids, **errors})
 
-    def _accept(self, call: Call, email: Email, raw: bytes, now: float) -> str:
+    def _accept(self, call: Call, email: PostedEmail, raw: bytes, now: float) -> str:
         accepted = AcceptedEmail(self._next_id(), now, call.request.key, email.tag_map.get(DELIVERY_TAG), raw)
         self.ledger.accept(accepted)
         call.accepted.append(accepted)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from waybill.sandbox.emails import HeaderName, Line
+from waybill.domain.send_contract import HeaderName, Line
 from waybill.sandbox.messages import Problem, Reply, Request
 from waybill.sandbox.settings import Count, Seconds
 

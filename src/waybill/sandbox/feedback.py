@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from waybill.sandbox.emails import listed, mailbox
+from waybill.domain.send_contract import listed, mailbox
 from waybill.sandbox.ledger import AcceptedEmail
 
 Feedback = Literal["sent", "delivered", "delayed", "bounced", "complained", "failed", "suppressed"]

@@ -10,8 +10,8 @@ import msgspec
 from aiohttp import web
 from minijinja import Environment
 
+from waybill.domain.send_contract import Attachment, listed
 from waybill.sandbox.account import Account
-from waybill.sandbox.emails import Attachment, listed
 from waybill.sandbox.feedback import iso_time
 from waybill.sandbox.ledger import AcceptedEmail
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from waybill.sandbox.messages import Reply
 
 MEMORY_SECONDS = 24 * 3600
-MAX_KEY_LENGTH = 256
 
 
 @dataclass(slots=True)

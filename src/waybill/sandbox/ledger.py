@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from waybill.sandbox.emails import Email, decode_email
+from waybill.domain.send_contract import PostedEmail, decode_email
 
 DELIVERY_TAG = "delivery_id"
 
@@ -22,7 +22,7 @@ class AcceptedEmail(msgspec.Struct, frozen=True, gc=False):
         return msgspec.json.decode(self.raw)
 
     @property
-    def email(self) -> Email:
+    def email(self) -> PostedEmail:
         return decode_email(self.raw)
 
 

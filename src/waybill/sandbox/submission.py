@@ -1,61 +1,64 @@
-"""Reads the body of a send request: one email, or a strict or permissive batch."""
-
-from dataclasses import dataclass, field
+"""Reads a send request under the contract, and refuses besides what this account would."""
 
 import msgspec
 
-from waybill.sandbox.emails import Email, invalid, read_email
+from waybill.domain.send_contract import (
+    BATCH_PATH,
+    EmailError,
+    Members,
+    PostedEmail,
+    check_domain,
+    mailbox,
+    read_email,
+    read_members,
+    split_members,
+)
 from waybill.sandbox.messages import Problem, Request
+from waybill.sandbox.profiles import PROFILES
 from waybill.sandbox.settings import AccountSettings
 
-MAX_BATCH = 100
-BATCH_PATH = "/emails/batch"
-SEND_PATHS = ("/emails", BATCH_PATH)
 
-
-@dataclass
-class Submission:
-    """The emails that may go, each with its JSON, and the members that a permissive batch leaves out."""
-
-    permissive: bool
-    valid: list[tuple[Email, bytes]] = field(default_factory=list)
-    errors: list[dict[str, object]] = field(default_factory=list)
-
-
-def split_members(request: Request) -> list[bytes] | Problem:
+def members_of(request: Request) -> list[bytes] | Problem:
     try:
-        request.body.decode()
-        if request.path == BATCH_PATH:
-            return [bytes(raw) for raw in msgspec.json.decode(request.body, type=list[msgspec.Raw])]
-        return [bytes(msgspec.json.decode(request.body, type=msgspec.Raw))]
-    except msgspec.ValidationError:
-        return invalid("A batch must be an array of emails.")
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return Problem(400, "validation_error", "The request body must be valid JSON.")
+        return split_members(request.body, batch=request.path == BATCH_PATH)
+    except EmailError as error:
+        return _problem(error)
 
 
 def read_submission(
     request: Request, members: list[bytes], settings: AccountSettings, now: float
-) -> Submission | Problem:
+) -> Members[tuple[PostedEmail, bytes]] | Problem:
+    """The emails that may go, each with its JSON."""
     batch = request.path == BATCH_PATH
-    mode = request.headers.get("x-batch-validation", "strict") if batch else "strict"
-    if mode not in ("strict", "permissive"):
-        return invalid("`x-batch-validation` must be `strict` or `permissive`.")
-    if not 1 <= len(members) <= MAX_BATCH:
-        return invalid(f"A batch must have 1 to {MAX_BATCH} emails.")
-    submission = Submission(permissive=mode == "permissive")
-    for index, raw in enumerate(members):
-        email = read_email(raw, settings, now)
-        if isinstance(email, Email):
-            submission.valid.append((email, _without_attachments(email, raw) if batch else raw))
-        elif submission.permissive and email.status == 422:
-            submission.errors.append({"index": index, "message": email.message})
-        else:
-            return email
-    return submission
+
+    def read(raw: bytes) -> tuple[PostedEmail, bytes]:
+        _check_addresses(email := read_email(raw, now), settings)
+        return email, _without_attachments(email, raw) if batch else raw
+
+    try:
+        return read_members(
+            members, request.headers.get("x-batch-validation", "strict") if batch else "strict", read
+        )
+    except EmailError as error:
+        return _problem(error)
 
 
-def _without_attachments(email: Email, raw: bytes) -> bytes:
+def _problem(error: EmailError) -> Problem:
+    return Problem(error.status, error.name, str(error))
+
+
+def _check_addresses(email: PostedEmail, settings: AccountSettings) -> None:
+    for field, address in email.addresses:
+        bare = mailbox(address) or ""
+        if PROFILES[settings.profile].ascii_local_parts and not bare.partition("@")[0].isascii():
+            raise EmailError(f"Invalid `{field}` field. The address has non-ASCII characters.")
+        if any(bare == refused.lower() for refused in settings.refused_addresses):
+            raise EmailError(f"Invalid `{field}` field. The address {bare} is refused.")
+    if settings.verified_domains is not None:
+        check_domain(email.sender or "", [each.lower() for each in settings.verified_domains])
+
+
+def _without_attachments(email: PostedEmail, raw: bytes) -> bytes:
     """Batches do not carry attachments. They vanish without an error, as they may at Resend."""
     if not email.attachments:
         return raw

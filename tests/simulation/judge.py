@@ -79,7 +79,7 @@ def _submissions(world):
         history.require((each in firsts) != (each in history.tracks), "not one delivery or duplicate", each)
         if track := history.tracks.get(each):
             history.require(replace(track.pinned, offset=-1) == pinned.request.event, "repinned", each)
-            if not _leaves_room_for_a_repeat(track):
+            if not (_leaves_room_for_a_repeat(track) or _was_erased(world, track)):
                 alike[pinned.key, pinned.request.content].append(pinned.request)
         elif each in firsts:
             first = acknowledged[firsts[each]]

@@ -1,6 +1,6 @@
 """A local email provider: a pure model of an account, and an HTTP server over it.
 
-It shares no code with the pipeline, so that the pipeline can be judged against it. The server is in
+It shares no sending code with the pipeline, so that the pipeline can be judged against it. The server is in
 `waybill.sandbox.server`; importing this package does not load it.
 """
 

@@ -41,7 +41,8 @@ class Batcher:
 
     def prepare(self, source: Source, batch: DeliveryBatch, at: int, *, probe: bool) -> Prepared:
         """A batch in doubt goes again as the request that it was."""
-        members, others = batch.members, []
+        members = batch.members
+        others: list[Decision] = []
         if batch.frozen:
             frozen: FrozenRequest | None = replace(batch.frozen, worker=self._worker, attempted_at=at)
         else:

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain.checkpoint import Position
-from waybill.domain.outcomes import Decision
-from waybill.domain.work import MAX_BATCH_BYTES, MAX_MEMBERS, Delivery, DeliveryBatch
+from waybill.domain.work import MAX_BATCH_BYTES, MAX_MEMBERS, Decision, Delivery, DeliveryBatch
 from waybill.journal import read_next
 from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics

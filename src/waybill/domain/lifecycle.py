@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence, Set
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from waybill.domain.events import (
     DeliveryRequested,
     Discarded,
     Erased,
+    Event,
     Failed,
     FailedOver,
     MarkedSent,
@@ -207,13 +208,14 @@ def apply_steps(
     """Each member takes its step. The request that they share is kept while it is in flight or in doubt."""
     pairs = zip(members, steps, strict=True)
     kept = tuple([evolve(member, step) for member, step in pairs if not isinstance(step, _ENDINGS)])
+    events = cast(Sequence[Event], steps)  # every kind of step is one
     match steps:
         case [Attempted(), *_]:
-            return Decision(steps, DeliveryBatch(kept, frozen))
+            return Decision(events, DeliveryBatch(kept, frozen))
         case [Deferred(in_doubt=True), *_] if frozen:
-            return Decision(steps, DeliveryBatch(kept, frozen.doubted()))
+            return Decision(events, DeliveryBatch(kept, frozen.doubted()))
         case _:
-            return Decision(steps, DeliveryBatch(kept))
+            return Decision(events, DeliveryBatch(kept))
 
 
 def phase_after(phase: Phase, step: Step) -> Phase | None:

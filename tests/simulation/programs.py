@@ -14,8 +14,9 @@ async def send(world, total=1, *, to=(f"{MARKER}@example.org",), cc=()):
 
 def _pinned(world, to, cc):
     pinned = world.acceptance.pin("contact", world.form())
-    form, text = pinned.request.event, pinned.request.content.fields[-1].value
+    form, text = pinned.request.event, pinned.request.content.fields[1].value
     event = replace(form, source="api", queue="billing", owner="billing-team", recipients=(), receipt=False)
+    event = replace(event, acknowledge_within_ms=0, escalate_to="", copy_to=())
     message = Message(sender="app@example.com", to=to, cc=cc, text=text)
     content = Content(subject=event.template_revision, message=message)
     return pinned._replace(request=replace(pinned.request, event=event, content=content))

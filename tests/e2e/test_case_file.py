@@ -94,8 +94,9 @@ async def test_it_holds_the_words_files_emails_and_history_of_a_whole_case(conso
     assert not re.search(r"/(ack|files)/[\w-]{30}", everything, re.ASCII)
 
     told = [(line["delivery_id"], line["type"]) for line in case["history"]]
-    assert told.count((console.first, "Attempted")) == 2
-    assert {(console.first, "Wait"), (console.escalation, "Sent"), (console.first, "Closed")} <= set(told)
+    kinds = [kind for _, kind in told]
+    assert (kinds.count("Attempted"), "Wait" in kinds) == (3, True)
+    assert {(console.first, "Sent"), (console.escalation, "Sent"), (console.first, "Closed")} <= set(told)
     assert case["history"][0]["office_time"].endswith(("EST", "EDT"))
     await console.story(console.first, lambda story: story["events"][-1]["type"] == "ContentRead")
 

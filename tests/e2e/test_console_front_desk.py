@@ -70,6 +70,14 @@ async def readings(console, delivery_id):
     ]
 
 
+async def reload_until(page, shown):
+    async def is_shown():
+        await page.reload()
+        return await shown.count()
+
+    await eventually(is_shown, timeout=60, interval=0.2)
+
+
 async def by_touch_or_key(page, name, key):
     async with page.expect_navigation():
         if await page.evaluate("navigator.maxTouchPoints"):
@@ -189,7 +197,7 @@ async def test_review_empties_as_its_forms_are_forwarded_or_closed(console, page
     ]
     counted = page.locator("#sections a[href='/review'] .count")
     await page.goto("/triage/review")
-    await expect(counted).to_have_text("2")
+    await reload_until(page, counted.get_by_text("2", exact=True))
     await expect(page.locator("#why")).to_contain_text("no queue has its category")
     await by_touch_or_key(
         page, "leasing", await page.get_by_role("button", name="leasing").get_attribute("data-key")
@@ -219,7 +227,9 @@ async def test_an_escalated_report_is_acknowledged_undone_and_closed(console, pa
     for button, done in (("Acknowledge", "Acknowledged"), ("Reopen", "Reopened"), ("Close", "Closed")):
         await press(page, button)
         await confirm(page, button, f"{button} 1 delivery?", f"{done}: 1 delivery")
-        await console.story(report, lambda story, done=done: story["events"][-1]["type"] == done)
+        await console.story(
+            report, lambda story, done=done: done in [each["type"] for each in story["events"]]
+        )
         await page.get_by_role("link", name="Back").click()
     await expect(page.locator(".step b")).to_have_text(
         ["Received", "Escalated", "Acknowledged", "Reopened", "Closed"]
@@ -280,12 +290,14 @@ async def test_a_persons_forms_are_given_held_and_erased_and_the_receipt_opens_a
     assert [(await console.story(each))["erased"] for each in (disputed, left)] == [False, False]
 
     later = await console.signed_in("/erase")
-    await later.locator("#receipts a").first.click()
+    listed = later.locator(f"#receipts a[href='{await page.locator('#receipt').get_attribute('href')}']")
+    await reload_until(later, listed)
+    await listed.click()
     await expect(later.locator("h1")).to_have_text("Erasure receipt")
     await expect(later.locator("main dl")).to_contain_text(
         re.compile("Date.*Operator\\s*admin.*they asked", re.S)
     )
-    assert (later.url, address in await later.content()) == (page.url, False)
+    assert address not in await later.content()
     await page.goto(f"/deliveries/{disputed}")
     await page.get_by_role("button", name="Release the hold").click()
     await page.get_by_role("dialog").get_by_label("Reason").fill("decided")

@@ -67,7 +67,7 @@ async def _first_deliveries(desk: Desk, filters: Filters) -> list[str]:
     firsts: set[str] = set()
     followed: set[str] = set()
     while filters.ids != ():
-        parents = set()
+        parents: set[str] = set()
         async for row in desk.audit.find(filters):
             (parents if row["case_id"] else firsts).add(row["case_id"] or row["id"])
         filters = Filters(ids=tuple(parents - firsts - followed))

@@ -52,9 +52,8 @@ async def preview(request: PageRequest) -> Response:
 async def show(request: PageRequest) -> Response:
     request.require_operator()
     pending = request.session.load(request.param("handle"), _Pending)
-    if not (found := pending.receipt).dry_run:
-        return request.redirect(f"/receipts/{found.receipt_id}")
-    named = Filters(ids=(*found.deliveries, *found.mentions))
+    found = pending.receipt  # and not the audit's copy, which may not be there yet
+    named = Filters(ids=tuple(found.mentions if found.dry_run else ()))
     rows = [row async for row in request.desk.audit.find(named)]
     return request.render(
         "erase_receipt.html",
@@ -63,7 +62,7 @@ async def show(request: PageRequest) -> Response:
         receipt=found,
         may_still_go=may_still_go(to_builtins(found)),
         rows={row["id"]: row for row in rows},
-        previews=await first_lines(request, [row for row in rows if row["id"] in found.mentions]),
+        previews=await first_lines(request, rows),
     )
 
 
@@ -88,7 +87,7 @@ async def confirm(request: PageRequest) -> Response:
                     request, pending.email, pending.ids, pending.reason, Notice("bad", str(error))
                 )
             pending.email = ""
-    return await show(request)
+    return request.redirect(f"/erase/{request.param('handle')}")
 
 
 async def receipt(request: PageRequest) -> Response:

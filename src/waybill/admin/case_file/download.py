@@ -15,7 +15,7 @@ from waybill.admin.case_file.archive import Entry, safe_name, zipped
 from waybill.admin.case_file.case import Case, Upload, case_of, rule_definition
 from waybill.admin.case_file.emails import emails_sent
 from waybill.admin.case_file.revisions import Revisions
-from waybill.admin.content_access import file_parts, read_many, why_gone
+from waybill.admin.content_access import file_parts, read_many, why_missing
 from waybill.admin.desk import Desk
 from waybill.admin.legal_holds import holds
 from waybill.admin.selection import Selection, checked_filters
@@ -126,7 +126,7 @@ class _Writer:
                 async for entry in self._content(case, kept[case.id].content, folder):
                     yield entry
             else:
-                case.content_missing = why_gone(rows[case.id])
+                case.content_missing = why_missing(self._desk, rows[case.id])
             yield f"{folder}/case.json", _json(case)
         number = start // FORMS_PER_PAGE + 1
         context: dict[str, Any] = {"manifest": self.manifest, "revisions": self._revisions.paths()}

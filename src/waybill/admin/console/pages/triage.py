@@ -9,7 +9,7 @@ from waybill.admin.console.pages import action
 from waybill.admin.console.previews import message_of, read_once
 from waybill.admin.console.sessions import Notice
 from waybill.admin.console.templating import link
-from waybill.admin.content_access import why_gone
+from waybill.admin.content_access import why_missing
 from waybill.admin.operations import actions
 from waybill.admin.quarantine import may_expire
 from waybill.admin.search import sender_of
@@ -41,7 +41,7 @@ async def show(name: str, request: PageRequest) -> Response:
         content=kept and kept.content,
         sender=kept and sender_of(kept.content),
         message=kept and message_of(kept.content),
-        gone=why_gone(row),
+        gone=why_missing(desk, row),
         newer=await _first(request, filters, row["id"], newest_first=False),
         verbs=actions.offered(desk, row),
         targets=[queue for queue in choices(request)["targets"] if queue != row["queue"]],

@@ -262,7 +262,7 @@ def _failure_is_earned(world, track, failed):
             "attempts_exhausted": exhausted,
             "too_old": old,
             "rejected": rejected,
-            "key_reused": world.acknowledged[failed.delivery_id].request.keyed,
+            "key_reused": world.acknowledged[track.pinned.case].request.keyed,
         }.get(failed.reason)
     require(earned, "given up needlessly", *life, failed)
 

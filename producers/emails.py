@@ -69,9 +69,17 @@ class Emails:
         await self._writer.open()
         first = await self._claims.claim(key, own) if key else own
         _refuse_conflict(first, own)
-        batch = [await self._pinned(posted.sender, each, first, key, n) for n, each in enumerate(outgoing)]
+        if replayed := first != own:
+            await self._writer.refresh()
+        ids = [new_id(first.at, digest(f"{first.delivery_id}\0{n}".encode())) for n in range(len(outgoing))]
+        batch = [
+            await self._pinned(posted.sender, email, ids[n], first.at, key and b"%b\0%d" % (key, n))
+            for n, email in enumerate(outgoing)
+            if ids[n] not in self._writer.control_state.revoked_links  # a repeat must not undo an erasure
+        ]
         await self._writer.append_with_others(batch)
-        return Taken([pinned.receipt for pinned in batch], errors, first != own)
+        queue = self._senders[posted.sender].route.queue
+        return Taken([Receipt(each, queue) for each in ids], errors, replayed)
 
     def _read(self, posted: Posted, now: int) -> tuple[list[Outgoing], list[dict[str, object]] | None]:
         if (sender := self._senders.get(posted.sender)) is None:
@@ -82,20 +90,18 @@ class Emails:
             members, posted.mode, lambda raw: read_outgoing(raw, now, sender.domains, sender.max_email_bytes)
         )
 
-    async def _pinned(self, sender: str, email: Outgoing, first: Sighting, key: bytes, number: int) -> Pinned:
-        """All that differs from one try to the next comes from `first`."""
+    async def _pinned(self, sender: str, email: Outgoing, delivery_id: str, at: int, key: bytes) -> Pinned:
         content = email.content
         if email.uploads:
             stored = await with_stored_files(Submission((), email.uploads), self._store)
             content = replace(content, files=tuple(stored.files))
-        delivery_id = new_id(first.at, digest(f"{first.delivery_id}\0{number}".encode()))
-        own_key = digest(b"%b\0%d" % (key, number) if key else delivery_id.encode())
+        own_key = digest(key or delivery_id.encode())
         event = replace(
-            self._writer.pinner.event(self._senders[sender].route, first.at, form=sender, source="api"),
+            self._writer.pinner.event(self._senders[sender].route, at, form=sender, source="api"),
             delivery_id=delivery_id,
             delivery_key=delivery_id,
             reference=new_reference(own_key),
-            send_at=email.send_at if email.send_at > first.at else 0,
+            send_at=email.send_at if email.send_at > at else 0,
             acknowledge_within_ms=0,  # its queue may take forms too
             escalate_to="",
             copy_to=(),

@@ -11,6 +11,7 @@ from waybill.domain.content import File
 from waybill.domain.headers import one_line
 from waybill.domain.submission import MAX_FILE_BYTES, MAX_FILES
 from waybill.errors import UnavailableError
+from waybill.producers.attachments import FileSink
 from waybill.producers.endpoint import limits
 from waybill.producers.endpoint.disk_room import Disk
 from waybill.producers.endpoint.problems import Problem
@@ -32,7 +33,7 @@ class Spool(Protocol):
     def close(self) -> None: ...
 
 
-class Store(Protocol):
+class Store(FileSink, Protocol):
     def draft(self) -> Spool: ...
 
     async def keep(self, draft: Any, filename: str, content_type: str) -> File: ...

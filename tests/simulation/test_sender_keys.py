@@ -10,6 +10,8 @@ from tests.simulation.damage import DamagedWorld
 from tests.simulation.log import MemoryLog
 from tests.simulation.loop import Process, simulated
 from tests.simulation.world import DAY, MachineClock
+from waybill.control import Control
+from waybill.domain.control import LinksRevoked
 from waybill.domain.send_contract import EmailError
 from waybill.errors import UnavailableError
 from waybill.ports import Place
@@ -104,3 +106,13 @@ async def test_a_key_is_free_again_after_a_day_and_its_claim_is_trimmed():
     await world.until(lambda: len(subjects(world)) == 2)
     assert subjects(world) == {(first, "one"): 1, (second, "two"): 1}
     assert world.broker.partitions[Place(topics.SENDER_KEYS, 0)].start == 1
+
+
+@simulated
+async def test_a_repeat_does_not_bring_back_what_was_erased():
+    world = DamagedWorld(shards=1, **SITE)
+    intakes = [intake(world)]
+    first = await send(world, intakes, "k", "one")
+    await Control(world.log).publish([LinksRevoked(first)])
+    assert await send(world, intakes, "k", "one") == first
+    assert len(world.records(topics.REQUESTS)) == 1

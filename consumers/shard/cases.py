@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.case_index import CaseIndex
+from waybill.consumers.shard.duties import SOON_MS, Duties
 from waybill.consumers.shard.linking import Linker, first_fields, link_event
 from waybill.consumers.shard.queues import PartitionQueues
-from waybill.consumers.shard.recall import NotYetError, Recall
+from waybill.consumers.shard.recall import Recall
 from waybill.consumers.shard.receipts import ReceiptLimits, wants_receipt
 from waybill.consumers.shard.transaction import PendingTransaction
 from waybill.domain import cases
@@ -17,10 +18,7 @@ from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import Action, Command, Objection
 from waybill.domain.events import (
     Cause,
-    CopyFailed,
-    DeadlineSet,
     EscalationCancelled,
-    EscalationEnded,
     Reason,
     ReceiptWithheld,
     Reopened,
@@ -32,8 +30,6 @@ from waybill.ports import Log
 
 NamedByCommands = Callable[[Iterable[str]], Awaitable[set[str]]]
 
-_SOON_MS = 250
-_LONGEST_RETRY_MS = 10_000
 _WORTH_DROPPING_MS = 3_600_000
 """An acknowledged form's timer with longer to go is dropped, so that it does not keep the content."""
 
@@ -52,15 +48,13 @@ class Cases:
         saved: Checkpoint,
     ) -> None:
         self.timers_lost = saved.timers_lost
-        self._config = config
         self._time = transaction.time
         self._transaction = transaction
         self._partitions = partitions
         self._index = index
-        self._recall = recall
         self._receipts = receipts
         self._linker = Linker(config, partitions, index.record)
-        self._unsure_before = max(saved.unsure_before, config.control_state.restored_at)
+        self._duties = Duties(config, transaction, index, self._linker, recall, saved)
         self._open_cases: list[str] = []
 
     @property
@@ -74,14 +68,16 @@ class Cases:
         """After a repair. Those that survived are doubled, which does no harm."""
         if self.timers_lost and self.is_ready:
             for case_id in self._open_cases:
-                self._place(self._timers_for(self._index.get(case_id)))
+                self._place(self._duties.timers_for(self._index.get(case_id)))
             self.timers_lost, self._open_cases, self._transaction.moved = False, [], True
 
     # What happens to deliveries
 
     def admit(self, delivery: Delivery, *, keyed: bool) -> list[Delivery]:
         """Gives the copies, the receipt and the timers that go with a delivery from `requests`."""
-        pinned, made = delivery.pinned, []
+        if delivery.content.message:  # a program's email is no report
+            return []
+        pinned, made = delivery.pinned, list[Delivery]()
         is_watched = pinned.acknowledge_within_ms or pinned.escalate_to
         if pinned.case_id:
             fields = first_fields(pinned, pinned.at)
@@ -106,7 +102,7 @@ class Cases:
         """A release from quarantine starts a deadline, and another queue replaces it with its own."""
         via = after.pinned.delivery_id
         is_moved = before.pinned.queue != after.pinned.queue
-        if after.pinned.cause not in ("", Cause.FORWARD, Cause.ESCALATION):
+        if after.goes_outside or after.pinned.cause == Cause.COPY:
             return
         if is_moved:
             self.withdraw(via, cases.REASSIGNED)
@@ -128,7 +124,7 @@ class Cases:
     def act(self, command: Command, via: str) -> Objection | None:
         now, case = self._time.now(), self._index.get(via)
         if command.action == Action.BOUNCE:
-            if not self._fail(case, via, cases.BOUNCED, now):
+            if not self._duties.fail(case, via, cases.BOUNCED, now):
                 return Objection.NOT_APPLICABLE
             self._place([bare_timer(case.case_id, now)])
             return None
@@ -139,9 +135,9 @@ class Cases:
         self._index.record(response)
         if not was_open:  # its deadlines run again, and one that has passed starts afresh
             for deadline in self._index.get(via).overdue(now):
-                self._move(deadline, deadline.within_ms and now + deadline.within_ms)
+                self._duties.move(deadline, deadline.within_ms and now + deadline.within_ms)
         if not was_open or command.action != Action.ACKNOWLEDGE:
-            self._place(self._timers_for(self._index.get(via)))
+            self._place(self._duties.timers_for(self._index.get(via)))
         return None
 
     # What time does
@@ -165,7 +161,7 @@ class Cases:
         return {case_of[each] for each in await named_by_commands(case_of)}
 
     def _later(self, reminder: Delivery) -> list[Delivery]:
-        return [replace(reminder, next_attempt_at=self._time.now() + _SOON_MS)]
+        return [replace(reminder, next_attempt_at=self._time.now() + SOON_MS)]
 
     def _is_needless(self, reminder: Delivery, now: int) -> bool:
         if reminder.timer != Timer.DEADLINE or reminder.next_attempt_at - now < _WORTH_DROPPING_MS:
@@ -185,71 +181,13 @@ class Cases:
                 self._reopen_for(case, reminder)
                 return []
             case Timer.FAILED | Timer.OUTCOME_UNKNOWN:
-                if not self._fail(case, via, reminder.timer, now):
+                if not self._duties.fail(case, via, reminder.timer, now):
                     return []
             case _ if via not in case.deadlines and pinned.acknowledge_within_ms:  # `events` has lost it
                 self._linker.set_deadline(
                     pinned, reminder.next_attempt_at, case.remark(via, self._time.now())
                 )
-        return self._pay(reminder, now)
-
-    def _pay(self, reminder: Delivery, now: int) -> list[Delivery]:
-        """All that its case is owed by now."""
-        case_id, made = reminder.pinned.case, list[Delivery]()
-        for deadline in self._index.get(case_id).overdue(now):
-            if deadline.due_at < self._unsure_before:
-                self._end(deadline, cases.RESTORED)
-            elif not deadline.escalate_to:
-                self._end(deadline, cases.END_OF_CHAIN)
-        case = self._index.get(case_id)
-        overdue, disowned, tells_visitor = case.overdue(now), case.owed_to_review, self._tells_visitor(case)
-        if not (overdue or disowned or tells_visitor):
-            return []
-        try:
-            form = self._with_content(reminder)
-        except NotYetError:
-            wait = min(_SOON_MS << reminder.attempt // 4, _LONGEST_RETRY_MS)
-            return [replace(reminder, attempt=min(reminder.attempt + 1, 64), next_attempt_at=now + wait)]
-        for deadline in overdue:
-            made += self._escalate(deadline, form)
-        if form is None:
-            return made
-        for via in disowned:
-            made += self._linker.to_review(self._index.get(case_id), via, form, now)
-        if tells_visitor:
-            made += self._linker.to_visitor(
-                Cause.CLOSING, form, self._index.get(case_id).remark(case_id, now)
-            )
-        return made
-
-    def _escalate(self, deadline: DeadlineSet, form: Delivery | None) -> list[Delivery]:
-        case = self._index.get(deadline.delivery_id)
-        made = self._linker.escalation(case, deadline, form, self._time.now()) if form else []
-        if not made:
-            self._end(deadline, cases.END_OF_CHAIN if form else cases.NO_CONTENT)
-        return made
-
-    def _with_content(self, reminder: Delivery) -> Delivery | None:
-        case_id = reminder.pinned.case
-        if not reminder.erased:
-            return reminder
-        control_state = self._config.control_state
-        if case_id in control_state.revoked_links:
-            return None
-        stored = control_state.content_stored.get(self._transaction.shard)
-        return self._recall.take(case_id, stored.offset if stored else 0)
-
-    def _fail(self, case: Case, via: str, reason: str, now: int) -> bool:
-        """Brings its deadline forward, and says whether that matters. A copy's failure starts no chain."""
-        deadline = case.deadline(via)
-        if case.is_unreported_copy(via) and not case.withdrawn:
-            queue = case.links[via].queue
-            self._index.record(CopyFailed(**case.remark(via, now), ref=via, queue=queue, reason=reason))
-        if deadline is None or case.status is not Status.OPEN:
-            return False
-        if not 0 < deadline.due_at <= now:
-            self._move(deadline, now, reason)
-        return True
+        return self._duties.fulfil(reminder, now)
 
     def _reopen_for(self, case: Case, forward: Delivery) -> None:
         """Whoever acknowledged it has handed it on, so only its new queue's deadline runs."""
@@ -269,28 +207,6 @@ class Cases:
             self._index.record(ReceiptWithheld(**fields, ref=limit, reason=limit))
             return []
         return self._linker.to_visitor(Cause.RECEIPT, form, fields)
-
-    def _tells_visitor(self, case: Case) -> bool:
-        return case.owes_closing and self._linker.settings.receipts.when_closed
-
-    def _timers_for(self, case: Case) -> list[Delivery]:
-        times = {deadline.due_at for deadline in case.running if deadline.due_at}
-        if case.owed_to_review or self._tells_visitor(case):
-            times.add(self._time.now())
-        return [bare_timer(case.case_id, at) for at in sorted(times)]
-
-    def _move(self, deadline: DeadlineSet, due_at: int, reason: str = "") -> None:
-        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
-        self._index.record(replace(deadline, **fields, ref=str(fields["at"]), due_at=due_at, reason=reason))
-
-    def _end(self, deadline: DeadlineSet, obstacle: str) -> None:
-        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
-        reason = deadline.reason or cases.UNACKNOWLEDGED
-        self._index.record(
-            EscalationEnded(
-                **fields, ref=str(fields["at"]), queue=deadline.queue, reason=reason, obstacle=obstacle
-            )
-        )
 
     def _place(self, made: list[Delivery]) -> None:
         if made:

@@ -14,7 +14,7 @@ from waybill.domain.events import DeliveryRequested
 from waybill.domain.ids import time_of
 from waybill.domain.lifecycle import vouched_for
 from waybill.domain.work import Delivery
-from waybill.errors import UnavailableError
+from waybill.errors import WaybillError
 from waybill.ports import Log, Place
 from waybill.schemas import codec, topics
 
@@ -31,6 +31,7 @@ StoredForm = Callable[[str], Awaitable[_Form | None]]
 """Reads the content store, given an id."""
 
 _AT_ONCE = 32
+_FAULT_SHOWN_S = 60
 
 logger = structlog.get_logger()
 
@@ -45,11 +46,17 @@ class NotYetError(Exception):
 
 class Recall:
     def __init__(self, log: Log, store: StoredForm, shard: int) -> None:
-        self.fault = ""
+        self._fault, self._failed_at = "", 0.0
         self._log = log
         self._store = store
         self._place = Place(topics.REQUESTS, shard)
         self._fetches: dict[str, asyncio.Task[Delivery | None]] = {}
+
+    @property
+    def fault(self) -> str:
+        """It lapses once nothing is asking, as when the case has been acknowledged meanwhile."""
+        is_recent = self._fault and asyncio.get_running_loop().time() - self._failed_at < _FAULT_SHOWN_S
+        return self._fault if is_recent else ""
 
     def take(self, case_id: str, stored_to: int) -> Delivery | None:
         """Nothing if it was erased or has expired. The store has `requests` up to the offset `stored_to`."""
@@ -58,9 +65,10 @@ class Recall:
             self._begin(case_id, stored_to)
             raise NotYetError
         try:
-            form, self.fault = self._fetches.pop(case_id).result(), ""
-        except UnavailableError as error:
-            self._report(f"A form cannot be read, to escalate it or send it on. {error}")
+            form, self._fault = self._fetches.pop(case_id).result(), ""
+        except Exception as error:  # nothing that is wrong with the store may stop delivery
+            cause = error if isinstance(error, WaybillError) else type(error).__name__
+            self._report(f"A form cannot be read, to escalate it or send it on. {cause}")
             raise NotYetError from None
         return form
 
@@ -95,4 +103,4 @@ class Recall:
     def _report(self, fault: str) -> None:
         if fault != self.fault:
             logger.error("recall_failed", shard=self._place.shard, cause=fault)
-        self.fault = fault
+        self._fault, self._failed_at = fault, asyncio.get_running_loop().time()

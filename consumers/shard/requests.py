@@ -3,6 +3,7 @@
 import sys
 from typing import NamedTuple
 
+from waybill.config.queues import MAX_COPIES
 from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.submission import check_files
 from waybill.errors import TooLargeError
@@ -59,4 +60,6 @@ def _is_within_limits(request: Request, size: int) -> bool:
         and 0 < len(event.delivery_key) <= 200
         and 0 < event.at < _LATEST_TIME
         and 0 <= event.send_at < _LATEST_TIME
+        and 0 <= event.acknowledge_within_ms < _LATEST_TIME
+        and len(event.copy_to) <= MAX_COPIES
     )

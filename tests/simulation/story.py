@@ -3,23 +3,29 @@
 import asyncio
 from datetime import UTC, datetime
 from random import Random
+from unittest.mock import patch
 
 from structlog.testing import capture_logs
 
+from tests.simulation import programs
+from tests.simulation.cases import CaseWorld, judge_cases, some_escalations
 from tests.simulation.history import MARKER
 from tests.simulation.judge import judge
 from tests.simulation.loop import run
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.world import DAY, HOUR, PRIORITIES, World
+from waybill.adapters.providers import mime
 from waybill.domain.commands import CASE_ACTIONS, Action
 
-_KINDS = ("iresendly", "resend", "smtp")
+_KINDS = ("iresendly", "resend", "smtp", "postmark")
 _CORRECTIONS = [action for action in Action if action not in CASE_ACTIONS]
 
 
 def play(seed):
     """Raises if a guarantee is broken. Gives the world as it ended."""
-    return run(Story(seed).play())
+    # An email's Date is read from the real clock, and a seed must decide every byte.
+    with patch.object(mime, "formatdate", return_value="Fri, 15 Jan 2027 07:00:00 GMT"):
+        return run(Story(seed).play())
 
 
 class Story:
@@ -27,6 +33,7 @@ class Story:
         self._seed = seed
         self._chance = Random(f"story {seed}")
         self._forms = []
+        self._has_cases = seed % 3 == 0
 
     async def play(self):
         chance = self._chance
@@ -35,7 +42,8 @@ class Story:
         # Each run has only some kinds of trouble, so that the rare ones are not drowned by the rest.
         troubles = [*mishaps.kinds, self._pause, self._resume, self._command, self._command, self._reload]
         troubles = chance.sample(troubles, chance.randint(2, len(troubles)))
-        traffic = [self._submit, self._submit, self._submit, self._repeat, self._odd_form]
+        troubles += [self._respond] * (len(troubles) // 3 + 1) * self._has_cases
+        traffic = [self._submit, self._submit, self._submit, self._repeat, self._odd_form, self._send]
         with capture_logs() as logs:
             for _ in range(chance.randint(1, 3)):
                 world.start_worker()
@@ -47,7 +55,7 @@ class Story:
             await mishaps.end()
             for queue in world.settings.queues:
                 await world.resume(queue)
-            await judge(world)
+            await (judge_cases if self._has_cases else judge)(world)
             world.fingerprint = world.history.trace.hexdigest()
         assert MARKER not in repr(logs), "content in a log line"
         return world
@@ -65,14 +73,16 @@ class Story:
             }
             for name in PRIORITIES
         }
-        world = World(
+        world = (CaseWorld if self._has_cases else World)(
             self._seed,
             shards=chance.choice((1, 2, 2, 3, 4)),
             kinds=kinds,
-            queues=queues,
+            queues=queues | programs.QUEUES,
             retry={"max_delay": chance.choice(("20s", "30m"))},
             content_retention=chance.choice(("24h", "14d")),
         )
+        if self._has_cases:
+            world.configure(**some_escalations(chance))
         if chance.random() < 0.15:
             world.configure(providers={"main": {"daily_quota": 2_000, "daily_reserve": 10}})
         world.skew_ms = chance.choice((3, 3, 50, 2_000))
@@ -87,7 +97,8 @@ class Story:
         return world
 
     def _queue(self):
-        return self._chance.choice(list(self._world.settings.queues))
+        settings = self._world.settings
+        return self._chance.choice([name for name in settings.queues if settings.takes_forms(name)])
 
     async def _submit(self):
         total = self._chance.choice((1, 1, 1, 2, 4, 9))
@@ -95,6 +106,9 @@ class Story:
             total = 250
         queue = self._queue()
         await self._accept(*(self._world.form(queue) for _ in range(total)))
+
+    async def _send(self):
+        await programs.send(self._world, self._chance.choice((1, 1, 5)))
 
     async def _repeat(self):
         if self._forms:
@@ -141,6 +155,14 @@ class Story:
             details["seen"] = tuple(len(tracks[each].steps) if each in tracks else 0 for each in targets)
         if targets:
             await world.command(action.value, targets, **details)
+
+    async def _respond(self):
+        """Mostly to a recent email, so that some answers meet their deadline."""
+        chance, world = self._chance, self._world
+        if recent := list(world.history.tracks)[-chance.choice((3, 10, 1_000)) :]:
+            action = chance.choice([*sorted(CASE_ACTIONS), Action.ACKNOWLEDGE, Action.ACKNOWLEDGE])
+            for _ in range(chance.choice((1, 1, 2))):
+                await world.respond(action, *chance.sample(recent, min(len(recent), chance.choice((1, 3)))))
 
     async def _reload(self):
         chance, world = self._chance, self._world

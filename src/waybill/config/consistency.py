@@ -11,6 +11,8 @@ from waybill.domain.spelling import did_you_mean, fold_choice
 Key = tuple[str | int, ...]
 Problem = tuple[Key, str]
 
+_LONGEST_DEADLINE_MS = 365 * 86_400_000
+
 
 def inconsistencies(settings: Settings) -> Iterator[Problem]:
     if REVIEW not in settings.queues:
@@ -92,6 +94,8 @@ def _escalations(settings: Settings) -> Iterator[Problem]:
     for name, queue in settings.queues.items():
         for target in queue.copy_to:
             yield from _destination(settings, ("queues", name, "copy_to"), target)
+        if (queue.acknowledge_within or 0) > _LONGEST_DEADLINE_MS:
+            yield ("queues", name, "acknowledge_within"), "it can be 365d at most."
         if name in queue.copy_to:
             yield ("queues", name, "copy_to"), "a queue cannot be copied to itself."
         if queue.escalate_to:

@@ -7,6 +7,8 @@ from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from waybill.config.values import Address, Name, PositiveDuration, Section, Several
 
+MAX_COPIES = 10
+
 is_phone_number = re.compile(r"\+[1-9][0-9]{6,14}").fullmatch
 
 
@@ -43,7 +45,7 @@ class QueueSettings(Section):
     """With a provider that has no keys, send again after a lost reply instead of asking a person."""
     divert_to: str = ""
     """Send new work to this other queue. What is already here stays."""
-    copy_to: Several[str] = Field(default=[], max_length=10)
+    copy_to: Several[str] = Field(default=[], max_length=MAX_COPIES)
     """Queues that get a linked copy of each form at once, such as a pager's."""
     acknowledge_within: PositiveDuration | None = None
     """How long a form may go unacknowledged. A queue that is escalated to has the last one's by default."""

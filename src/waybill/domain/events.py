@@ -1,4 +1,4 @@
-"""The audit trail. No event holds anything that a visitor typed, but for a form's `audit_fields`."""
+"""Events: the audit trail. No event holds anything that a visitor typed, but for a form's `audit_fields`."""
 
 from enum import StrEnum
 

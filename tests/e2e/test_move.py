@@ -70,6 +70,8 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
             await pipeline.command("discard", withdrawn)
             await pipeline.control.publish([Pause(queue="accounting", since=1, actor="ops", note="audit")])
             await pipeline.stop_workers()
+            await embedded.prepare([topics.SENDER_KEYS])
+            await embedded.append([Write(topics.SENDER_KEYS, 0, b"a digest", b"a key")])
             await patiently(Archiver(store_of(pipeline), embedded, Control(embedded), SystemClock()).save)
             await embedded.trim({Place(topics.REQUESTS, shard): 1 for shard in (0, 1)})
             signing_keys = (await pipeline.control_state()).signing_keys
@@ -78,6 +80,7 @@ async def test_the_embedded_log_moves_to_a_cluster_with_its_trail_content_and_de
     assert await run_json(old, "move", "--to", new) == {"shards": 2, "requests": 3, "parked": 1}
 
     assert await trail(log) == before
+    assert await stored(log, topics.SENDER_KEYS) == [[(0, b"a key", b"a digest")], []]
     assert await stored(log, topics.REQUESTS) == requests
     async with aclosing(KafkaCluster(kafka_settings, tmp_path)) as cluster:
         findings = await check_log(cluster, settings, SystemClock())

@@ -141,6 +141,7 @@ class Move:
             await append_all(target, self._plan(place), skip=held[place].end)
         await target.prepare(topics.everything(self._control.state.queues))
         await append_all(target, self._entries())
+        await self._copy_sender_keys(target)
         await the_rest()
         await self._compare(target, places)
         if await self._source.bounds(self._bounds) != self._bounds:
@@ -151,6 +152,14 @@ class Move:
         await target.trim({place: self._bounds[place].start for place in _places([topics.REQUESTS], shards)})
         for place in outboxes:
             await append_all(target, self._plan(place), skip=held[place].end)
+
+    async def _copy_sender_keys(self, target: Log) -> None:
+        """So that a program's retry still gets its first id. A second copy of one does no harm."""
+        place = Place(topics.SENDER_KEYS, 0)
+        if place.topic in await self._source.existing():
+            await target.prepare([place.topic])
+            records = records_in(self._reader, place, (await self._source.bounds([place]))[place])
+            await append_all(target, (Write(*place, each.value, each.key) async for each in records))
 
     async def _compare(self, target: Log, places: list[Place]) -> dict[Place, Bounds]:
         bounds = await target.bounds(places)

@@ -46,7 +46,7 @@ Errors are `application/problem+json`, with the cause in `detail`.
 |---|---|
 | `POST /forms/{form}` | 202 `{"id", "queue"}` once the form is on disk; for a browser, 303 to a thank-you page |
 | `GET /ack/{token}` | The [page](escalation.md) that a staff email links to. It records nothing |
-| `POST /ack/{token}` | With no fields, acknowledges; or `action` is `close`, `disown` or `reopen`. 404 for a link that is altered, expired or erased |
+| `POST /ack/{token}` | Acknowledges, unless `action` is `close`, `disown` or `reopen`. A bad link gets 404 |
 | `POST /emails`, `POST /emails/batch`, `GET /emails/{id}` | [The send API](send-api.md), if there are `[senders]` |
 | `POST /webhooks/{provider}` | 200 once signed feedback is on disk |
 | `GET /healthz`, `GET /readyz` | 200 when alive; 200 when it can accept a form, with or without workers |

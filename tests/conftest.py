@@ -47,9 +47,9 @@ async def pipeline(tmp_path, kafka_settings, log, sandbox):
 
 
 @pytest.fixture
-async def desk(pipeline):
+async def context(pipeline):
     pipeline.configure(
         admin={"listen": "127.0.0.1:0"}, alerts={"interval": "300ms"}, queues={"leasing": {"max_attempts": 2}}
     )
-    async with open_admin(pipeline.acceptance.pinner) as admin:
-        yield admin.desk
+    async with open_admin(pipeline.writer.pinner) as admin:
+        yield admin.context

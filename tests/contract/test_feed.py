@@ -260,10 +260,10 @@ async def test_the_admin_role_runs_it_only_when_it_has_a_topic(pipeline, site):
     trail = retried(0)
     await record_events(site.log, trail.events)
     pipeline.configure(admin={"listen": "127.0.0.1:0"})
-    async with open_admin(pipeline.acceptance.pinner) as admin:
+    async with open_admin(pipeline.writer.pinner) as admin:
         without = len(admin.tasks)
     pipeline.configure(admin={"listen": "127.0.0.1:0"}, feed={"topic": site.topic})
-    async with open_admin(pipeline.acceptance.pinner) as admin:
+    async with open_admin(pipeline.writer.pinner) as admin:
         assert len(admin.tasks) == without + 1
         assert ids_by_delivery(await published(site, trail)) == expected([trail])
 

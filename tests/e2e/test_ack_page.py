@@ -27,7 +27,7 @@ RESPONSES = ("Acknowledged", "Closed", "Reopened", "Disowned")
 async def http(pipeline, monkeypatch):
     monkeypatch.setattr(ack_page, "RESULT_WAIT_S", 60)
     pipeline.configure(intake={"listen": "127.0.0.1:0"})
-    async with open_intake(pipeline.acceptance.pinner) as intake:
+    async with open_intake(pipeline.writer.pinner) as intake:
         url = f"http://127.0.0.1:{intake.port}"
         async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=90) as client:
             while not (await client.get("/readyz")).is_success:
@@ -88,7 +88,7 @@ async def test_staff_take_on_undo_disown_and_close_a_report_from_its_email(pipel
 
 
 async def test_a_bad_link_reveals_nothing_and_only_a_clear_post_records(pipeline, http, monkeypatch, capfd):
-    pinned = await pipeline.acceptance.accept("contact", Submission({"category": "repair", "message": WORDS}))
+    pinned = await pipeline.writer.accept("contact", Submission({"category": "repair", "message": WORDS}))
     keys, event = (await pipeline.control_state()).signing_keys, pinned.request.event
 
     def link(**changes):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tests.support.site import WAYBILL, Site, child
 from tests.support.waiting import eventually, wait_until
 from waybill.admin import alerts
-from waybill.admin.job_failures import Faults
+from waybill.admin.job_failures import JobFailures
 from waybill.admin.status import measure
 from waybill.cli.wiring.admin import open_admin
 from waybill.disk import space_at
@@ -115,9 +115,9 @@ async def test_only_judged_spam_expires_and_people_are_told_of_all_that_is_in_qu
         content_retention="20s",
     )
     await pipeline.start_worker()
-    async with open_admin(pipeline.acceptance.pinner) as admin:
+    async with open_admin(pipeline.writer.pinner) as admin:
         unjudged = await pipeline.submit(suspect=SPAM_CHECK_UNAVAILABLE)
-        pinned = pipeline.acceptance.pin("contact", Submission({"category": "emergency", "message": "Help"}))
+        pinned = pipeline.writer.pin("contact", Submission({"category": "emergency", "message": "Help"}))
         event = replace(pinned.request.event, suspect="honeypot", quarantined=True)
         await pipeline.log.append([pinned._replace(request=replace(pinned.request, event=event)).write(2)])
         await pipeline.finished(unjudged, event.delivery_id)
@@ -129,7 +129,9 @@ async def test_only_judged_spam_expires_and_people_are_told_of_all_that_is_in_qu
         assert told(monitor).keys() >= {"spam_check", "suspect_emergencies emergency"}
         assert "quarantine_expiring emergency" not in told(monitor)
         assert [pipeline.history(each) for each in (unjudged, event.delivery_id)] == [["Quarantined"]] * 2
-        assert (await measure(admin.desk, Faults())).incidents.spam_check_fault == "the secret is refused"
+        assert (
+            await measure(admin.context, JobFailures())
+        ).incidents.spam_check_fault == "the secret is refused"
 
 
 async def test_a_chore_that_keeps_failing_is_an_alert_shows_on_readyz_and_stops_the_heartbeat(
@@ -141,12 +143,12 @@ async def test_a_chore_that_keeps_failing_is_an_alert_shows_on_readyz_and_stops_
     )
     monkeypatch.setitem(alerts._GRACE_MS, "admin_fault", 2_000)
     await pipeline.start_worker()
-    async with open_admin(pipeline.acceptance.pinner) as admin, httpx.AsyncClient(trust_env=False) as client:
+    async with open_admin(pipeline.writer.pinner) as admin, httpx.AsyncClient(trust_env=False) as client:
         readyz = f"http://127.0.0.1:{admin.port}/readyz"
         await eventually(lambda: "beat" in monitor.calls)
         with monkeypatch.context() as patch:
             patch.setattr(
-                admin.desk.files, "list", Mock(side_effect=PermissionError(13, "Permission denied"))
+                admin.context.files, "list", Mock(side_effect=PermissionError(13, "Permission denied"))
             )
             await eventually(lambda: "admin_fault files" in told(monitor))
             beats = monitor.calls.count("beat")

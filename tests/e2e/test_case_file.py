@@ -36,14 +36,14 @@ async def console(broker, tmp_path_factory):
         yield name.encode() * 3_000
 
     async with open_console(broker, tmp_path_factory.mktemp("case"), queues=QUEUES) as console:
-        files = [await console.admin.desk.files.put(name, "text/plain", chunks(name)) for name in NAMES]
+        files = [await console.admin.context.files.put(name, "text/plain", chunks(name)) for name in NAMES]
         console.sandbox.script(Fault(status=429, retry_after=1, containing="ceiling"))
         fields = {
             "category": "repair",
             "message": f"The ceiling drips {MARKUP}",
             "email": "tenant@example.org",
         }
-        receipt = await console.pipeline.acceptance.accept("contact", Submission(fields, tuple(files)))
+        receipt = await console.pipeline.writer.accept("contact", Submission(fields, tuple(files)))
         story = await console.story(receipt.id, lambda story: story["linked"], state="sent")
         console.first, console.escalation = receipt.id, story["linked"][0]["id"]
         await console.story(console.escalation, state="sent")
@@ -122,7 +122,7 @@ async def test_the_console_gives_it_and_its_page_stands_alone_with_markup_as_tex
 async def test_a_filter_gives_every_form_in_parts_and_says_what_was_erased(console, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "FORMS_PER_PAGE", 2)
     ids = [await console.posted("sent", f"words-{n}", "viewing", email=f"p{n}@example.org") for n in range(3)]
-    await erase(console.admin.desk, "p1@example.org", "desk", "they asked")
+    await erase(console.admin.context, "p1@example.org", "desk", "they asked")
     await console.story(ids[1], erased=True)
     headers = {"Authorization": f"Bearer {console.admin.tokens.main}"}
     async with httpx.AsyncClient(

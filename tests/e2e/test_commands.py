@@ -13,7 +13,7 @@ from waybill.upkeep.patience import patiently
 
 
 async def pause(pipeline, queue="maintenance"):
-    await patiently(pipeline.acceptance.open)
+    await patiently(pipeline.writer.open)
     await pipeline.control.publish([Pause(queue=queue, since=1, actor="ops", note="test")])
 
 

@@ -52,7 +52,7 @@ async def console(running):
 
 
 def guarded(console, method):
-    routes = console_routes(Authentication(console.admin.desk, None, console.admin.tokens))
+    routes = console_routes(Authentication(console.admin.context, None, console.admin.tokens))
     paths = [re.sub(r"{.*}", console.throttled, route.path) for route in routes if method in route.methods]
     return [path for path in paths if not path.startswith(("/assets", "/sign-in"))]
 
@@ -262,7 +262,7 @@ async def test_an_empty_list_says_what_would_be_in_it(console):
 
 
 async def test_with_clickhouse_down_pages_say_so_and_pausing_still_works(console):
-    pinner = console.pipeline.acceptance.pinner
+    pinner = console.pipeline.writer.pinner
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         store = ClickHouseSettings(url=f"http://127.0.0.1:{deaf.getsockname()[1]}")

@@ -23,7 +23,7 @@ async def running(broker, tmp_path_factory):
 async def console(running):
     yield running
     for queue in ("maintenance", "leasing"):
-        await resume(running.admin.desk, queue, "test")
+        await resume(running.admin.context, queue, "test")
     await running.close_pages()
 
 
@@ -43,7 +43,7 @@ async def spam(console, total, building):
 
 async def reconfigure(console, **changes):
     console.pipeline.configure(**changes)
-    await console.admin.reload(console.pipeline.acceptance.pinner)
+    await console.admin.reload(console.pipeline.writer.pinner)
 
 
 async def test_a_queue_is_paused_and_resumed_at_a_rate_without_javascript(console):
@@ -109,7 +109,7 @@ async def test_all_that_match_are_discarded_but_not_one_that_came_after_the_coun
 
 async def test_a_form_that_another_released_after_the_preview_is_not_discarded(console):
     released, junk = await spam(console, 2, "Ash")
-    await pause(console.admin.desk, "maintenance", "bo", "so that it waits")
+    await pause(console.admin.context, "maintenance", "bo", "so that it waits")
     mine = await console.signed_in("/quarantine?field.building=Ash")
     await mine.get_by_label("Tick every row").check()
     await press(mine, "Discard")
@@ -119,24 +119,24 @@ async def test_a_form_that_another_released_after_the_preview_is_not_discarded(c
     await confirm(theirs, "Replay", "Replay 1 delivery?", "Replayed: 1 delivery")
     await confirm(mine, "Discard", "Discard 2 deliveries?", "Discarded: 1 delivery")
     await expect(mine.locator("#left-alone")).to_contain_text("It has changed since it was looked at")
-    await resume(console.admin.desk, "maintenance", "bo")
+    await resume(console.admin.context, "maintenance", "bo")
     await console.story(released, state="sent")
     await console.story(junk, state="discarded")
 
 
 async def test_a_stale_page_neither_replaces_a_pause_nor_ends_a_later_one(console):
-    desk, page = console.admin.desk, await console.signed_in(java_script_enabled=False)
-    await pause(desk, "leasing", "bo", "the first")
+    context, page = console.admin.context, await console.signed_in(java_script_enabled=False)
+    await pause(context, "leasing", "bo", "the first")
     await page.get_by_role("button", name="Pause leasing").click()
     await page.get_by_role("dialog").get_by_label("Reason").fill("mine")
     await press(page, "Pause the queue")
     await expect(page.locator("#notice")).to_contain_text("already paused by bo: the first")
-    await resume(desk, "leasing", "bo")
-    await pause(desk, "leasing", "cy", "the second")
+    await resume(context, "leasing", "bo")
+    await pause(context, "leasing", "cy", "the second")
     await page.get_by_role("button", name="Resume leasing").click()
     await press(page, "Resume the queue")
     await expect(page.locator("#notice")).to_contain_text("paused again by cy")
-    assert (await resume(desk, "leasing", "cy")).was_paused
+    assert (await resume(context, "leasing", "cy")).was_paused
 
 
 async def test_all_that_match_leaves_out_spam_and_handled_forms_until_they_are_included(console):
@@ -180,7 +180,7 @@ async def test_a_replay_after_the_recipients_changed_shows_both_and_asks(console
 
 async def test_a_discarded_copy_shows_its_fate_and_the_form_can_be_forwarded_again(console):
     original = await console.posted("sent", category="parking", building="Bay")
-    await pause(console.admin.desk, "leasing", "bo", "so that the copy waits")
+    await pause(console.admin.context, "leasing", "bo", "so that the copy waits")
 
     async def forward():
         await page.goto(f"/deliveries/{original}")
@@ -194,7 +194,7 @@ async def test_a_discarded_copy_shows_its_fate_and_the_form_can_be_forwarded_aga
     await console.story(first)
     await console.pipeline.command("discard", first)
     await console.story(first, state="discarded")
-    await resume(console.admin.desk, "leasing", "bo")
+    await resume(console.admin.context, "leasing", "bo")
     await page.goto("/review?field.building=Bay")
     await expect(page.locator("tbody .badge")).to_have_text(["Sent", "Copy for leasing: discarded"])
     await forward()
@@ -206,11 +206,11 @@ async def test_the_email_is_an_ordinary_page_with_its_files_and_its_words_as_typ
     async def chunks():
         yield b"<script>alert(1)</script>" * 40_000
 
-    file = await console.admin.desk.files.put("notes.html", "text/html", chunks())
+    file = await console.admin.context.files.put("notes.html", "text/html", chunks())
     form = Submission({"category": "repair", "message": "الشقة 4B في Maple Court\n  الطابق 2."}, (file,))
-    hers = (
-        await console.story((await console.pipeline.acceptance.accept("contact", form)).id, state="sent")
-    )["id"]
+    hers = (await console.story((await console.pipeline.writer.accept("contact", form)).id, state="sent"))[
+        "id"
+    ]
     page = await console.signed_in(f"/deliveries/{hers}")
     await press(page, "Show the email")
     shared = page.url

@@ -135,7 +135,7 @@ async def test_a_search_is_recorded_once_and_stops_finding_what_is_erased(consol
     await expect(page.get_by_role("heading", name="Nothing matches")).to_be_visible()
 
     async def searches():
-        rows = await console.admin.desk.audit.sql("SELECT * FROM notices WHERE type = 'ContentSearched'")
+        rows = await console.admin.context.audit.sql("SELECT * FROM notices WHERE type = 'ContentSearched'")
         return [str(row) for row in rows if "searcher" in str(row)]
 
     (recorded,) = await eventually(searches)

@@ -51,7 +51,7 @@ def december(revision):
 async def running(broker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     async with open_console(broker, folder, office={"timezone": OFFICE}) as console:
-        console.forms = december(console.pipeline.acceptance.pinner.revision.revision)
+        console.forms = december(console.pipeline.writer.pinner.revision.revision)
         events = [event for trail in console.forms.values() for event in trail.events]
         await record_events(console.pipeline.log, events, 0)
         await console.story(console.forms["eve"].id, state="sent")

@@ -9,14 +9,14 @@ from tests.e2e.test_erasing import ANN, DAY, post, sent, stored
 from tests.support.disk_search import files_holding
 from tests.support.waiting import eventually
 from waybill.admin.content_audit import until_audit_is_current
-from waybill.admin.contents import content_of, rows_of
+from waybill.admin.content_lookup import content_of, rows_of
 from waybill.admin.legal_holds import holds
-from waybill.admin.operations.actions import carry_out, preview
+from waybill.admin.operations.action_request import ActionRequest
 from waybill.admin.operations.erase import erase
+from waybill.admin.operations.erasure_receipts import receipts
 from waybill.admin.operations.keep import keep
 from waybill.admin.operations.pause import pause
-from waybill.admin.operations.receipts import receipts
-from waybill.admin.operations.request import Request
+from waybill.admin.operations.plans import carry_out, preview
 from waybill.admin.retention import delete_expired
 from waybill.admin.search import hits, search
 from waybill.admin.selection import Selection, checked_filters
@@ -35,35 +35,35 @@ async def admin(pipeline):
         kafka={"segment_age": "10s"},
         queues={"maintenance": {"content_retention": "2190d", "copy_to": ["accounting"]}},
     )
-    async with open_admin(pipeline.acceptance.pinner) as admin:
+    async with open_admin(pipeline.writer.pinner) as admin:
         await pipeline.start_worker()
         yield admin
 
 
 @pytest.fixture
-def desk(admin):
-    return admin.desk
+def context(admin):
+    return admin.context
 
 
 def only(*ids):
     return Selection(Filters(ids=ids))
 
 
-async def reassign(desk, delivery_id, to):
-    plan = await preview(desk, Request(action="reassign", selection=only(delivery_id), to=to))
-    await carry_out(desk, plan, "ops", "theirs")
+async def reassign(context, delivery_id, to):
+    plan = await preview(context, ActionRequest(action="reassign", selection=only(delivery_id), to=to))
+    await carry_out(context, plan, "ops", "theirs")
 
 
-def days_pass(desk, monkeypatch, days):
-    now = desk.clock.now
-    monkeypatch.setattr(desk.clock, "now", lambda: now() + days * DAY)
+def days_pass(context, monkeypatch, days):
+    now = context.clock.now
+    monkeypatch.setattr(context.clock, "now", lambda: now() + days * DAY)
 
 
 async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_held(
-    pipeline, desk, monkeypatch
+    pipeline, context, monkeypatch
 ):
-    await pause(desk, "review", "ops", "so that it waits")
-    own, shared = await stored(desk, b"own"), await stored(desk, b"shared")
+    await pause(context, "review", "ops", "so that it waits")
+    own, shared = await stored(context, b"own"), await stored(context, b"shared")
     expires = await post(pipeline, "a@example.org", own, shared, category="leasing")
     long_kept = await post(pipeline, "b@example.org", shared)
     held = await post(pipeline, "c@example.org", category="leasing")
@@ -71,48 +71,48 @@ async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_h
     await pipeline.until(
         lambda: {waits, moved_up} <= {e.delivery_id for e in pipeline.notices("DeliveryRequested")}
     )
-    await until_audit_is_current(desk)
-    await reassign(desk, moved_up, "maintenance")
+    await until_audit_is_current(context)
+    await reassign(context, moved_up, "maintenance")
     await pipeline.finished(expires, long_kept, held, moved_up)
-    await keep(desk, only(held), "lee", "a claim")
-    assert (await holds(desk))[held].actor == "lee"
+    await keep(context, only(held), "lee", "a claim")
+    assert (await holds(context))[held].actor == "lee"
 
-    days_pass(desk, monkeypatch, 15)
-    assert set(await search(desk, "hello", "ops")) == {long_kept, held, waits, moved_up}
-    assert (await keep(desk, only(expires), "lee", "too late")).gone == [expires]
-    await delete_expired(desk)
+    days_pass(context, monkeypatch, 15)
+    assert set(await search(context, "hello", "ops")) == {long_kept, held, waits, moved_up}
+    assert (await keep(context, only(expires), "lee", "too late")).gone == [expires]
+    await delete_expired(context)
     everything = (expires, long_kept, held, waits, moved_up)
-    assert (await desk.content.read(everything)).keys() == {long_kept, held, waits, moved_up}
-    assert {each.sha256 async for each in desk.files.list()} == {shared.sha256}
-    assert (await desk.control_state()).revoked_links == {expires}
+    assert (await context.content.read(everything)).keys() == {long_kept, held, waits, moved_up}
+    assert {each.sha256 async for each in context.files.list()} == {shared.sha256}
+    assert (await context.control_state()).revoked_links == {expires}
     await pipeline.until(lambda: [(n.count, n.held) for n in pipeline.notices("ContentExpired")] == [(1, 1)])
 
-    await keep(desk, only(held), "lee", "settled", release=True)
-    await delete_expired(desk)
-    assert (await desk.content.read([held]), await holds(desk)) == ({}, {})
+    await keep(context, only(held), "lee", "settled", release=True)
+    await delete_expired(context)
+    assert (await context.content.read([held]), await holds(context)) == ({}, {})
 
 
-async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pipeline, desk):
+async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pipeline, context):
     hers = await post(pipeline, ANN, name="Zoë Ng", message="The tap in flat 4B drips")
     mention = await post(pipeline, "bo@example.org", category="leasing", message=f"Ask {ANN}.")
     await post(pipeline, f"jo{ANN}", category="leasing")
-    await sent(desk, 4)
-    await reassign(desk, hers, "leasing")
-    await sent(desk, 5)
+    await sent(context, 4)
+    await reassign(context, hers, "leasing")
+    await sent(context, 5)
 
-    await until_audit_is_current(desk)
-    case = (await checked_filters(desk, Selection(Filters(), text="zoe 4b", actor="amy"))).ids
-    rows = await rows_of(desk, case)
+    await until_audit_is_current(context)
+    case = (await checked_filters(context, Selection(Filters(), text="zoe 4b", actor="amy"))).ids
+    rows = await rows_of(context, case)
     assert sorted(row["cause"] for row in rows.values()) == ["", "copy", "forward"]
     (copy,) = [row for row in rows.values() if row["cause"] == "copy"]
-    assert (await content_of(desk, copy)).content.reply_name == "Zoë Ng"
+    assert (await content_of(context, copy)).content.reply_name == "Zoë Ng"
     [hit] = [
-        each async for each in hits(desk, "4b", Filters(queue="maintenance"), limit=5, newest_first=True)
+        each async for each in hits(context, "4b", Filters(queue="maintenance"), limit=5, newest_first=True)
     ]
     assert (hit["id"], hit["excerpt"]) == (hers, "The tap in flat 4B drips")
-    assert hers in await search(desk, rows[hers]["reference"][2:].lower(), "bo")
+    assert hers in await search(context, rows[hers]["reference"][2:].lower(), "bo")
     with pytest.raises(SettingsError, match="at least two letters"):
-        await search(desk, "z", "cy")
+        await search(context, "z", "cy")
     await pipeline.until(
         lambda: [each.actor for each in pipeline.notices("ContentSearched")] == ["amy", "bo"]
     )
@@ -120,26 +120,26 @@ async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pip
     broken = Place(topics.UNREADABLE, 0)
     await pipeline.log.append([Write(topics.REQUESTS, 0, f"not Avro, from {ANN}".encode())])
     await pipeline.until(lambda: pipeline.notices("SetAside"))
-    by_id = await erase(desk, "", "ops", "asked", ids=[copy["id"]])
-    assert (by_id.deliveries, await search(desk, "zoe", "amy")) == (sorted(case), [])
-    again = await erase(desk, ANN, "ops", "asked")
+    by_id = await erase(context, "", "ops", "asked", ids=[copy["id"]])
+    assert (by_id.deliveries, await search(context, "zoe", "amy")) == (sorted(case), [])
+    again = await erase(context, ANN, "ops", "asked")
     assert (again.deliveries, sorted(again.erased_before), again.mentions) == ([], sorted(case), [mention])
-    assert await receipts(desk) == [again, by_id]
+    assert await receipts(context) == [again, by_id]
     assert (await pipeline.log.bounds([broken]))[broken].start > 0
 
 
 async def test_with_the_store_down_mail_goes_someone_is_told_and_an_erasure_finishes_later(
-    pipeline, admin, desk
+    pipeline, admin, context
 ):
     hers = await post(pipeline, ANN, category="leasing", message="zq7marker")
     await post(pipeline, "bo@example.org", category="leasing")
-    await sent(desk, 2)
-    await desk.archiver.save()
-    folder = desk.data_dir / "content"
+    await sent(context, 2)
+    await context.archiver.save()
+    folder = context.data_dir / "content"
     away = folder.rename(folder.with_name("away"))
     folder.touch()
     await post(pipeline, "cy@example.org", category="leasing")
-    await sent(desk, 3)
+    await sent(context, 3)
 
     async def told():
         async with httpx.AsyncClient(trust_env=False) as client:
@@ -149,8 +149,8 @@ async def test_with_the_store_down_mail_goes_someone_is_told_and_an_erasure_fini
 
     await eventually(told, timeout=60, interval=0.2)
     with pytest.raises(UnavailableError, match="content store"):
-        await search(desk, "zq7marker", "ops")
-    receipt = await erase(desk, "", "ops", "asked", ids=[hers])
+        await search(context, "zq7marker", "ops")
+    receipt = await erase(context, "", "ops", "asked", ids=[hers])
     assert ["content store" in delay for delay in receipt.delayed_by] == [True]
     assert datetime.fromisoformat(receipt.at) < datetime.fromisoformat(receipt.gone_by)
 

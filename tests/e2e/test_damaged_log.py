@@ -129,8 +129,8 @@ async def test_ten_bytes_cut_from_a_log_of_old_forms_sends_none_again(pipeline, 
     old = []
     for n in range(20):
         form = Submission({"category": "repair", "message": f"old {n}"})
-        pinned = pipeline.acceptance.pinner.pin("contact", form, pipeline.now() - 2 * DAY)
-        await pipeline.acceptance.append([pinned])
+        pinned = pipeline.writer.pinner.pin("contact", form, pipeline.now() - 2 * DAY)
+        await pipeline.writer.append([pinned])
         old.append(pinned.receipt.id)
     await pipeline.finished(*old)
     await pipeline.stop_workers()
@@ -199,7 +199,7 @@ async def shared_pause(pipeline):
 
 
 async def test_a_transaction_that_has_lost_its_marker_hides_no_later_form(pipeline, crash):
-    await patiently(pipeline.acceptance.open)
+    await patiently(pipeline.writer.open)
     seat = await pipeline.log.join("earlier", lambda _: asyncio.sleep(0))
     async with aclosing(await patiently(lambda: seat.fence(0))) as transactor:
         await transactor.commit([Write(topics.REQUESTS, 0, b"")])  # as the trimmer does

@@ -8,14 +8,14 @@ import pytest
 from tests.support.waiting import eventually
 from waybill import Submission, UnavailableError
 from waybill.admin import retention
-from waybill.admin.desk import ChangedError
 from waybill.admin.operations import erase as erasure
-from waybill.admin.operations.actions import carry_out, preview
+from waybill.admin.operations.action_request import ActionRequest
 from waybill.admin.operations.erase import Unstoppable, erase
 from waybill.admin.operations.pause import pause, resume
-from waybill.admin.operations.request import Request
+from waybill.admin.operations.plans import carry_out, preview
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
+from waybill.errors import ChangedError
 from waybill.sandbox import Fault
 from waybill.schemas import topics
 
@@ -23,65 +23,65 @@ ANN = "straße@example.org"
 DAY = 86_400_000
 
 
-async def stored(desk, data=b"a blank lease"):
+async def stored(context, data=b"a blank lease"):
     async def chunks():
         yield data
 
-    return await desk.files.put("lease.pdf", "", chunks())
+    return await context.files.put("lease.pdf", "", chunks())
 
 
 async def post(pipeline, email, *files, **fields):
     form = Submission({"category": "repair", "message": "Hello", "email": email, **fields}, files)
-    return (await pipeline.acceptance.accept("contact", form)).id
+    return (await pipeline.writer.accept("contact", form)).id
 
 
-async def sent(desk, count, state="sent"):
+async def sent(context, count, state="sent"):
     async def enough():
-        return await desk.audit.count(Filters(state=state)) == count
+        return await context.audit.count(Filters(state=state)) == count
 
     await eventually(enough, interval=0.2)
 
 
-async def test_a_repeat_is_part_of_its_first_and_keeps_no_file_alive(pipeline, desk):
+async def test_a_repeat_is_part_of_its_first_and_keeps_no_file_alive(pipeline, context):
     await pipeline.start_worker()
-    file = await stored(desk)
+    file = await stored(context)
     hers, repeat, _ = [await post(pipeline, email, file) for email in (ANN, ANN, "bo@example.org")]
-    await sent(desk, 2)
+    await sent(context, 2)
 
     async def linked():
-        return await desk.audit.firsts([repeat]) == {repeat: hers}
+        return await context.audit.firsts([repeat]) == {repeat: hers}
 
     await eventually(linked, interval=0.2)
-    first, again = [await erase(desk, ANN, "ops", "asked") for _ in range(2)]
+    first, again = [await erase(context, ANN, "ops", "asked") for _ in range(2)]
     assert (first.deliveries, first.states, first.files) == ([hers], {"sent": 1}, 0)
     assert (again.deliveries, again.erased_before) == ([], [hers])
-    assert (await erase(desk, "bo@example.org", "ops", "asked")).files == 1
-    assert [each async for each in desk.files.list()] == []
+    assert (await erase(context, "bo@example.org", "ops", "asked")).files == 1
+    assert [each async for each in context.files.list()] == []
 
 
-async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, desk, monkeypatch):
+async def test_a_file_that_another_sends_during_an_erasure_is_kept(pipeline, context, monkeypatch):
     await pipeline.start_worker()
-    hers = await post(pipeline, ANN, file := await stored(desk))
-    await sent(desk, 1)
+    hers = await post(pipeline, ANN, file := await stored(context))
+    await sent(context, 1)
     search = retention.files_only_of
 
     async def overtaken(*arguments):
         found = await search(*arguments)
-        await stored(desk)
+        await stored(context)
         return found
 
     monkeypatch.setattr(retention, "files_only_of", overtaken)
-    receipt = await erase(desk, ANN, "ops", "asked")
+    receipt = await erase(context, ANN, "ops", "asked")
     assert (receipt.deliveries, receipt.files) == ([hers], 0)
-    assert await desk.files.read(file.sha256)
+    assert await context.files.read(file.sha256)
 
 
 async def test_an_erasure_that_is_cut_short_never_shows_as_erased_what_is_then_sent(
-    pipeline, desk, monkeypatch
+    pipeline, context, monkeypatch
 ):
     hers = await post(pipeline, ANN)
-    await desk.acceptance.open()
-    append, calls = desk.log.append, []
+    await context.writer.open()
+    append, calls = context.log.append, []
 
     async def only_once(writes):
         calls.extend(write for write in writes if write.topic != topics.CONTROL)
@@ -90,64 +90,64 @@ async def test_an_erasure_that_is_cut_short_never_shows_as_erased_what_is_then_s
         await append(writes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(desk.log, "append", only_once)
+        patch.setattr(context.log, "append", only_once)
         with pytest.raises(UnavailableError, match="cut short"):
-            await erase(desk, ANN, "ops", "asked")
+            await erase(context, ANN, "ops", "asked")
     await pipeline.start_worker()
     await pipeline.finished(hers)
     assert pipeline.history(hers) == ["Discarded"]
 
 
-async def discard(desk, *ids):
-    plan = await preview(desk, Request(action="discard", selection=Selection(Filters(ids=ids))))
-    return await carry_out(desk, plan, "ops", "done with")
+async def discard(context, *ids):
+    plan = await preview(context, ActionRequest(action="discard", selection=Selection(Filters(ids=ids))))
+    return await carry_out(context, plan, "ops", "done with")
 
 
-async def test_an_email_in_doubt_is_withdrawn_once_nobody_else_shares_its_request(pipeline, desk):
+async def test_an_email_in_doubt_is_withdrawn_once_nobody_else_shares_its_request(pipeline, context):
     await pipeline.start_worker()
     await pipeline.finished(*await pipeline.submit_many(10))
-    await pause(desk, "maintenance", "ops", "so that they share a request")
+    await pause(context, "maintenance", "ops", "so that they share a request")
     people = {await post(pipeline, email): email for email in (f"{n}@example.org" for n in range(3))}
     await pipeline.until(lambda: len(pipeline.notices("DeliveryRequested")) == 13)
     pipeline.sandbox.script(Fault(status=503, retry_after=600, times=None))
-    await resume(desk, "maintenance", "ops")
+    await resume(context, "maintenance", "ops")
     await asyncio.gather(*(pipeline.first(each, "Deferred") for each in people))
     sharing = [step for each in people for step in pipeline.steps(each, "Attempted") if step.batch_size > 1]
     hers, *others = [each.delivery_id for each in sharing]
     for dry_run in (True, False):
-        receipt = await erase(desk, people[hers], "ops", "asked", dry_run=dry_run)
+        receipt = await erase(context, people[hers], "ops", "asked", dry_run=dry_run)
         assert receipt.may_still_go == [Unstoppable(hers, ("maintenance@example.com",), "shared")]
     for other in others:
-        receipt = await erase(desk, people[other], "ops", "asked")
+        receipt = await erase(context, people[other], "ops", "asked")
     assert (receipt.may_still_go, receipt.states) == ([], {"discarded": 1})
     assert receipt.beyond_reach[0].startswith("Perhaps the mailboxes maintenance@example.com")
     assert [step.in_doubt for step in await pipeline.finished(hers, *others)] == [True] * len(sharing)
 
 
-async def test_an_unknown_outcome_can_be_discarded_once_it_is_erased(pipeline, desk):
+async def test_an_unknown_outcome_can_be_discarded_once_it_is_erased(pipeline, context):
     pipeline.sandbox.script(Fault(status=500, times=None))
     await pipeline.start_worker()
     hers = await post(pipeline, f"\u202a{ANN}\u202c", category="leasing")
-    await sent(desk, 1, "failed")
-    assert (await discard(desk, hers)).skipped == {"needs_choice": 1}
-    assert (await erase(desk, f"{ANN}\u200b", "ops", "asked")).deliveries == [hers]
-    await discard(desk, hers)
+    await sent(context, 1, "failed")
+    assert (await discard(context, hers)).skipped == {"needs_choice": 1}
+    assert (await erase(context, f"{ANN}\u200b", "ops", "asked")).deliveries == [hers]
+    await discard(context, hers)
     assert (await pipeline.first(hers, "Discarded")).in_doubt
 
 
-async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, desk, monkeypatch):
+async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, context, monkeypatch):
     await pipeline.start_worker()
-    hers = await post(pipeline, ANN, await stored(desk))
-    await sent(desk, 1)
+    hers = await post(pipeline, ANN, await stored(context))
+    await sent(context, 1)
 
     async def forward_after(step, to):
-        request = Request(action="reassign", selection=Selection(Filters(ids=(hers,))), to=to)
-        plan, real = await preview(desk, request), getattr(erasure, step)
+        request = ActionRequest(action="reassign", selection=Selection(Filters(ids=(hers,))), to=to)
+        plan, real = await preview(context, request), getattr(erasure, step)
 
         async def overtaken(*arguments):
             monkeypatch.setattr(erasure, step, real)
             result = await real(*arguments)
-            tickets.append(await carry_out(desk, plan, "bo", "theirs"))
+            tickets.append(await carry_out(context, plan, "bo", "theirs"))
             return result
 
         monkeypatch.setattr(erasure, step, overtaken)
@@ -155,31 +155,36 @@ async def test_a_forward_during_an_erasure_leaves_no_copy_behind(pipeline, desk,
     tickets = []
     await forward_after("find_person", "leasing")
     with pytest.raises(ChangedError, match="forwarded just now"):
-        await erase(desk, ANN, "ops", "asked")
+        await erase(context, ANN, "ops", "asked")
     await forward_after("revoke_links", "accounting")
-    receipt = await erase(desk, ANN, "ops", "asked")
+    receipt = await erase(context, ANN, "ops", "asked")
     assert [ticket.forwarded or ticket.skipped for ticket in tickets] == [1, {"erased": 1}]
-    assert (len(receipt.deliveries), (await desk.control_state()).revoked_links) == (2, {*receipt.deliveries})
+    assert (len(receipt.deliveries), (await context.control_state()).revoked_links) == (
+        2,
+        {*receipt.deliveries},
+    )
 
 
-async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline, desk):
+async def test_discarded_junk_gives_up_the_files_that_no_other_form_has(pipeline, context):
     await pipeline.start_worker()
-    own, shared, held = [await stored(desk, data) for data in (b"junk", b"a blank lease", b"not judged yet")]
+    own, shared, held = [
+        await stored(context, data) for data in (b"junk", b"a blank lease", b"not judged yet")
+    ]
     junk = await post(pipeline, "bot@example.org", own, shared, _gotcha="x")
     await post(pipeline, "other@example.org", held, _gotcha="x")
     await post(pipeline, ANN, shared)
-    await sent(desk, 2, "quarantined")
-    await discard(desk, junk)
+    await sent(context, 2, "quarantined")
+    await discard(context, junk)
 
     async def freed():
-        return {each.sha256 async for each in desk.files.list()} == {shared.sha256, held.sha256}
+        return {each.sha256 async for each in context.files.list()} == {shared.sha256, held.sha256}
 
     await eventually(freed, timeout=40, interval=0.2)
 
 
-async def test_the_receipts_date_is_within_a_day_whatever_the_retention(pipeline, desk):
+async def test_the_receipts_date_is_within_a_day_whatever_the_retention(pipeline, context):
     await pipeline.start_worker()
     await post(pipeline, ANN)
-    assert desk.settings.content_retention > DAY
-    receipt = await erase(desk, ANN, "ops", "asked", dry_run=True)
+    assert context.settings.content_retention > DAY
+    receipt = await erase(context, ANN, "ops", "asked", dry_run=True)
     assert 0 < datetime.fromisoformat(receipt.gone_by).timestamp() * 1000 - pipeline.now() < DAY

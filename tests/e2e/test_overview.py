@@ -33,11 +33,9 @@ async def test_its_badges_do_not_reassure_wrongly_and_an_alert_leads_to_its_form
             provider="main", reason="daily_quota", since=now, probe_at=now + 10**8, resets_at=now + 10**8
         )
         await pipeline.control.publish([hold])
-        pinned = pipeline.acceptance.pin(
-            "contact", Submission({"category": "repair", "message": "An odd smell"})
-        )
+        pinned = pipeline.writer.pin("contact", Submission({"category": "repair", "message": "An odd smell"}))
         event = replace(pinned.request.event, possible_hazard="gas")
-        await pipeline.acceptance.append([pinned._replace(request=replace(pinned.request, event=event))])
+        await pipeline.writer.append([pinned._replace(request=replace(pinned.request, event=event))])
         await expect(page.locator("#queue-maintenance .badge")).to_have_text("On hold")
         await assert_accessible(page)
 

@@ -2,8 +2,8 @@
 
 from tests.support.waiting import eventually
 from waybill import Submission
-from waybill.admin.operations.actions import preview
-from waybill.admin.operations.request import Request
+from waybill.admin.operations.action_request import ActionRequest
+from waybill.admin.operations.plans import preview
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
 from waybill.config.load import load_settings
@@ -26,7 +26,7 @@ queue = "maintenance"
 """
 
 
-async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipeline, desk):
+async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipeline, context):
     config = pipeline.folder / "waybill.toml"
     starter = config.read_text()
 
@@ -34,11 +34,11 @@ async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipe
         (pipeline.folder / "buildings.csv").write_text(f"building,to\nElm,{elm}\nOak,oak@example.com\n")
         config.write_text(starter + RULES.format(lifts=lifts))
         settings = pipeline.settings.model_copy(update={"rules": load_settings(config).rules})
-        desk.acceptance = desk.acceptance.reloaded(Pinner(settings, desk.acceptance.pinner.templates))
+        context.writer = context.writer.reloaded(Pinner(settings, context.writer.pinner.templates))
 
     async def ticket(**options):
-        request = Request(action="replay", selection=Selection(Filters(state="failed")), **options)
-        return (await preview(desk, request)).ticket
+        request = ActionRequest(action="replay", selection=Selection(Filters(state="failed")), **options)
+        return (await preview(context, request)).ticket
 
     async def all_failed():
         return (await ticket()).matched == 4
@@ -54,7 +54,7 @@ async def test_a_replay_asks_only_about_those_whose_rule_or_row_has_changed(pipe
         await pipeline.finished(await pipeline.submit())  # so that no refusal looks like the account's fault
         pipeline.sandbox.script(Fault(status=422))
         form = Submission({"category": "repair", "message": message, "building": building})
-        await pipeline.finished((await desk.acceptance.accept("contact", form)).id)
+        await pipeline.finished((await context.writer.accept("contact", form)).id)
     await eventually(all_failed, timeout=40, interval=0.2)
     assert (await ticket()).skipped == {}
 

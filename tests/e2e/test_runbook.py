@@ -31,8 +31,8 @@ async def test_its_commands_clear_the_trouble(tmp_path, sandbox, kafka_settings,
     with Site(tmp_path / "live", sandbox.url, kafka_settings, **settings) as site:
         site.up()
         sandbox.configure_webhooks(url=f"{site.intake}/webhooks/main", secret=SECRET, automatic=False)
-        await pipeline.acceptance.open()
-        request = pipeline.acceptance.pin("contact", Submission({"message": "misdirected"})).request
+        await pipeline.writer.open()
+        request = pipeline.writer.pin("contact", Submission({"message": "misdirected"})).request
         request = replace(request, event=replace(request.event, queue="nonesuch"))
         await pipeline.log.append([Write(topics.REQUESTS, 0, codec.encode(request), b"key")])
         misdirected = request.event.delivery_id

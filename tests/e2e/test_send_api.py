@@ -43,7 +43,7 @@ def site(pipeline, monkeypatch):
 
 @asynccontextmanager
 async def intake_of(site):
-    async with open_intake(site.acceptance.pinner) as intake:
+    async with open_intake(site.writer.pinner) as intake:
         url = f"http://127.0.0.1:{intake.port}"
         async with httpx.AsyncClient(base_url=url, headers=APP, trust_env=False, timeout=60) as http:
             while not (await http.get("/readyz")).is_success:
@@ -69,7 +69,7 @@ def fault(reply):
 
 async def test_the_official_clients_work_with_only_their_base_url_changed(site, sandbox, monkeypatch, capfd):
     async with AsyncExitStack() as stack:
-        admin = await stack.enter_async_context(open_admin(site.acceptance.pinner))
+        admin = await stack.enter_async_context(open_admin(site.writer.pinner))
         site.configure(intake={"admin_url": f"http://127.0.0.1:{admin.port}"})
         http = await stack.enter_async_context(intake_of(site))
         url = str(http.base_url).rstrip("/")
@@ -126,7 +126,7 @@ async def test_the_official_clients_work_with_only_their_base_url_changed(site, 
             assert fault(reply) == (404, "not_found")
         direct = await http.get(f"http://127.0.0.1:{admin.port}/emails/{sent}")
         assert direct.status_code == 403
-        story = await admin.desk.audit.why(sent)
+        story = await admin.context.audit.why(sent)
     assert (story["queue"], story["rule"]) == ("app", "sender:app")
     assert "outside.example" not in repr((site.events, story, capfd.readouterr()))
 
@@ -169,14 +169,14 @@ async def test_a_key_holds_across_intakes_restarts_and_the_library_and_only_for_
         assert "idempotent-replayed" not in fresh.headers
 
     def from_a_program():
-        with Publisher(site.acceptance.pinner) as publisher:
+        with Publisher(site.writer.pinner) as publisher:
             with pytest.raises(EmailError) as refused:
                 publisher.send("app", EMAIL | {"text": "Else"}, key="k")
             assert refused.value.status == 409
             return publisher.send_batch("app", pair, key="own")
 
     receipts = await asyncio.to_thread(from_a_program)
-    async with AsyncPublisher(site.acceptance.pinner) as publisher:
+    async with AsyncPublisher(site.writer.pinner) as publisher:
         assert await publisher.send_batch("app", pair, key="own") == receipts
     ids += [fresh.json()["id"], *(receipt.id for receipt in receipts)]
     await site.finished(*ids, *await site.submit_many(20))  # by then each shard has met the repeats
@@ -232,7 +232,7 @@ async def test_bad_input_gets_the_contract_s_error_and_nothing_is_stored(site):
         for request, expected in keyed + requests:
             reply = await http.request(**{"method": "POST", "url": "/emails", "json": EMAIL} | request)
             assert fault(reply) == expected, str(request)[:200]
-        await site.acceptance.open()
+        await site.writer.open()
         bounds = await site.log.bounds([Place(topics.REQUESTS, shard) for shard in range(site.log.shards)])
         assert {each.end for each in bounds.values()} == {0}
         assert not (site.settings.data_dir / "files").exists()
@@ -253,7 +253,7 @@ async def test_over_smtp_a_program_s_email_keeps_its_names_its_blind_copy_and_it
     with SmtpServer() as server:
         site.configure(providers={"main": {"kind": "smtp", "url": server.url}})
         await site.start_worker()
-        async with AsyncPublisher(site.acceptance.pinner) as publisher:
+        async with AsyncPublisher(site.writer.pinner) as publisher:
             await site.finished((await publisher.send("app", email | {"html": '<img src="cid:logo">'})).id)
     [received] = server.emails
     assert received.recipients == ["zoe@xn--bcher-kva.example", "cy@outside.example"]

@@ -85,8 +85,8 @@ async def test_a_scheduled_delivery_waits_for_its_time(pipeline, sandbox):
 
 
 async def test_an_undecodable_record_stops_no_partition(pipeline, sandbox):
-    await pipeline.acceptance.open()
-    cut = pipeline.acceptance.pin("contact", Submission({"message": "cut short"})).value[:40]
+    await pipeline.writer.open()
+    cut = pipeline.writer.pin("contact", Submission({"message": "cut short"})).value[:40]
     damaged = [topics.REQUESTS, topics.COMMANDS, topics.queue("maintenance"), "delay.1s"]
     await pipeline.log.append(
         [Write(topic, shard, junk) for topic in damaged for shard in (0, 1) for junk in (b"junk", cut)]
@@ -105,7 +105,7 @@ async def test_an_undecodable_record_stops_no_partition(pipeline, sandbox):
 )
 async def test_a_request_that_names_something_unknown_is_parked(pipeline, field, reason):
     await pipeline.start_worker()
-    request = pipeline.acceptance.pin("contact", Submission({"message": "hello"})).request
+    request = pipeline.writer.pin("contact", Submission({"message": "hello"})).request
     request = replace(request, event=replace(request.event, **{field: "nonesuch"}))
     await pipeline.log.append([Write(topics.REQUESTS, 0, codec.encode(request), b"key")])
     assert (await pipeline.first(request.event.delivery_id, "Failed")).reason == reason
@@ -168,8 +168,8 @@ async def test_a_hundred_of_the_largest_forms_get_through_every_topic(pipeline, 
     forms = [
         {name: "".join(chance.choices("<>&'\"\x01abcdefgh", k=131_000)) for name in "ab"} for _ in range(10)
     ]
-    pinned = [pipeline.acceptance.pin("contact", Submission({**forms[n % 10], "n": n})) for n in range(100)]
-    await pipeline.acceptance.append(pinned)
+    pinned = [pipeline.writer.pin("contact", Submission({**forms[n % 10], "n": n})) for n in range(100)]
+    await pipeline.writer.append(pinned)
     ids = [each.receipt.id for each in pinned]
     sandbox.script(Fault(status=429), Fault(status=500), Fault(status=422, containing=ids[-1], times=None))
     await pipeline.start_worker()

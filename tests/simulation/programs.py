@@ -13,7 +13,7 @@ async def send(world, total=1, *, to=(f"{MARKER}@example.org",), cc=()):
 
 
 def _pinned(world, to, cc):
-    pinned = world.acceptance.pin("contact", world.form())
+    pinned = world.writer.pin("contact", world.form())
     form, text = pinned.request.event, pinned.request.content.fields[1].value
     event = replace(form, source="api", queue="billing", owner="billing-team", recipients=(), receipt=False)
     event = replace(event, acknowledge_within_ms=0, escalate_to="", copy_to=())

@@ -129,7 +129,7 @@ class Story:
 
     async def _accept(self, *forms):
         self._forms += forms[:2]
-        await self._world.accept([self._world.acceptance.pin("contact", form) for form in forms])
+        await self._world.accept([self._world.writer.pin("contact", form) for form in forms])
 
     async def _pause(self):
         until = self._chance.choice((0, 0, self._world.now() + 5_000))

@@ -20,7 +20,7 @@ HAZARDS = [{"name": "hazard", "hazards": True, "queue": "emergency"}]
 async def send(world, message, category="leasing", contact="email", **options):
     """As the form endpoint does."""
     form = Submission({contact: "ann@example.com", "category": category, "message": message}, **options)
-    pinned = await world.acceptance.accept("contact", form)
+    pinned = await world.writer.accept("contact", form)
     world.acknowledged[pinned.receipt.id] = pinned
     await asyncio.sleep(1)
     return pinned.receipt.id
@@ -123,7 +123,7 @@ async def test_a_batch_that_is_sent_again_whole_is_all_repeats():
     await world.start_workers()
     forms = [Submission({"email": "ann@example.com", "message": f"Job {number}"}) for number in range(3)]
     for _ in range(2):
-        await world.accept([world.acceptance.pin("contact", form) for form in forms])
+        await world.accept([world.writer.pin("contact", form) for form in forms])
         await asyncio.sleep(2)
     assert len(mailed(world)) == 3
 

@@ -26,7 +26,7 @@ async def submit_large_forms(world):
     forms = [
         Submission({"category": "leasing", "message": f"{MARKER} {n} " + "word " * 2_000}) for n in range(300)
     ]
-    pinned = [world.acceptance.pin("contact", form) for form in forms]
+    pinned = [world.writer.pin("contact", form) for form in forms]
     await asyncio.gather(*(world.accept(pinned[start : start + 10]) for start in range(0, 300, 10)))
 
 

@@ -289,7 +289,7 @@ async def test_a_forward_to_a_queue_with_a_deadline_reopens_the_case_for_that_qu
     await answer(world, Action.ACKNOWLEDGE, form)
     request = world.acknowledged[form].request
     await world.accept(
-        [world.acceptance.pinner.forward(request.event, request.content, "leasing", world.now(), shard=0)]
+        [world.writer.pinner.forward(request.event, request.content, "leasing", world.now(), shard=0)]
     )
     await asyncio.sleep(605)
     assert mailed(world) == ["emergency", "leasing", "director"]

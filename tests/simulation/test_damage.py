@@ -140,11 +140,11 @@ async def test_transactions_that_are_gone_from_every_topic_are_not_made_again(ow
 async def test_a_client_s_key_is_still_known_after_repeats_is_cut():
     world = await started()
     form = world.form(key="ticket")
-    await world.accept([world.acceptance.pin("contact", form)])
+    await world.accept([world.writer.pin("contact", form)])
     await world.settle()
     await world.crash()
     world.cut(topics.REPEATS, 0, 1)
-    await world.accept([world.acceptance.pin("contact", form)])
+    await world.accept([world.writer.pin("contact", form)])
     world.start_worker()
     await world.judge()
     assert world.mailed().total() == len(world.events("Duplicate")) == 1
@@ -237,7 +237,7 @@ async def test_a_cut_through_every_topic_sends_nothing_twice_and_spares_a_paused
 async def test_a_retry_whose_events_are_lost_is_parked_as_one_delivery():
     world = await started()
     end, form = world.broker.partitions[Place(topics.EVENTS, 0)].end, world.form(key="ticket")
-    await world.accept([world.acceptance.pin("contact", form) for _ in range(2)])
+    await world.accept([world.writer.pin("contact", form) for _ in range(2)])
     await world.settle()
     await world.crash()
     world.lose(topics.EVENTS, 0, end)

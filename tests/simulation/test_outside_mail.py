@@ -129,7 +129,7 @@ async def test_a_visitor_whose_address_is_suppressed_gets_no_receipt():
     await bounce(world, ANN)
     for address in (ANN, BOB):
         form = Submission({"category": "leasing", "message": "Hello", "email": address})
-        await world.accept([world.acceptance.pin("contact", form)])
+        await world.accept([world.writer.pin("contact", form)])
     tracks = world.history.tracks
     await world.until(lambda: len(tracks) == 4 and not any(track.is_open for track in tracks.values()))
     assert sorted(to for (to,), _ in recipients(world)) == [BOB, "leasing@example.com", "leasing@example.com"]

@@ -24,7 +24,7 @@ async def started(shards=1, **receipts):
 
 async def send(world, message, address=ANN, queue="leasing", **options):
     fields = {"category": queue, "message": f"{MARKER} {message}", "name": MARKER, "email": address}
-    (form,) = await world.accept([world.acceptance.pin("contact", Submission(fields, **options))])
+    (form,) = await world.accept([world.writer.pin("contact", Submission(fields, **options))])
     await asyncio.sleep(1)
     return form
 

@@ -16,7 +16,7 @@ async def started():
 
 
 def pin(world, *forms):
-    return [world.acceptance.pin("contact", form) for form in forms]
+    return [world.writer.pin("contact", form) for form in forms]
 
 
 @simulated

@@ -40,7 +40,7 @@ class FailingLog(MemoryLog):
 
 def intake(world, failing=0.0):
     log, clock = FailingLog(world, failing), MachineClock(world)
-    return Emails(RequestWriter(world.acceptance.pinner, log, clock), KeyClaims(log, clock), None, clock)
+    return Emails(RequestWriter(world.writer.pinner, log, clock), KeyClaims(log, clock), None, clock)
 
 
 async def send(world, intakes, key, subject):

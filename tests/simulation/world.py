@@ -196,14 +196,14 @@ class World:
         text = "{{ field.message }}"
         template = TemplateRevision(revision=revision, name="default", subject=revision, text=text, html="")
         pinner = Pinner(self.settings, {"default": template}, self.chance.randbytes)
-        self.acceptance = RequestWriter(pinner, self.log, MachineClock(self))
+        self.writer = RequestWriter(pinner, self.log, MachineClock(self))
 
     def start_worker(self, disk=None):
         self.nodes.append(Node(self, f"worker-{next(self._numbers)}", disk or Disk()))
         return self.nodes[-1]
 
     async def start_workers(self, total=1):
-        await self.insist(self.acceptance.open)
+        await self.insist(self.writer.open)
         nodes = [self.start_worker() for _ in range(total)]
         await self.until(lambda: self.is_calm)
         return nodes
@@ -224,14 +224,14 @@ class World:
     async def submit(self, total=1, queue="leasing", *, shard=None, **options):
         batch = []
         while len(batch) < total:
-            pinned = self.acceptance.pin("contact", self.form(queue, **options))
+            pinned = self.writer.pin("contact", self.form(queue, **options))
             if shard in (None, pinned.write(self.broker.shards).shard):
                 batch.append(pinned)
         return await self.accept(batch)
 
     async def accept(self, batch):
         """A try whose result was unclear may have written the same records already."""
-        await self.insist(partial(self.acceptance.append, batch))
+        await self.insist(partial(self.writer.append, batch))
         self.acknowledged |= {pinned.receipt.id: pinned for pinned in batch}
         return [pinned.receipt.id for pinned in batch]
 
@@ -251,12 +251,12 @@ class World:
             await self.publish(ended, Resumed(at=self.now(), queue=queue, actor="ops", rate=rate))
 
     async def publish(self, entry, *notices):
-        await self.insist(self.acceptance.open)
+        await self.insist(self.writer.open)
         await self.insist(partial(Control(self.log).publish, [entry], notices))
 
     async def command(self, action, targets, **details):
         """To every shard, exactly once."""
-        await self.insist(self.acceptance.open)
+        await self.insist(self.writer.open)
         while self.broker.out_of_disk:
             await asyncio.sleep(0.2)
         about = {"command_id": f"command-{next(self._numbers)}", "at": self.now(), "actor": "ops", "note": ""}

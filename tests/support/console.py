@@ -34,14 +34,14 @@ class Console:
 
     async def post(self, message="", category="repair", **fields):
         form = {"category": category, "message": f"{message} {next(self._numbers)}", **fields}
-        return (await self.pipeline.acceptance.accept("contact", Submission(form))).id
+        return (await self.pipeline.writer.accept("contact", Submission(form))).id
 
     async def story(self, delivery_id, until=lambda story: True, **wanted):
         """Once the audit shows it with those values."""
 
         async def matching():
             with suppress(NotFoundError):
-                story = await self.admin.desk.audit.why(delivery_id)
+                story = await self.admin.context.audit.why(delivery_id)
                 return wanted.items() <= story.items() and until(story) and story
 
         return await eventually(matching, timeout=40, interval=0.1)
@@ -80,7 +80,7 @@ async def open_console(broker, folder, **settings):
         pipeline.configure(
             admin={"listen": "127.0.0.1:0"}, forms={"contact": {"audit_fields": ["building"]}}, **settings
         )
-        admin = await stack.enter_async_context(open_admin(pipeline.acceptance.pinner))
+        admin = await stack.enter_async_context(open_admin(pipeline.writer.pinner))
         await pipeline.start_worker()
         yield Console(pipeline, admin, browser)
 
@@ -115,7 +115,7 @@ async def proof_of(page):
 
 
 async def assert_accessible(page):
-    """On a desk in the light theme, and on a phone in the dark. It leaves the page as it found it."""
+    """On a context in the light theme, and on a phone in the dark. It leaves the page as it found it."""
     size, axe = page.viewport_size, Axe()
     await page.evaluate(axe.axe_script)
     for theme, viewport in (("dark", {"width": 360, "height": 740}), ("light", size)):

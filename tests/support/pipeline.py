@@ -58,7 +58,7 @@ class Pipeline:
         """For forms accepted, and workers started or reloaded, from now on."""
         self.document = merged(self.document, changes)
         self.settings = Settings.model_validate(self.document)
-        self.acceptance = RequestWriter(
+        self.writer = RequestWriter(
             Pinner(self.settings, load_templates(self.settings)), self.log, SystemClock()
         )
 
@@ -67,18 +67,18 @@ class Pipeline:
 
     async def submit(self, message=None, category="repair", **options):
         fields = {"category": category, "message": message or f"form {next(self._numbers)}"}
-        await patiently(self.acceptance.open)
-        return (await self.acceptance.accept("contact", Submission(fields, **options))).id
+        await patiently(self.writer.open)
+        return (await self.writer.accept("contact", Submission(fields, **options))).id
 
     async def submit_many(self, total, category="repair"):
         forms = [{"category": category, "message": f"form {next(self._numbers)}"} for _ in range(total)]
-        pinned = [self.acceptance.pin("contact", Submission(form)) for form in forms]
-        await patiently(self.acceptance.open)
-        await self.acceptance.append(pinned)
+        pinned = [self.writer.pin("contact", Submission(form)) for form in forms]
+        await patiently(self.writer.open)
+        await self.writer.append(pinned)
         return [each.receipt.id for each in pinned]
 
     async def start_worker(self):
-        await patiently(self.acceptance.open)
+        await patiently(self.writer.open)
         self._following = self._following or asyncio.create_task(self._follow())
         resources = AsyncExitStack()
         running = RunningWorker(self.settings, f"worker-{next(self._numbers)}", resources)

@@ -1,6 +1,6 @@
 from typing import get_args
 
-from waybill.admin.operations.request import Skip, Unusual, Verb, Whose
+from waybill.admin.operations.action_request import Skip, Unusual, Verb, Whose
 from waybill.admin.wording import DONE, LEFT_ALONE
 from waybill.cli import act
 from waybill.domain.commands import Objection

@@ -9,8 +9,8 @@ import pytest
 from msgspec import to_builtins
 from typer.testing import CliRunner
 
+from waybill.admin.operations.action_request import Ticket
 from waybill.admin.operations.erase import Receipt, Unstoppable
-from waybill.admin.operations.request import Ticket
 from waybill.cli import app, client, register_commands
 from waybill.cli.erase import erase
 from waybill.errors import WaybillError

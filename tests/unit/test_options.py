@@ -1,10 +1,12 @@
 """What the commands make of their options, before they ask anything of Waybill."""
 
+import re
 import tomllib
 from datetime import datetime
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from waybill.audit.filters import Filters, as_sql
@@ -53,3 +55,8 @@ def test_since_and_until_take_in_the_whole_of_what_they_name(typed, start, follo
     period = as_sql(Filters(since=typed, until=typed, zone="America/Chicago"), 0, [], []).parameters
     wanted = [milliseconds(datetime.fromisoformat(text)) for text in (start, following)]
     assert [period["since"], period["until"] + 1] == wanted
+
+
+def test_help_lists_every_command_once_under_a_task():
+    listed = re.findall(r"^  ([a-z][\w-]+)  ", run("--help").output, re.MULTILINE)
+    assert sorted(listed) == sorted(get_command(app).commands)

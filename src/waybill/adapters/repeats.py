@@ -1,4 +1,4 @@
-"""A shard's local indexes, of repeats and of cases, in SQLite. Their memory is bounded, and a power cut cannot corrupt them."""
+"""A shard's local SQLite index of repeats and cases. It can be lost at any time, and built again from Kafka."""
 
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping

@@ -5,8 +5,7 @@ from typing import Literal
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
-from waybill.admin.operations.request import Request as ActionRequest
-from waybill.admin.operations.request import Unusual, Verb, Whose
+from waybill.admin.operations.action_request import ActionRequest, Unusual, Verb, Whose
 from waybill.admin.selection import Selection
 from waybill.audit import Filters
 

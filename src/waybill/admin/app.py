@@ -9,19 +9,19 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from waybill.admin.access import Gate, problem, status_of
 from waybill.admin.api import api
 from waybill.admin.console.authentication import Authentication
 from waybill.admin.console.routes import console_routes, no_such_page
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.admin.email_look_up import add_email_look_up
 from waybill.admin.metrics import exposition
+from waybill.admin.permissions import Gate, problem, status_of
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens
 from waybill.errors import DeniedError, WaybillError
 
 
-def admin_app(desk: Desk, watch: StatusPoller, tokens: Tokens) -> ASGIApp:
+def admin_app(context: AdminContext, poller: StatusPoller, tokens: Tokens) -> ASGIApp:
     app = FastAPI(
         title="Waybill",
         version=version("waybill-delivery"),
@@ -29,22 +29,22 @@ def admin_app(desk: Desk, watch: StatusPoller, tokens: Tokens) -> ASGIApp:
         docs_url=None,  # its page loads scripts from a CDN
         redoc_url=None,
     )
-    app.include_router(api(desk, watch))
-    authentication = Authentication(desk, watch, tokens)
+    app.include_router(api(context, poller))
+    authentication = Authentication(context, poller, tokens)
     app.router.routes.extend(console_routes(authentication))
-    add_email_look_up(app, desk)
-    _add_health(app, desk, watch)
+    add_email_look_up(app, context)
+    _add_health(app, context, poller)
     _add_errors(app, authentication)
 
     @app.get("/metrics")
     async def metrics() -> Response:
         """Prometheus gauges."""
-        return Response(exposition(await watch.status()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(exposition(await poller.status()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return Gate(app, tokens)
 
 
-def _add_health(app: FastAPI, desk: Desk, watch: StatusPoller) -> None:
+def _add_health(app: FastAPI, context: AdminContext, poller: StatusPoller) -> None:
     @app.get("/healthz")
     async def alive() -> Response:
         """Needs no token."""
@@ -53,13 +53,13 @@ def _add_health(app: FastAPI, desk: Desk, watch: StatusPoller) -> None:
     @app.get("/readyz")
     async def ready() -> Response:
         """503 while Kafka or ClickHouse cannot be used, or a job keeps failing. `status` has the detail."""
-        alerts = watch.latest.alerts if watch.latest else []
+        alerts = poller.latest.alerts if poller.latest else []
         problems = [
             f"The {alert.subject} job keeps failing." for alert in alerts if alert.alert == "admin_fault"
         ]
         for part, check in (
-            ("Kafka", desk.control_state),
-            ("ClickHouse", lambda: desk.store.rows("lookup", "SELECT 1")),
+            ("Kafka", context.control_state),
+            ("ClickHouse", lambda: context.store.rows("lookup", "SELECT 1")),
         ):
             try:
                 await check()

@@ -5,13 +5,13 @@ from fastapi.responses import Response
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
-from waybill.admin.access import Operator, Viewer
 from waybill.admin.api_bodies import Search, Which
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.admin.legal_holds import holds
 from waybill.admin.operations.erase import erase
+from waybill.admin.operations.erasure_receipts import receipt, receipts
 from waybill.admin.operations.keep import keep
-from waybill.admin.operations.receipts import receipt, receipts
+from waybill.admin.permissions import Operator, Viewer
 from waybill.admin.responses import as_json, json_lines
 from waybill.admin.search import hits, record_search
 from waybill.admin.selection import checked_filters
@@ -38,14 +38,14 @@ class Keep(_Order):
     release: bool = False
 
 
-def add_content_routes(router: APIRouter, desk: Desk) -> None:
+def add_content_routes(router: APIRouter, context: AdminContext) -> None:
     @router.post("/search")
     async def search(body: Search, actor: Viewer) -> Response:
         """As `find` for `which.text`, and each row has its `sender` and an `excerpt`. The search is recorded."""
         selection = body.which.selection(actor)
-        filters = await checked_filters(desk, replace(selection, text=""), looking=True)
-        await record_search(desk, selection.text, actor)
-        found = hits(desk, selection.text, filters, limit=body.limit, newest_first=body.newest_first)
+        filters = await checked_filters(context, replace(selection, text=""), looking=True)
+        await record_search(context, selection.text, actor)
+        found = hits(context, selection.text, filters, limit=body.limit, newest_first=body.newest_first)
         return await json_lines(found)
 
     @router.post("/erasures", name="erase")
@@ -53,27 +53,33 @@ def add_content_routes(router: APIRouter, desk: Desk) -> None:
         """Erases one person's content, or that of some deliveries, and gives the receipt."""
         return as_json(
             await erase(
-                desk, body.email, actor, body.reason, ids=body.ids, dry_run=body.dry_run, seen=body.deliveries
+                context,
+                body.email,
+                actor,
+                body.reason,
+                ids=body.ids,
+                dry_run=body.dry_run,
+                seen=body.deliveries,
             )
         )
 
     @router.get("/erasures")
     async def erasures() -> Response:
         """Every erasure's receipt, newest first."""
-        return as_json(await receipts(desk))
+        return as_json(await receipts(context))
 
     @router.get("/erasures/{receipt_id}")
     async def erasure(receipt_id: str) -> Response:
         """One receipt, as it was issued."""
-        return as_json(await receipt(desk, receipt_id))
+        return as_json(await receipt(context, receipt_id))
 
     @router.post("/legal-holds", name="keep")
     async def place_or_release(body: Keep, actor: Operator) -> Response:
         """Places a legal hold, or releases one."""
         selection = body.which.selection(actor)
-        return as_json(await keep(desk, selection, actor, body.reason, body.release, dry_run=body.dry_run))
+        return as_json(await keep(context, selection, actor, body.reason, body.release, dry_run=body.dry_run))
 
     @router.get("/legal-holds")
     async def legal_holds() -> Response:
         """The legal holds in force, by delivery."""
-        return as_json(await holds(desk))
+        return as_json(await holds(context))

@@ -5,9 +5,9 @@ import asyncio
 from fastapi import FastAPI
 from fastapi.responses import Response
 
-from waybill.admin.access import problem
-from waybill.admin.contents import content_of, rows_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import content_of, rows_of
+from waybill.admin.context import AdminContext
+from waybill.admin.permissions import problem
 from waybill.admin.responses import as_json
 from waybill.audit.lag import measure_lag
 from waybill.domain.content import Content, Message
@@ -22,28 +22,28 @@ _MARGIN_MS = 10_000  # between taking an id and writing its request
 _NOT_KEPT = Message(sender="", to=())
 
 
-def add_email_look_up(app: FastAPI, desk: Desk) -> None:
+def add_email_look_up(app: FastAPI, context: AdminContext) -> None:
     @app.get(LOOK_UP_PATH + "{token}", include_in_schema=False)
     async def look_up(token: str) -> Response:
-        if (wanted := read_look_up_token((await desk.control_state()).signing_keys, token)) is None:
+        if (wanted := read_look_up_token((await context.control_state()).signing_keys, token)) is None:
             return problem(403, "Only intake may ask this.")
         sender, email_id = wanted
-        row = await _row(desk, email_id)
+        row = await _row(context, email_id)
         if row is None or (row["source"], row["form"]) != ("api", sender):
             return Response(status_code=204)
-        kept = await content_of(desk, row)
+        kept = await content_of(context, row)
         return as_json(_email(row, kept.content if kept else Content()))
 
 
-async def _row(desk: Desk, email_id: str) -> Row | None:
+async def _row(context: AdminContext, email_id: str) -> Row | None:
     """A program may ask as soon as it has the id, and must not be told that there is no such email."""
     for pause_s in _PAUSES_S:
-        if rows := await rows_of(desk, [email_id]):
+        if rows := await rows_of(context, [email_id]):
             return next(iter(rows.values()))
-        age_ms = desk.clock.now() - time_of(email_id)
-        lag = await measure_lag(desk.store, desk.log, desk.clock.now())
+        age_ms = context.clock.now() - time_of(email_id)
+        lag = await measure_lag(context.store, context.log, context.clock.now())
         if not (lag.records and -_MARGIN_MS < age_ms < 2_000 * lag.seconds + _MARGIN_MS):
-            return next(iter((await rows_of(desk, [email_id])).values()), None)
+            return next(iter((await rows_of(context, [email_id])).values()), None)
         await asyncio.sleep(pause_s)
     raise UnavailableError("The audit is behind, and may not have this email yet.")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
-from waybill.admin.contents import Kept, Sender, naming, retained, rows_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import Kept, Sender, naming, retained, rows_of
+from waybill.admin.context import AdminContext
 from waybill.content.words import fold, texts_of
 from waybill.domain.content import Content, Request
 from waybill.errors import UnavailableError
@@ -26,28 +26,28 @@ class Found(NamedTuple):
     mentions: list[str]
 
 
-async def find_person(desk: Desk, sender: Sender | None, ids: Sequence[str]) -> Found:
+async def find_person(context: AdminContext, sender: Sender | None, ids: Sequence[str]) -> Found:
     """With ids alone, the person is whoever sent those forms, and only those forms are taken."""
-    shards = {key: row["shard"] for key, row in (await rows_of(desk, ids)).items()}
+    shards = {key: row["shard"] for key, row in (await rows_of(context, ids)).items()}
     if sender is None:
         addresses, mentions = set[str](), set[str]()
         with suppress(
             UnavailableError
         ):  # the erasure goes ahead, and its receipt says that the store is down
-            await desk.archiver.catch_up()
+            await context.archiver.catch_up()
             addresses = {
-                form.content.reply_to.lower() for form in (await desk.content.read(ids)).values()
+                form.content.reply_to.lower() for form in (await context.content.read(ids)).values()
             } - {""}
             for each in map(Sender, sorted(addresses)[:_MOST_ADDRESSES]):
-                mentions |= _mentioning(await naming(desk, each), each)
-        return Found(shards, addresses, await retained(desk, mentions))
-    forms = await naming(desk, sender)
+                mentions |= _mentioning(await naming(context, each), each)
+        return Found(shards, addresses, await retained(context, mentions))
+    forms = await naming(context, sender)
     theirs = {key: form.shard for key, form in forms.items() if sender.wrote(form.content)}
-    firsts = await desk.audit.firsts(theirs)
+    firsts = await context.audit.firsts(theirs)
     shards |= {firsts.get(key, key): shard for key, shard in theirs.items()} | await _still_in_kafka(
-        desk, sender
+        context, sender
     )
-    return Found(shards, {sender.address, sender.typed}, await retained(desk, _mentioning(forms, sender)))
+    return Found(shards, {sender.address, sender.typed}, await retained(context, _mentioning(forms, sender)))
 
 
 def _mentioning(forms: dict[str, Kept], sender: Sender) -> set[str]:
@@ -57,13 +57,13 @@ def _mentioning(forms: dict[str, Kept], sender: Sender) -> set[str]:
     return {key for key, form in forms.items() if any(whole.search(fold(t)) for t in texts_of(form.content))}
 
 
-async def _still_in_kafka(desk: Desk, sender: Sender) -> dict[str, int]:
+async def _still_in_kafka(context: AdminContext, sender: Sender) -> dict[str, int]:
     """An erased form leaves the store at once and `requests` some hours later. Until then Waybill holds it."""
-    erased = await desk.store.rows("scan", query("erased_since"), {"since": desk.clock.now() - _DAY_MS})
-    rows = await rows_of(desk, [row["delivery_id"] for row in erased])
-    bounds = await desk.log.bounds([Place(topics.REQUESTS, shard) for shard in range(desk.log.shards)])
+    erased = await context.store.rows("scan", query("erased_since"), {"since": context.clock.now() - _DAY_MS})
+    rows = await rows_of(context, [row["delivery_id"] for row in erased])
+    bounds = await context.log.bounds([Place(topics.REQUESTS, shard) for shard in range(context.log.shards)])
     found = {}
-    async with aclosing(desk.log.reader()) as reader:
+    async with aclosing(context.log.reader()) as reader:
         for key, row in rows.items():
             place = Place(topics.REQUESTS, row["shard"])
             if bounds[place].start <= row["offset"] < bounds[place].end:
@@ -80,12 +80,14 @@ def _content_of(delivery_id: str, record: bytes) -> Content:
     return Content()
 
 
-async def clear_unreadable(desk: Desk, sender: Sender) -> None:
+async def clear_unreadable(context: AdminContext, sender: Sender) -> None:
     """A record that could not be decoded may be theirs. Kafka cannot delete it without its neighbours."""
     address = sender.address.encode()
-    bounds = await desk.log.bounds([Place(topics.UNREADABLE, shard) for shard in range(desk.log.shards)])
-    async with aclosing(desk.log.reader()) as reader:
+    bounds = await context.log.bounds(
+        [Place(topics.UNREADABLE, shard) for shard in range(context.log.shards)]
+    )
+    async with aclosing(context.log.reader()) as reader:
         for place, (start, end) in bounds.items():
             records = scan(reader, place, start, end)
             if any([address in record.value.lower() async for some in records for record in some]):
-                await desk.log.trim({place: end})
+                await context.log.trim({place: end})

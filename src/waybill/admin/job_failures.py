@@ -13,7 +13,7 @@ WEBHOOK, MAIL, HEARTBEAT = TELLING = ("webhook", "mail", "heartbeat")
 logger = structlog.get_logger()
 
 
-class Faults:
+class JobFailures:
     def __init__(self) -> None:
         self.causes: dict[str, str] = {}  # by job, until it next succeeds
 

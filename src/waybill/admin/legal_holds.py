@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.audit.wording import iso
 from waybill.schemas.clickhouse import query
 
@@ -15,10 +15,10 @@ class LegalHold(Struct, frozen=True):
     at: str
 
 
-async def holds(desk: Desk, ids: Collection[str] | None = None) -> dict[str, LegalHold]:
+async def holds(context: AdminContext, ids: Collection[str] | None = None) -> dict[str, LegalHold]:
     """On those deliveries, or else on any."""
     return {
         row["delivery_id"]: LegalHold(row["actor"], row["note"], iso(row["since"]))
-        for row in await desk.store.rows("scan", query("legal_holds"))
+        for row in await context.store.rows("scan", query("legal_holds"))
         if row["is_held"] and (ids is None or row["delivery_id"] in ids)
     }

@@ -6,13 +6,13 @@ from typing import NoReturn
 
 import structlog
 
-from waybill.admin.contents import retention_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import retention_of
+from waybill.admin.context import AdminContext
 from waybill.admin.file_deletion import JunkFiles, delete_unnamed_files
 from waybill.admin.operations.erase import erase_released
 from waybill.admin.quarantine import may_expire
 from waybill.admin.retention import delete_erased, delete_expired
-from waybill.admin.shard_commands import Order, progress
+from waybill.admin.shard_commands import CommandWriter, progress
 from waybill.admin.status import Status
 from waybill.admin.status_poller import StatusPoller
 from waybill.audit import Filters
@@ -33,11 +33,11 @@ logger = structlog.get_logger()
 
 
 class Maintenance:
-    def __init__(self, desk: Desk, watch: StatusPoller) -> None:
-        self._desk = desk
-        self._watch = watch
-        self._junk = JunkFiles(desk)
-        self._orders: list[Order] = []
+    def __init__(self, context: AdminContext, poller: StatusPoller) -> None:
+        self._context = context
+        self._poller = poller
+        self._junk = JunkFiles(context)
+        self._orders: list[CommandWriter] = []
         self._gone: set[str] = set()  # erased and finished, so never looked at again
         self._tried: set[tuple[str, str]] = set()
         self._last_done: dict[str, int] = {}
@@ -50,44 +50,46 @@ class Maintenance:
 
     async def _rounds(self) -> NoReturn:
         while True:
-            await asyncio.sleep(self._desk.settings.alerts.interval / 1_000)
-            status = self._watch.latest
+            await asyncio.sleep(self._context.settings.alerts.interval / 1_000)
+            status = self._poller.latest
             if status and not status.kafka_fault and not status.audit_fault:
                 await self._round(status)
 
     async def _content_rounds(self) -> NoReturn:
-        desk, job = self._desk, self._watch.faults.job
+        context, job = self._context, self._poller.faults.job
         while True:
-            await asyncio.sleep(min(_ROUNDS_PER_SAVE * desk.settings.alerts.interval, self._sweep_ms) / 1_000)
-            if (status := self._watch.latest) is None or status.kafka_fault:
+            await asyncio.sleep(
+                min(_ROUNDS_PER_SAVE * context.settings.alerts.interval, self._sweep_ms) / 1_000
+            )
+            if (status := self._poller.latest) is None or status.kafka_fault:
                 continue
             with job("content_store"):
-                await desk.content.refresh()
-                await desk.archiver.save()
-                await desk.content.compact()
+                await context.content.refresh()
+                await context.archiver.save()
+                await context.content.compact()
             if not status.audit_fault and self._is_due("retention", self._sweep_ms):
                 with job("retention"):
-                    async with desk.deleting:
-                        await erase_released(desk)
-                        await delete_erased(desk)
-                    await delete_expired(desk)
+                    async with context.deleting:
+                        await erase_released(context)
+                        await delete_erased(context)
+                    await delete_expired(context)
 
     @property
     def _sweep_ms(self) -> int:
-        settings = self._desk.settings
+        settings = self._context.settings
         every = min(_SWEEP_EVERY_MS, settings.kafka.segment_age // 2, shortest_retention_ms(settings) // 10)
         return max(every, _SHORTEST_INTERVAL_MS)
 
     def _is_due(self, job: str, every_ms: int) -> bool:
         """One that failed is due again at once."""
-        now, last = self._desk.clock.elapsed(), self._last_done.get(job)
-        if is_due := last is None or now - last >= every_ms or job in self._watch.faults.causes:
+        now, last = self._context.clock.elapsed(), self._last_done.get(job)
+        if is_due := last is None or now - last >= every_ms or job in self._poller.faults.causes:
             self._last_done[job] = now
         return is_due
 
     async def _round(self, status: Status) -> None:
         """Each job fails alone, and is tried again in the next round."""
-        job, idle = self._watch.faults.job, False
+        job, idle = self._poller.faults.job, False
         with job("commands"):
             idle = not await self._is_busy(status)
         if idle:
@@ -100,23 +102,23 @@ class Maintenance:
                 await self._expire_quarantine(status)
         with job("junk_files"):
             await self._junk.free()
-        if self._is_due("files", self._desk.settings.kafka.segment_age):
+        if self._is_due("files", self._context.settings.kafka.segment_age):
             with job("files"):
-                await delete_unnamed_files(self._desk)
+                await delete_unnamed_files(self._context)
 
     async def _is_busy(self, status: Status) -> bool:
         """With the workers down, the same command would otherwise pile up. One that running workers have
         not answered in an hour is lost, and must not stop every later one."""
-        desk = self._desk
+        context = self._context
         self._orders = [
             order
             for order in self._orders
-            if not (await progress(desk, order.command.command_id, order.parts)).done
+            if not (await progress(context, order.command.command_id, order.parts)).done
         ]
         if (
             self._orders
             and not status.unowned_shards
-            and desk.clock.now() - self._orders[0].command.at > _LOST_MS
+            and context.clock.now() - self._orders[0].command.at > _LOST_MS
         ):
             logger.warning("command_unanswered", command=self._orders[0].command.command_id)
             self._orders, self._tried = [], set()
@@ -124,16 +126,18 @@ class Maintenance:
 
     async def _settle_unknown_outcomes(self, status: Status) -> None:
         if any(queue.unknown_outcomes for queue in status.queues):
-            rows = await self._desk.store.rows("scan", query("unknown_with_feedback"), {"limit": MAX_TARGETS})
+            rows = await self._context.store.rows(
+                "scan", query("unknown_with_feedback"), {"limit": MAX_TARGETS}
+            )
             await self._order(
                 Action.MARK_SENT, "the provider's feedback or the audit shows that it took the email", rows
             )
 
     async def _finish_erasures(self) -> None:
         """What was in flight or in doubt when it was erased is tried again whenever it has moved on."""
-        erased = {row["delivery_id"] for row in await self._desk.store.rows("scan", query("erased"))}
+        erased = {row["delivery_id"] for row in await self._context.store.rows("scan", query("erased"))}
         kept: list[Row] = []
-        async for row in self._desk.audit.find(Filters(ids=tuple(erased - self._gone))):
+        async for row in self._context.audit.find(Filters(ids=tuple(erased - self._gone))):
             if row["state"] in FINAL:
                 self._gone.add(row["id"])
             elif row["erased"]:
@@ -144,18 +148,18 @@ class Maintenance:
 
     async def _expire_quarantine(self, status: Status) -> None:
         """The time runs from when it was quarantined, which may be long after it came."""
-        desk, rows = self._desk, []
+        context, rows = self._context, []
         for queue in (each.queue for each in status.queues if each.quarantine_expires_in_seconds == 0):
-            before = iso(desk.clock.now() - retention_of(desk, queue))
-            async for row in desk.audit.find(Filters(state=State.QUARANTINED, queue=queue, until=before)):
-                if row["updated_at"] < before and may_expire(desk, queue, row["reason"]):
+            before = iso(context.clock.now() - retention_of(context, queue))
+            async for row in context.audit.find(Filters(state=State.QUARANTINED, queue=queue, until=before)):
+                if row["updated_at"] < before and may_expire(context, queue, row["reason"]):
                     rows.append(row)
                 if len(rows) >= MAX_TARGETS:
                     break
         await self._order(Action.EXPIRE, "it was in quarantine for longer than content_retention", rows)
 
     async def _order(self, action: Action, note: str, rows: Iterable[Row]) -> None:
-        order = Order(self._desk, action, _ACTOR, note)
+        order = CommandWriter(self._context, action, _ACTOR, note)
         for row in rows:
             await order.add(row["delivery_id"], row["shard"])
         await order.send()

@@ -1,6 +1,6 @@
 """Which quarantined forms are discarded with nobody having read them, and when."""
 
-from waybill.admin.contents import retention_of
+from waybill.admin.content_lookup import retention_of
 from waybill.admin.site import Site
 from waybill.domain.control import URGENT
 from waybill.domain.events import SPAM_CHECK_UNAVAILABLE

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from waybill.admin.content_audit import audit_knows_every_form, until_audit_is_current, with_repeats
-from waybill.admin.contents import is_past_retention, retention_of, rows_of, with_linked
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import is_past_retention, retention_of, rows_of, with_linked
+from waybill.admin.context import AdminContext
 from waybill.admin.file_deletion import delete_files, files_only_of, record_expiry, revoke_links
 from waybill.config.retention import shortest_retention_ms
 from waybill.content.segment import Entry, Summary
@@ -18,59 +18,67 @@ _UPLOAD_TAKES_MS = 60_000
 """A form's files are stored before the form is, so a file this new may belong to one that is on its way."""
 
 
-async def delete_forms(desk: Desk, ids: set[str], stored_before: int) -> set[str]:
+async def delete_forms(context: AdminContext, ids: set[str], stored_before: int) -> set[str]:
     """Gives the uploads that went with them. The forms go last, so that a crash leaves work that can be found."""
-    gone = await delete_files(desk, await files_only_of(desk, ids), stored_before)
-    sharing = [entry.id for entry in await desk.content.entries_of(ids) if not gone.issuperset(entry.files)]
-    linked = await with_linked(desk, sharing)
+    gone = await delete_files(context, await files_only_of(context, ids), stored_before)
+    sharing = [
+        entry.id for entry in await context.content.entries_of(ids) if not gone.issuperset(entry.files)
+    ]
+    linked = await with_linked(context, sharing)
     forwards = {
-        entry.id for entry in await desk.content.entries_of(linked - ids)
+        entry.id for entry in await context.content.entries_of(linked - ids)
     }  # each has its own retention
-    await revoke_links(desk, linked - forwards)
-    await desk.content.delete(ids)
+    await revoke_links(context, linked - forwards)
+    await context.content.delete(ids)
     return gone
 
 
-async def delete_erased(desk: Desk) -> None:
+async def delete_erased(context: AdminContext) -> None:
     """An erasure deletes for itself. This is for one that was cut short, or made in format 1, and for a form
     that a restore or a repair has put back."""
-    erased = {row["delivery_id"] for row in await desk.store.rows("scan", query("erased"))}
-    if left := await desk.content.entries_of(await with_repeats(desk, erased)):
-        await delete_forms(desk, {entry.id for entry in left}, _settled_before(desk))
+    erased = {row["delivery_id"] for row in await context.store.rows("scan", query("erased"))}
+    if left := await context.content.entries_of(await with_repeats(context, erased)):
+        await delete_forms(context, {entry.id for entry in left}, _settled_before(context))
 
 
-async def delete_expired(desk: Desk) -> None:
+async def delete_expired(context: AdminContext) -> None:
     deleted, held = 0, set[str]()
-    async for due in _due(desk):
-        async with desk.deleting:
-            await until_audit_is_current(desk)
-            expired, spared = await _judge(desk, {entry.id for entry in await desk.content.entries_of(due)})
-            await record_expiry(desk, await delete_forms(desk, expired, _settled_before(desk)))
+    async for due in _due(context):
+        async with context.deleting:
+            await until_audit_is_current(context)
+            expired, spared = await _judge(
+                context, {entry.id for entry in await context.content.entries_of(due)}
+            )
+            await record_expiry(context, await delete_forms(context, expired, _settled_before(context)))
         deleted, held = deleted + len(expired), held | spared
     if deleted:
-        await record_events(desk.log, [ContentExpired(at=desk.clock.now(), count=deleted, held=len(held))])
+        await record_events(
+            context.log, [ContentExpired(at=context.clock.now(), count=deleted, held=len(held))]
+        )
 
 
-def _settled_before(desk: Desk) -> int:
-    return desk.clock.now() - min(_UPLOAD_TAKES_MS, shortest_retention_ms(desk.settings))
+def _settled_before(context: AdminContext) -> int:
+    return context.clock.now() - min(_UPLOAD_TAKES_MS, shortest_retention_ms(context.settings))
 
 
-async def _due(desk: Desk) -> AsyncIterator[set[str]]:
+async def _due(context: AdminContext) -> AsyncIterator[set[str]]:
     """The forms that are older than their queue's retention, a batch at a time."""
-    now = desk.clock.now()
-    moved = {row["delivery_id"]: row["queue"] for row in await desk.store.rows("scan", query("reassigned"))}
+    now = context.clock.now()
+    moved = {
+        row["delivery_id"]: row["queue"] for row in await context.store.rows("scan", query("reassigned"))
+    }
 
     def has_due(summary: Summary) -> bool:
-        return any(now - at >= retention_of(desk, queue) for queue, at in summary.oldest.items())
+        return any(now - at >= retention_of(context, queue) for queue, at in summary.oldest.items())
 
     def is_due(entry: Entry) -> bool:
-        return now - entry.at >= retention_of(desk, moved.get(entry.id, entry.queue))
+        return now - entry.at >= retention_of(context, moved.get(entry.id, entry.queue))
 
     # A summary knows only the queue that a form came to, which may keep it for longer than its present one.
-    longest = max(retention_of(desk, queue) for queue in {"", *desk.control.state.queues})
-    hastened = {key for key, queue in moved.items() if retention_of(desk, queue) < longest}
-    due = {entry.id for entry in await desk.content.entries_of(hastened) if is_due(entry)}
-    async for entries in desk.content.entries(has_due):
+    longest = max(retention_of(context, queue) for queue in {"", *context.control.state.queues})
+    hastened = {key for key, queue in moved.items() if retention_of(context, queue) < longest}
+    due = {entry.id for entry in await context.content.entries_of(hastened) if is_due(entry)}
+    async for entries in context.content.entries(has_due):
         due.update(entry.id for entry in entries if is_due(entry))
         if len(due) >= _FORMS_AT_ONCE:
             yield due
@@ -79,17 +87,17 @@ async def _due(desk: Desk) -> AsyncIterator[set[str]]:
         yield due
 
 
-async def _judge(desk: Desk, due: set[str]) -> tuple[set[str], set[str]]:
+async def _judge(context: AdminContext, due: set[str]) -> tuple[set[str], set[str]]:
     """Those that may be deleted, and those that only a legal hold keeps."""
-    is_complete = await audit_knows_every_form(desk)
-    firsts = await desk.audit.firsts(due)
+    is_complete = await audit_knows_every_form(context)
+    firsts = await context.audit.firsts(due)
     forms = {key for key, first in firsts.items() if key == first}
-    linked = await desk.audit.linked_to(forms)
-    rows = await rows_of(desk, forms.union(*linked.values()))
+    linked = await context.audit.linked_to(forms)
+    rows = await rows_of(context, forms.union(*linked.values()))
     finished = {
         key
         for key in forms & rows.keys()
-        if is_past_retention(desk, rows[key])
+        if is_past_retention(context, rows[key])
         and all(each in rows and rows[each]["state"] in FINAL for each in linked[key])
     }
     held = {key for key in finished if rows[key]["legal_hold"]}

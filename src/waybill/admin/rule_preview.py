@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from waybill.admin.access import Operator
-from waybill.admin.contents import Kept, content_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import Kept, content_of
+from waybill.admin.context import AdminContext
+from waybill.admin.permissions import Operator
 from waybill.admin.responses import json_lines
 from waybill.audit import Filters
 from waybill.config.proposal import Proposal
@@ -21,20 +21,22 @@ from waybill.domain.routing import Route, Routing, route
 from waybill.errors import SubmissionError
 
 
-def add_rerouting(router: APIRouter, desk: Desk) -> None:
+def add_rerouting(router: APIRouter, context: AdminContext) -> None:
     """For operators only, since a keyword can ask what a form says."""
 
     @router.post("/rerouting")
     async def rerouting(body: Proposal, _: Operator) -> Response:
         """Each kept form that these rules would route otherwise, as JSON Lines, and then how many are kept."""
-        settings = body.applied_to(desk.settings)
-        return await json_lines(_changes(desk, {form: routing_of(settings, form) for form in settings.forms}))
+        settings = body.applied_to(context.settings)
+        return await json_lines(
+            _changes(context, {form: routing_of(settings, form) for form in settings.forms})
+        )
 
 
-async def _changes(desk: Desk, routings: dict[str, Routing]) -> AsyncIterator[dict[str, Any]]:
+async def _changes(context: AdminContext, routings: dict[str, Routing]) -> AsyncIterator[dict[str, Any]]:
     count = 0
-    async for row in desk.audit.find(Filters()):
-        kept = None if row["forwarded_from"] else await content_of(desk, row)
+    async for row in context.audit.find(Filters()):
+        kept = None if row["forwarded_from"] else await content_of(context, row)
         if kept and not kept.content.message and kept.event.form in routings:
             count += 1
             was, now = _outcome(kept.event), _outcome(_routed(routings[kept.event.form], kept))

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from waybill.admin.contents import is_retained, retained, rows_of, stored_contents, with_linked
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import is_retained, retained, rows_of, stored_contents, with_linked
+from waybill.admin.context import AdminContext
 from waybill.audit import Filters
 from waybill.content.words import Query, excerpt
 from waybill.domain.content import Content
@@ -18,20 +18,20 @@ _FIRST_PAGE = 64
 _LARGEST_PAGE = 1_000
 
 
-async def search(desk: Desk, words: str, actor: str) -> list[str]:
+async def search(context: AdminContext, words: str, actor: str) -> list[str]:
     """The ids of the kept forms that match, newest first."""
-    await record_search(desk, words, actor)
-    return await retained(desk, [key async for ids in _stored(desk, words) for key in ids])
+    await record_search(context, words, actor)
+    return await retained(context, [key async for ids in _stored(context, words) for key in ids])
 
 
-async def record_search(desk: Desk, words: str, actor: str) -> None:
+async def record_search(context: AdminContext, words: str, actor: str) -> None:
     Query(words)  # one that is refused is not recorded
-    await desk.control_state()
-    await record_events(desk.log, [ContentSearched(at=desk.clock.now(), actor=actor)])
+    await context.control_state()
+    await record_events(context.log, [ContentSearched(at=context.clock.now(), actor=actor)])
 
 
 async def hits(
-    desk: Desk,
+    context: AdminContext,
     words: str,
     filters: Filters,
     *,
@@ -47,14 +47,14 @@ async def hits(
     """
     shown = {after}
     left = limit or sys.maxsize
-    async for page in _pages(_stored(desk, words, newest_first), after, newest_first):
-        forms = {key for key, row in (await rows_of(desk, page)).items() if is_retained(desk, row)}
-        wanted = (await with_linked(desk, forms) if linked else forms) - shown
+    async for page in _pages(_stored(context, words, newest_first), after, newest_first):
+        forms = {key for key, row in (await rows_of(context, page)).items() if is_retained(context, row)}
+        wanted = (await with_linked(context, forms) if linked else forms) - shown
         which = replace(filters, ids=tuple(wanted if filters.ids is None else wanted & set(filters.ids)))
         rows = [
-            row async for row in desk.audit.find(which, limit=left, newest_first=newest_first, after=after)
+            row async for row in context.audit.find(which, limit=left, newest_first=newest_first, after=after)
         ]
-        kept = await stored_contents(desk, rows)
+        kept = await stored_contents(context, rows)
         for row in rows:
             if row["id"] in kept:
                 yield _hit(row, kept[row["id"]].content, words)
@@ -90,12 +90,12 @@ def sender_of(content: Content) -> str:
     return f"{name} <{address}>" if name and address else name or address
 
 
-async def _stored(desk: Desk, words: str, newest_first: bool = False) -> AsyncIterator[list[str]]:
+async def _stored(context: AdminContext, words: str, newest_first: bool = False) -> AsyncIterator[list[str]]:
     """A short word is taken for part of a reference only if no form has it as a word."""
     query, is_found = Query(words), False
-    await desk.archiver.catch_up()
-    async for ids in desk.content.search_in_order(query, newest_first=newest_first):
+    await context.archiver.catch_up()
+    async for ids in context.content.search_in_order(query, newest_first=newest_first):
         is_found |= bool(ids)
         yield ids
     if query.is_short_word and not is_found:
-        yield sorted(await desk.content.search(Query(words, short_reference=True)), reverse=newest_first)
+        yield sorted(await context.content.search(Query(words, short_reference=True)), reverse=newest_first)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from waybill.admin.contents import Sender, naming, retained, with_linked
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import Sender, naming, retained, with_linked
+from waybill.admin.context import AdminContext
 from waybill.admin.search import search
 from waybill.audit import Filters, NotFoundError
 from waybill.audit.known_values import Kind, held, names_rule
@@ -32,7 +32,7 @@ class Selection(Struct, frozen=True):
         return self.filters.ids is None and not has_value
 
 
-async def checked_filters(desk: Desk, selection: Selection, *, looking: bool = False) -> Filters:
+async def checked_filters(context: AdminContext, selection: Selection, *, looking: bool = False) -> Filters:
     """Raises `NotFoundError` for an unknown name or id, which would otherwise just match nothing.
 
     A short reference that several forms share names them all to someone who is only `looking`. Otherwise
@@ -40,30 +40,30 @@ async def checked_filters(desk: Desk, selection: Selection, *, looking: bool = F
     """
     filters = selection.filters
     for queue in (filters.queue, filters.counted_in):
-        if queue.strip() and not await _audit_knows(desk, queue):
-            desk.queue_named(queue)
-    await _check_names(desk, filters)
+        if queue.strip() and not await _audit_knows(context, queue):
+            context.queue_named(queue)
+    await _check_names(context, filters)
     if filters.ids:
-        filters = replace(filters, ids=await _ids_of(desk, filters.ids, looking))
+        filters = replace(filters, ids=await _ids_of(context, filters.ids, looking))
     if selection.email.strip():
-        filters = await _among(desk, filters, await _sent_by(desk, Sender(selection.email)))
+        filters = await _among(context, filters, await _sent_by(context, Sender(selection.email)))
     if selection.text:
-        filters = await _among(desk, filters, await search(desk, selection.text, selection.actor))
+        filters = await _among(context, filters, await search(context, selection.text, selection.actor))
     return filters
 
 
-async def _among(desk: Desk, filters: Filters, forms: list[str]) -> Filters:
-    ids = await with_linked(desk, forms)
+async def _among(context: AdminContext, filters: Filters, forms: list[str]) -> Filters:
+    ids = await with_linked(context, forms)
     return replace(filters, ids=tuple(ids if filters.ids is None else ids & set(filters.ids)))
 
 
-async def _ids_of(desk: Desk, references: tuple[str, ...], several: bool) -> tuple[str, ...]:
-    found = await desk.audit.named(references, several=several)
+async def _ids_of(context: AdminContext, references: tuple[str, ...], several: bool) -> tuple[str, ...]:
+    found = await context.audit.named(references, several=several)
     if not found and len(references) > 1 and _is_one_reference(whole := " ".join(references)):
-        return await _ids_of(desk, (whole,), several)
+        return await _ids_of(context, (whole,), several)
     ids: list[str] = []
     for typed in references:
-        ids += found.get(typed) or [(await desk.audit.why(typed))["id"]]  # which says why it is not found
+        ids += found.get(typed) or [(await context.audit.why(typed))["id"]]  # which says why it is not found
     return tuple(ids)
 
 
@@ -72,22 +72,22 @@ def _is_one_reference(typed: str) -> bool:
     return bool(short_reference(typed) or time_of(normalise_reference(typed)))
 
 
-async def _check_names(desk: Desk, filters: Filters) -> None:
-    settings, templates = desk.settings, desk.acceptance.pinner.templates
+async def _check_names(context: AdminContext, filters: Filters) -> None:
+    settings, templates = context.settings, context.writer.pinner.templates
     fields = {field for form in settings.forms.values() for field in form.audit_fields}
     for name in filters.audit_fields:
-        await _check(desk, "field", name, fields, lambda typed, field: fold(typed) == fold(field))
+        await _check(context, "field", name, fields, lambda typed, field: fold(typed) == fold(field))
     if filters.rule.strip():
-        await _check(desk, "rule", filters.rule, rule_names(settings), names_rule)
-    await _check(desk, "form", filters.form, settings.forms)
+        await _check(context, "rule", filters.rule, rule_names(settings), names_rule)
+    await _check(context, "form", filters.form, settings.forms)
     revisions = {
-        *desk.control.state.templates,
+        *context.control.state.templates,
         *(template.revision for template in templates.values()),
     }
-    await _check(desk, "template_revision", filters.template_revision, revisions)
+    await _check(context, "template_revision", filters.template_revision, revisions)
     if filters.state.strip().lower() == State.QUARANTINED:
         await _check(
-            desk,
+            context,
             "spam_check",
             filters.reason,
             ["honeypot", OVER_RATE_LIMIT, spam.FAILED, SPAM_CHECK_UNAVAILABLE],
@@ -95,7 +95,7 @@ async def _check_names(desk: Desk, filters: Filters) -> None:
 
 
 async def _check(
-    desk: Desk,
+    context: AdminContext,
     kind: Kind,
     typed: str,
     current: Iterable[str],
@@ -104,20 +104,20 @@ async def _check(
     """A name that has left the settings is still in the audit."""
     if not typed.strip() or any(means(typed, name) for name in current):
         return
-    known = {*current, *await held(desk.store, kind)}
+    known = {*current, *await held(context.store, kind)}
     if not any(means(typed, name) for name in known):
         hint = did_you_mean(typed, known) if known else "No form has audit_fields in the settings."
         what = "audit field" if kind == "field" else kind.replace("_", " ")
         raise NotFoundError(f"There is no {what} named {typed[:64]!r}. {hint}")
 
 
-async def _audit_knows(desk: Desk, queue: str) -> bool:
+async def _audit_knows(context: AdminContext, queue: str) -> bool:
     """Another producer may have named a queue that was never defined."""
     name = queue.strip().lower()
-    return name in desk.settings.queues or name in (await desk.audit.figures()).queues
+    return name in context.settings.queues or name in (await context.audit.figures()).queues
 
 
-async def _sent_by(desk: Desk, sender: Sender) -> list[str]:
+async def _sent_by(context: AdminContext, sender: Sender) -> list[str]:
     """An erased delivery no longer answers to its address, nor does one whose content has expired."""
-    forms = await naming(desk, sender)
-    return await retained(desk, [key for key, form in forms.items() if sender.wrote(form.content)])
+    forms = await naming(context, sender)
+    return await retained(context, [key for key, form in forms.items() if sender.wrote(form.content)])

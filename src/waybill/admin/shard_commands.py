@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.admin.site import Site
 from waybill.domain.commands import MAX_TARGETS, Action, Command
 from waybill.domain.ids import RANDOM_BYTES, new_id, time_of
@@ -18,7 +18,7 @@ from waybill.schemas.clickhouse import query
 _EXAMPLES = 20
 
 
-class Progress(Struct, kw_only=True):
+class CommandProgress(Struct, kw_only=True):
     done: bool
     applied: int
     refused: dict[str, int]
@@ -33,7 +33,7 @@ class Destination(NamedTuple):
     recipients: tuple[str, ...] = ()
 
 
-class Order:
+class CommandWriter:
     """One command, written a part at a time as its targets are found, so that its size costs no memory."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Order:
             for part, ((shard, to), targets) in enumerate(self._targets.items(), start=self.parts)
         ]
         if writes:
-            await self._site.acceptance.open()  # the revisions that it names are on `control` first
+            await self._site.writer.open()  # the revisions that it names are on `control` first
             await self._site.log.append(writes)
         self.parts += len(writes)
         self._targets.clear()
@@ -80,15 +80,15 @@ class Order:
         return replace(self.command, part=part, targets=tuple(targets), seen=seen, **to._asdict())
 
 
-async def progress(desk: Desk, command_id: str, parts: int) -> Progress:
+async def progress(context: AdminContext, command_id: str, parts: int) -> CommandProgress:
     """A part that was written twice is judged by its first result."""
-    results = {result.part: result for result in reversed(await desk.audit.command_results(command_id))}
+    results = {result.part: result for result in reversed(await context.audit.command_results(command_id))}
     refused = {target: why for result in results.values() for target, why in result.refused.items()}
     done, applied = len(results) >= parts, sum(result.applied for result in results.values())
     if not done:
         parameters = {"command_id": command_id, "since": time_of(command_id) - 60_000}
-        applied = (await desk.store.rows("scan", query("applied_so_far"), parameters))[0]["applied"]
-    return Progress(
+        applied = (await context.store.rows("scan", query("applied_so_far"), parameters))[0]["applied"]
+    return CommandProgress(
         done=done,
         applied=applied,
         refused=dict(Counter(refused.values())),

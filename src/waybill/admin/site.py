@@ -21,14 +21,14 @@ class Site:
     log: Log
     control: Control
     clock: Clock
-    acceptance: RequestWriter
+    writer: RequestWriter
     """Holds the settings and templates in force. A reload replaces it."""
     pausing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from looking at a queue's pause to changing it."""
 
     @property
     def settings(self) -> Settings:
-        return self.acceptance.pinner.settings
+        return self.writer.pinner.settings
 
     @property
     def data_dir(self) -> Path:
@@ -38,7 +38,7 @@ class Site:
         """As of now, or a prompt `UnavailableError`."""
         try:
             async with asyncio.timeout(_PATIENCE_S):
-                await self.acceptance.open()
+                await self.writer.open()
                 await self.control.catch_up()
         except TimeoutError:
             raise UnavailableError("Kafka did not answer in time. Check that it is up.") from None

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.admin.backlog import oldest_waiting
-from waybill.admin.desk import Desk
-from waybill.admin.job_failures import TELLING, Faults
+from waybill.admin.context import AdminContext
+from waybill.admin.job_failures import TELLING, JobFailures
 from waybill.admin.quarantine import expires_soon_in
 from waybill.audit.incidents import Incidents
 from waybill.audit.recent_activity import WINDOW_S
@@ -139,22 +139,22 @@ class Status(Struct, kw_only=True):
         return (self.projection_lag_seconds or 0) > _BEHIND_S
 
 
-async def measure(desk: Desk, faults: Faults) -> Status:
-    status = Status(at=iso(desk.clock.now()))
-    figures, _ = await asyncio.gather(_ask_audit(desk, status), _ask_kafka(desk, status, faults))
+async def measure(context: AdminContext, faults: JobFailures) -> Status:
+    status = Status(at=iso(context.clock.now()))
+    figures, _ = await asyncio.gather(_ask_audit(context, status), _ask_kafka(context, status, faults))
     oldest: dict[str, int] | None = None
     # A stalled projection knows nothing of newer forms, and must not hide their age.
     with faults.job("backlog"):
         if not status.kafka_fault and (not figures or (status.projection_lag_seconds or 0) > _STALLED_S):
-            oldest = await oldest_waiting(desk)
-    control_state, settings = desk.control.state, desk.settings
+            oldest = await oldest_waiting(context)
+    control_state, settings = context.control.state, context.settings
     for name, queue in sorted(
         (control_state.queues | settings.definitions()).items(), key=lambda q: (q[1].priority, q[0])
     ):
         known = figures.queues.get(name, QueueFigures()) if figures else None
         if known and oldest is not None and status.audit_is_behind:
             known = replace(known, oldest_age_seconds=0.0)
-        line = _queue(desk, queue, known, (oldest or {}).get(name, 0))
+        line = _queue(context, queue, known, (oldest or {}).get(name, 0))
         if name in settings.queues or line.oldest_age_seconds or _has_work(line):
             status.queues.append(line)
     if figures:
@@ -162,7 +162,7 @@ async def measure(desk: Desk, faults: Faults) -> Status:
         status.undefined_queue = sum(
             q.dead_letters for name, q in figures.queues.items() if name not in defined
         )
-    status.providers = [_provider(desk, name, figures) for name in settings.providers]
+    status.providers = [_provider(context, name, figures) for name in settings.providers]
     redirects = [
         settings.redirect_all_to,
         *(shard.redirect_to for shard in control_state.shards.values() if status.workers),
@@ -171,24 +171,24 @@ async def measure(desk: Desk, faults: Faults) -> Status:
     status.trim_fault = next(
         filter(None, (shard.trim_fault for shard in control_state.shards.values())), None
     )
-    _look_at_machine(desk, status, faults)
+    _look_at_machine(context, status, faults)
     # While Kafka or the audit is down, its own alert says all that the jobs which need it could.
     outage = status.kafka_fault or status.audit_fault
     status.admin_faults = {job: cause for job, cause in faults.causes.items() if not outage or job in TELLING}
     return status
 
 
-def _look_at_machine(desk: Desk, status: Status, faults: Faults) -> None:
-    status.restarts = Restarts(desk.data_dir).counts(desk.clock.now())
+def _look_at_machine(context: AdminContext, status: Status, faults: JobFailures) -> None:
+    status.restarts = Restarts(context.data_dir).counts(context.clock.now())
     with faults.job("disk"):
-        space = space_at(desk.data_dir)
+        space = space_at(context.data_dir)
         status.disk = DiskStatus(space.free, space.total, space.is_low, is_full=space.spare <= 0)
 
 
-async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
+async def _ask_audit(context: AdminContext, status: Status) -> Figures | None:
     try:
         async with asyncio.timeout(_PATIENCE_S):
-            figures = await desk.audit.figures()
+            figures = await context.audit.figures()
     except (WaybillError, TimeoutError) as error:
         status.audit_fault = str(error) or "ClickHouse did not answer in time."
         return None
@@ -197,30 +197,32 @@ async def _ask_audit(desk: Desk, status: Status) -> Figures | None:
     return figures
 
 
-async def _ask_kafka(desk: Desk, status: Status, faults: Faults) -> None:
+async def _ask_kafka(context: AdminContext, status: Status, faults: JobFailures) -> None:
     try:
-        await desk.control_state()
+        await context.control_state()
     except WaybillError as error:
         status.kafka_fault = str(error)
         return
-    status.shards = desk.log.shards
+    status.shards = context.log.shards
     with faults.job("workers"):  # it fails for a moment in a rebalance
-        owners, shards = await desk.log.owners(), defaultdict(list)
+        owners, shards = await context.log.owners(), defaultdict(list)
         for shard, worker in sorted(owners.items()):
             shards[worker].append(shard)
         status.workers = [WorkerStatus(*pair) for pair in shards.items()]
-        status.unowned_shards = desk.log.shards - len(owners)
+        status.unowned_shards = context.log.shards - len(owners)
     with faults.job("lag"):
         async with asyncio.timeout(_PATIENCE_S):
-            status.projection_lag_seconds = (await desk.audit.lag()).seconds
+            status.projection_lag_seconds = (await context.audit.lag()).seconds
 
 
-def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, oldest_at: int) -> QueueStatus:
-    control_state, now = desk.control.state, desk.clock.now()
+def _queue(
+    context: AdminContext, queue: QueueDefinition, figures: QueueFigures | None, oldest_at: int
+) -> QueueStatus:
+    control_state, now = context.control.state, context.clock.now()
     pause, drain, settings = (
         control_state.pause(queue.name, now),
         control_state.drain(queue.name),
-        desk.settings.queues.get(queue.name),
+        context.settings.queues.get(queue.name),
     )
     line = QueueStatus(
         queue=queue.name,
@@ -242,7 +244,7 @@ def _queue(desk: Desk, queue: QueueDefinition, figures: QueueFigures | None, old
         for name in set(QueueFigures.__struct_fields__) - {"oldest_age_seconds", "first_spam_at"}:
             setattr(line, name, getattr(figures, name))
         if figures.first_spam_at:
-            line.quarantine_expires_in_seconds = expires_soon_in(desk, queue.name, figures.first_spam_at)
+            line.quarantine_expires_in_seconds = expires_soon_in(context, queue.name, figures.first_spam_at)
         line.oldest_age_seconds = max(line.oldest_age_seconds, figures.oldest_age_seconds)
         sending = drain.rate if drain and figures.sent_per_second else figures.sent_per_second
         gaining = sending - figures.arrivals_per_second
@@ -257,8 +259,8 @@ def _has_work(line: QueueStatus) -> bool:
     return bool(line.open or line.dead_letters or line.unknown_outcomes or line.quarantined)
 
 
-def _provider(desk: Desk, name: str, figures: Figures | None) -> ProviderStatus:
-    hold, pace = desk.control.state.hold(name), desk.control.state.paces.get(name)
+def _provider(context: AdminContext, name: str, figures: Figures | None) -> ProviderStatus:
+    hold, pace = context.control.state.hold(name), context.control.state.paces.get(name)
     used = figures.requests_per_second.get(name, 0.0) if figures else None
     return ProviderStatus(
         provider=name,

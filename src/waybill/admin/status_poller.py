@@ -7,8 +7,8 @@ from typing import NoReturn
 import structlog
 
 from waybill.admin.alerts import Alerts, by_key
-from waybill.admin.desk import Desk
-from waybill.admin.job_failures import HEARTBEAT, MAIL, WEBHOOK, Faults
+from waybill.admin.context import AdminContext
+from waybill.admin.job_failures import HEARTBEAT, MAIL, WEBHOOK, JobFailures
 from waybill.admin.notify.heartbeat import Heartbeat
 from waybill.admin.notify.mail import AlertMailer
 from waybill.admin.notify.webhook import Webhook
@@ -19,12 +19,12 @@ logger = structlog.get_logger()
 
 
 class StatusPoller:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, context: AdminContext) -> None:
         self.latest: Status | None = None
-        self.faults = Faults()
+        self.faults = JobFailures()
         self.projector: Projector | None = None  # if it runs in this process
-        self._desk = desk
-        self._webhook = Webhook(desk)
+        self._context = context
+        self._webhook = Webhook(context)
         self._firing = self._webhook.told
         self._alerts = Alerts(self._firing)
         self._measuring: asyncio.Task[Status] | None = None
@@ -40,13 +40,13 @@ class StatusPoller:
         """Each way of telling has a task of its own, so that one that hangs delays no other."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._tell(WEBHOOK, self._webhook.tell))
-            tasks.create_task(self._tell(MAIL, AlertMailer(self._desk).tell))
-            tasks.create_task(self._tell(HEARTBEAT, Heartbeat(self._desk).tell))
+            tasks.create_task(self._tell(MAIL, AlertMailer(self._context).tell))
+            tasks.create_task(self._tell(HEARTBEAT, Heartbeat(self._context).tell))
             while True:
                 await self.status()
                 async with self._evaluated:
                     self._evaluated.notify_all()
-                await asyncio.sleep(self._desk.settings.alerts.interval / 1_000)
+                await asyncio.sleep(self._context.settings.alerts.interval / 1_000)
 
     async def _tell(self, job: str, tell: Callable[[Status], Awaitable[None]]) -> NoReturn:
         while True:
@@ -58,8 +58,8 @@ class StatusPoller:
 
     async def _measure(self) -> Status:
         self.faults.relay("projector", self.projector.fault if self.projector else "")
-        status = await measure(self._desk, self.faults)
-        status.alerts = self._alerts.evaluate(status, self._desk.clock.now())
+        status = await measure(self._context, self.faults)
+        status.alerts = self._alerts.evaluate(status, self._context.clock.now())
         _log_changes(self._firing, status.alerts)
         self.latest, self._firing = status, status.alerts
         return status

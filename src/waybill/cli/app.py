@@ -5,12 +5,34 @@ commands.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+_TASKS = {
+    "Set up": "demo init check route sandbox token doctor drill topics",
+    "Run": "up run reload status submit",
+    "Look into deliveries": "find why show revision report export case sql events",
+    "Deal with reports": "acknowledge close reopen disown reassign",
+    "Put things right": "pause resume replay discard suppressed unsuppress",
+    "Privacy": "erase erasures keep",
+    "Back up and move": "backup restore mark-restored move rebuild",
+}
+
+
+class _ByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for task, names in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(f"{name:13}", self.commands[name].get_short_help_str(200)) for name in names.split()]
+                )
+
 
 app = typer.Typer(
     name="waybill",
+    cls=_ByTask,
     help="Contact forms to email: nothing lost, nothing sent twice, every wait explained.",
     no_args_is_help=True,
     add_completion=False,

@@ -15,8 +15,8 @@ from waybill.admin.case_file.archive import Entry, safe_name, zipped
 from waybill.admin.case_file.case import Case, Upload, case_of, rule_definition
 from waybill.admin.case_file.emails import emails_sent
 from waybill.admin.case_file.revisions import Revisions
-from waybill.admin.content_access import file_parts, read_many, why_missing
-from waybill.admin.desk import Desk
+from waybill.admin.content_viewing import file_parts, read_many, why_missing
+from waybill.admin.context import AdminContext
 from waybill.admin.legal_holds import holds
 from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import Filters, NotFoundError
@@ -43,16 +43,16 @@ class Manifest(Struct, kw_only=True):
     pages: int
 
 
-async def case_file(desk: Desk, selection: Selection, actor: str) -> Response:
+async def case_file(context: AdminContext, selection: Selection, actor: str) -> Response:
     """A linked delivery stands for its whole case. Each form's reading is on record before it is sent."""
     if selection.is_everything:
         raise SettingsError("Name the forms: give their ids, or at least one filter such as a date.")
-    await desk.control_state()
-    filters = await checked_filters(desk, selection, looking=True)
-    ids = await _first_deliveries(desk, filters)
+    await context.control_state()
+    filters = await checked_filters(context, selection, looking=True)
+    ids = await _first_deliveries(context, filters)
     if not ids:
         raise NotFoundError("No form matches, so there is no case file.")
-    writer = _Writer(desk, _manifest(desk, selection, actor, len(ids)))
+    writer = _Writer(context, _manifest(context, selection, actor, len(ids)))
     made_at = datetime.fromisoformat(writer.manifest.made_at).astimezone(writer.office)
     _, pieces = await started(zipped(writer.entries(ids), made_at))
     headers = {
@@ -62,28 +62,28 @@ async def case_file(desk: Desk, selection: Selection, actor: str) -> Response:
     return StreamingResponse(pieces, headers=headers, media_type="application/zip")
 
 
-async def _first_deliveries(desk: Desk, filters: Filters) -> list[str]:
+async def _first_deliveries(context: AdminContext, filters: Filters) -> list[str]:
     """In format 1, a forward of a forward names only its parent, so this may take more than one step."""
     firsts: set[str] = set()
     followed: set[str] = set()
     while filters.ids != ():
         parents: set[str] = set()
-        async for row in desk.audit.find(filters):
+        async for row in context.audit.find(filters):
             (parents if row["case_id"] else firsts).add(row["case_id"] or row["id"])
         filters = Filters(ids=tuple(parents - firsts - followed))
         followed |= parents
     return sorted(firsts)
 
 
-def _manifest(desk: Desk, selection: Selection, actor: str, forms: int) -> Manifest:
+def _manifest(context: AdminContext, selection: Selection, actor: str, forms: int) -> Manifest:
     filters = selection.filters
     given = msgspec.structs.asdict(filters) | {"sent from": selection.email, "words": selection.text}
     named = {name: str(value) for name, value in given.items() if value and name not in ("ids", "zone")}
     named.pop("audit_fields", None)
     return Manifest(
-        made_at=iso(desk.clock.now()),
+        made_at=iso(context.clock.now()),
         made_by=actor,
-        office_timezone=desk.settings.office.timezone,
+        office_timezone=context.settings.office.timezone,
         filters=named | dict(filters.audit_fields),
         access_request=bool(selection.email),
         forms=forms,
@@ -94,12 +94,12 @@ def _manifest(desk: Desk, selection: Selection, actor: str, forms: int) -> Manif
 class _Writer:
     """Gives the entries of one zip. It holds only one page of forms at a time."""
 
-    def __init__(self, desk: Desk, manifest: Manifest) -> None:
+    def __init__(self, context: AdminContext, manifest: Manifest) -> None:
         self.manifest = manifest
         self.office = ZoneInfo(manifest.office_timezone)
-        self._desk = desk
+        self._context = context
         # The settings name every member of staff and may quote other people's forms.
-        self._revisions = Revisions(desk.audit, with_settings=not manifest.access_request)
+        self._revisions = Revisions(context.audit, with_settings=not manifest.access_request)
 
     async def entries(self, ids: list[str]) -> AsyncIterator[Entry]:
         for start in range(0, len(ids), FORMS_PER_PAGE):
@@ -110,10 +110,13 @@ class _Writer:
         yield "manifest.json", _json(self.manifest)
 
     async def _page(self, ids: list[str], start: int) -> AsyncIterator[Entry]:
-        desk = self._desk
-        rows = {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(ids)))}
-        cases = [case_of(stories, self.office) for stories in await _stories(desk, ids)]
-        held, kept = await holds(desk, ids), await read_many(desk, [*rows.values()], self.manifest.made_by)
+        context = self._context
+        rows = {row["id"]: row async for row in context.audit.find(Filters(ids=tuple(ids)))}
+        cases = [case_of(stories, self.office) for stories in await _stories(context, ids)]
+        held, kept = (
+            await holds(context, ids),
+            await read_many(context, [*rows.values()], self.manifest.made_by),
+        )
         for number, case in enumerate(cases, start + 1):
             folder = f"forms/{safe_name(number, case.id)}"
             await self._revisions.load(case.deliveries)
@@ -126,18 +129,18 @@ class _Writer:
                 async for entry in self._content(case, kept[case.id].content, folder):
                     yield entry
             else:
-                case.content_missing = why_missing(self._desk, rows[case.id])
+                case.content_missing = why_missing(self._context, rows[case.id])
             yield f"{folder}/case.json", _json(case)
         number = start // FORMS_PER_PAGE + 1
-        context: dict[str, Any] = {"manifest": self.manifest, "revisions": self._revisions.paths()}
-        yield page.page_name(number), page.render(self.office, number=number, cases=cases, **context)
+        shown: dict[str, Any] = {"manifest": self.manifest, "revisions": self._revisions.paths()}
+        yield page.page_name(number), page.render(self.office, number=number, cases=cases, **shown)
 
     async def _content(self, case: Case, content: Content, folder: str) -> AsyncIterator[Entry]:
         """Adds it to the case, and gives the files that the case then names."""
         case.fields, case.files_not_received = content.fields, content.not_received
         for number, file in enumerate(content.files, 1):
             path = ""
-            if parts := await file_parts(self._desk, file):
+            if parts := await file_parts(self._context, file):
                 yield (path := f"{folder}/files/{_file_name(number, file)}"), parts
             case.files.append(
                 Upload(filename=shown_name(file), size=file.size, sha256=file.sha256, path=path)
@@ -145,19 +148,21 @@ class _Writer:
         for story in case.deliveries:
             source = content
             if story["cause"] in TO_VISITOR:
-                source = receipt_content(self._desk.settings, case.deliveries[0]["queue"], content.reply_to)
-            case.emails += emails_sent(self._desk, story, source, self._revisions.settings(story))
+                source = receipt_content(
+                    self._context.settings, case.deliveries[0]["queue"], content.reply_to
+                )
+            case.emails += emails_sent(self._context, story, source, self._revisions.settings(story))
         for number, email in enumerate(case.emails, 1):
             if email.html:
                 email.path = f"{folder}/email-{number}.html"
                 yield email.path, f"<!doctype html>{page.POLICY}{email.html}".encode()
 
 
-async def _stories(desk: Desk, ids: list[str]) -> list[list[Row]]:
+async def _stories(context: AdminContext, ids: list[str]) -> list[list[Row]]:
     """For each case, what `why` says of its first delivery and then of each linked one."""
-    firsts = await desk.audit.stories(ids)
+    firsts = await context.audit.stories(ids)
     wanted = [link["id"] for first in firsts for link in first["linked"]]
-    linked = {story["id"]: story for story in await desk.audit.stories(wanted)}
+    linked = {story["id"]: story for story in await context.audit.stories(wanted)}
     return [[first, *(linked[link["id"]] for link in first["linked"])] for first in firsts]
 
 

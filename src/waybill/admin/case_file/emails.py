@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from waybill.adapters.providers import body_as_sent
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.audit.wording import milliseconds
 from waybill.domain.attaching import Terms
 from waybill.domain.content import Content, Email
@@ -59,10 +59,12 @@ class _Offer:
     outcome: str = "unknown"
 
 
-def emails_sent(desk: Desk, story: Row, content: Content, settings: dict[str, Any]) -> list[SentEmail]:
+def emails_sent(
+    context: AdminContext, story: Row, content: Content, settings: dict[str, Any]
+) -> list[SentEmail]:
     """Those that a provider took, or may have. `settings` are those under which the delivery began."""
     offers = [offer for offer in _offers(story, _requested(story)) if offer.outcome != "refused"]
-    return [_email(desk, story, offer, content, settings) for offer in offers]
+    return [_email(context, story, offer, content, settings) for offer in offers]
 
 
 def _requested(story: Row) -> DeliveryRequested:
@@ -104,7 +106,9 @@ def _corrected(pinned: DeliveryRequested, event: Row) -> DeliveryRequested:
     return replace(pinned, recipients=tuple(event["recipients"]), **changes)
 
 
-def _email(desk: Desk, story: Row, offer: _Offer, content: Content, settings: dict[str, Any]) -> SentEmail:
+def _email(
+    context: AdminContext, story: Row, offer: _Offer, content: Content, settings: dict[str, Any]
+) -> SentEmail:
     provider, redirect = offer.attempt["provider"], settings.get("redirect_all_to", "")
     sent = SentEmail(
         delivery_id=story["id"],
@@ -115,7 +119,7 @@ def _email(desk: Desk, story: Row, offer: _Offer, content: Content, settings: di
         outcome=offer.outcome,
     )
     try:
-        email = _rendered(desk, offer, content, redirect)
+        email = _rendered(context, offer, content, redirect)
     except RenderError as error:
         return replace(sent, caveats=[f"It cannot be shown. {error}"])
     return replace(
@@ -127,7 +131,7 @@ def _email(desk: Desk, story: Row, offer: _Offer, content: Content, settings: di
         text=_LINK.sub(LINK_LEFT_OUT, email.text),
         html=_LINK.sub(LINK_LEFT_OUT, email.html),
         attachments=tuple(file.filename for file in email.files),
-        caveats=[*_caveats(desk, story, offer, content, bool(redirect))],
+        caveats=[*_caveats(context, story, offer, content, bool(redirect))],
     )
 
 
@@ -135,11 +139,11 @@ def _sender(settings: dict[str, Any], provider: str) -> str:
     return str(settings.get("providers", {}).get(provider, {}).get("sender", ""))
 
 
-def _rendered(desk: Desk, offer: _Offer, content: Content, redirect: str) -> Email:
+def _rendered(context: AdminContext, offer: _Offer, content: Content, redirect: str) -> Email:
     """For a webhook or a text message, its text is the body that went."""
-    if (template := desk.control.state.templates.get(offer.pinned.template_revision)) is None:
+    if (template := context.control.state.templates.get(offer.pinned.template_revision)) is None:
         raise RenderError("Its template revision no longer exists.")
-    settings = desk.settings
+    settings = context.settings
     provider = settings.providers.get(
         offer.attempt["provider"], settings.providers[settings.default_provider]
     )
@@ -154,8 +158,10 @@ def _rendered(desk: Desk, offer: _Offer, content: Content, redirect: str) -> Ema
     return email if provider.is_email else replace(email, text=body_as_sent(provider, email), html="")
 
 
-def _caveats(desk: Desk, story: Row, offer: _Offer, content: Content, redirected: bool) -> Iterator[str]:
-    changed = story["settings_revision"] != desk.acceptance.pinner.revision.revision
+def _caveats(
+    context: AdminContext, story: Row, offer: _Offer, content: Content, redirected: bool
+) -> Iterator[str]:
+    changed = story["settings_revision"] != context.writer.pinner.revision.revision
     if redirected:
         yield "It did not go to its own recipients, because redirect_all_to was set."
     if changed:

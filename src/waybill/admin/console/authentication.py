@@ -8,11 +8,11 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from waybill.admin.access import TOKENS_UNREADABLE, ForbiddenError, status_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Session, Sessions, new_cookie
 from waybill.admin.console.templating import HEADERS, render_page
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
+from waybill.admin.permissions import TOKENS_UNREADABLE, ForbiddenError, status_of
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens
 from waybill.errors import WaybillError
@@ -25,8 +25,8 @@ _STALE_FORM = "That form was out of date or came from another site, so nothing w
 
 
 class Authentication:
-    def __init__(self, desk: Desk, poller: StatusPoller, tokens: Tokens) -> None:
-        self._desk = desk
+    def __init__(self, context: AdminContext, poller: StatusPoller, tokens: Tokens) -> None:
+        self._context = context
         self._poller = poller
         self._sessions = Sessions(tokens)
 
@@ -52,7 +52,7 @@ class Authentication:
             return self._require_sign_in(request)
         request.state.principal = session.principal
         signed_in = PageRequest(
-            request, self._desk, self._poller, session, await _form(request), _csrf(secret)
+            request, self._context, self._poller, session, await _form(request), _csrf(secret)
         )
         try:
             if request.method == "POST" and not _is_own_form(request, signed_in.form, secret):

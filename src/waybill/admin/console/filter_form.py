@@ -42,7 +42,7 @@ def selection_of(request: PageRequest, asked: dict[str, str]) -> Selection:
     filters = msgspec.convert(
         {name: asked[name] for name in _FILTERS if name in asked}
         | {"possible_hazard": asked.get("possible_hazard", "0") != "0"}
-        | {"audit_fields": fields, "zone": request.desk.settings.office.timezone},
+        | {"audit_fields": fields, "zone": request.context.settings.office.timezone},
         Filters,
     )
     if "search" not in asked:
@@ -62,13 +62,13 @@ def chosen_in(request: PageRequest) -> Selection:
 
 async def field_values(request: PageRequest) -> dict[str, list[str]]:
     """Such as the buildings that forms have named."""
-    return {name: await request.desk.audit.field_values(name) for name in choices(request)["fields"]}
+    return {name: await request.context.audit.field_values(name) for name in choices(request)["fields"]}
 
 
 def choices(request: PageRequest) -> dict[str, list[str]]:
-    settings = request.desk.settings
+    settings = request.context.settings
     return {
-        "queue": sorted({*settings.queues, *request.desk.control.state.queues}),
+        "queue": sorted({*settings.queues, *request.context.control.state.queues}),
         "targets": sorted(filter(settings.takes_forms, settings.queues)),
         "handling": [*HANDLING],
         "state": [*State],

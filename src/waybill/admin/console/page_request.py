@@ -8,10 +8,10 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from waybill.admin.access import actor_of
 from waybill.admin.console.sessions import Notice, Session
 from waybill.admin.console.templating import render_page
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
+from waybill.admin.permissions import actor_of
 from waybill.admin.status_poller import StatusPoller
 from waybill.audit import Filters
 from waybill.audit.filters import zone_of
@@ -23,7 +23,7 @@ _ZONE_COOKIE = "waybill_zone"  # set by console.js
 @dataclass
 class PageRequest:
     http: Request
-    desk: Desk
+    context: AdminContext
     poller: StatusPoller
     session: Session
     form: FormData
@@ -35,7 +35,7 @@ class PageRequest:
         try:
             return zone_of(Filters(zone=self.http.cookies[_ZONE_COOKIE]))
         except (KeyError, SettingsError):
-            return ZoneInfo(self.desk.settings.office.timezone)
+            return ZoneInfo(self.context.settings.office.timezone)
 
     def require_operator(self) -> str:
         """The actor. Raises `ForbiddenError` for a viewer."""
@@ -50,7 +50,7 @@ class PageRequest:
         values = self.form if self.http.method == "POST" else self.http.query_params
         return str(self.http.path_params.get(name) or values.get(name, ""))
 
-    def render(self, template: str, http_status: int = 200, **context: Any) -> Response:
+    def render(self, template: str, http_status: int = 200, **shown: Any) -> Response:
         notice = None
         if "x-waybill-refresh" not in self.http.headers:  # a page that updates itself shows no new notice
             notice, self.session.notice = self.session.notice, None
@@ -66,7 +66,7 @@ class PageRequest:
             "notice": notice and notice._asdict(),
             "site_status": self.poller.latest,
         }
-        return render_page(template, http_status, **layout, **context)
+        return render_page(template, http_status, **layout, **shown)
 
     def redirect(self, path: str, notice: Notice | None = None) -> Response:
         self.session.notice = notice

@@ -5,8 +5,8 @@ import re
 from msgspec import Struct
 
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.content_access import read_many
-from waybill.admin.contents import Kept, stored_contents
+from waybill.admin.content_lookup import Kept, stored_contents
+from waybill.admin.content_viewing import read_many
 from waybill.admin.search import sender_of
 from waybill.domain.content import Content
 from waybill.schemas.clickhouse import Row
@@ -24,8 +24,8 @@ class Preview(Struct):
 async def read_once(request: PageRequest, rows: list[Row]) -> dict[str, Kept]:
     """A sign-in's first sight of a form goes on record. Coming back to the list adds nothing."""
     actor, seen = request.require_reader(), request.session.forms_read
-    again = await stored_contents(request.desk, [row for row in rows if row["id"] in seen])
-    first = await read_many(request.desk, [row for row in rows if row["id"] not in seen], actor)
+    again = await stored_contents(request.context, [row for row in rows if row["id"] in seen])
+    first = await read_many(request.context, [row for row in rows if row["id"] not in seen], actor)
     seen.update(first)
     return again | first
 

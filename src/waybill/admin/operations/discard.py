@@ -1,7 +1,7 @@
 """Withdrawing a delivery that has not been sent."""
 
+from waybill.admin.operations.action_request import Skip
 from waybill.admin.operations.operation import Operation
-from waybill.admin.operations.request import Skip
 from waybill.domain.commands import Action
 
 

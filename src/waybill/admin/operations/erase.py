@@ -7,16 +7,16 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from waybill.admin.content_audit import until_audit_is_current, whole_cases, with_repeats
-from waybill.admin.contents import Sender, rows_of
-from waybill.admin.desk import Desk, checked_note
+from waybill.admin.content_lookup import Sender, rows_of
+from waybill.admin.context import AdminContext, checked_note
 from waybill.admin.erasure_search import Found, clear_unreadable, find_person
 from waybill.admin.file_deletion import files_only_of, revoke_links
-from waybill.admin.operations import receipts
-from waybill.admin.operations.receipts import Receipt as Receipt
-from waybill.admin.operations.receipts import Unstoppable as Unstoppable
+from waybill.admin.operations import erasure_receipts
+from waybill.admin.operations.erasure_receipts import Receipt as Receipt
+from waybill.admin.operations.erasure_receipts import Unstoppable as Unstoppable
 from waybill.admin.retention import delete_forms
 from waybill.admin.selection import Selection, checked_filters
-from waybill.admin.shard_commands import Order, progress
+from waybill.admin.shard_commands import CommandWriter, progress
 from waybill.audit import Filters
 from waybill.audit.wording import iso
 from waybill.domain.commands import Action
@@ -31,7 +31,7 @@ _PATIENCE_MS = 30_000
 
 
 async def erase(
-    desk: Desk,
+    context: AdminContext,
     email: str,
     actor: str,
     reason: str,
@@ -44,23 +44,23 @@ async def erase(
 
     With `seen`, the deliveries of a dry run, it erases nothing if there are more by now.
     """
-    async with desk.deleting:
-        return await _erase(desk, email, actor, reason, ids, dry_run, seen)
+    async with context.deleting:
+        return await _erase(context, email, actor, reason, ids, dry_run, seen)
 
 
-async def erase_released(desk: Desk) -> list[str]:
+async def erase_released(context: AdminContext) -> list[str]:
     """Carries out the erasures that waited for a legal hold which has been released, and gives their receipts.
-    The caller holds `desk.deleting`."""
+    The caller holds `context.deleting`."""
     issued = []
-    for waiting in await desk.store.rows("scan", query("held_erasures")):
-        rows = await rows_of(desk, waiting["held"])
+    for waiting in await context.store.rows("scan", query("held_erasures")):
+        rows = await rows_of(context, waiting["held"])
         if free := [key for key, row in rows.items() if not row["erased"] and not row["legal_hold"]]:
-            issued.append((await _erase(desk, "", waiting["actor"], waiting["note"], free)).receipt_id)
+            issued.append((await _erase(context, "", waiting["actor"], waiting["note"], free)).receipt_id)
     return issued
 
 
 async def _erase(
-    desk: Desk,
+    context: AdminContext,
     email: str,
     actor: str,
     reason: str,
@@ -71,37 +71,37 @@ async def _erase(
     note, sender = checked_note(reason), Sender(email) if email.strip() else None
     if not sender and not ids:
         raise SettingsError("Name what to erase: give the person's address, or the ids of deliveries.")
-    await desk.control_state()
-    began = desk.clock.now()
-    await until_audit_is_current(desk)
-    named = (await checked_filters(desk, Selection(Filters(ids=tuple(ids))))).ids or ()
-    found = await find_person(desk, sender, named)
+    await context.control_state()
+    began = context.clock.now()
+    await until_audit_is_current(context)
+    named = (await checked_filters(context, Selection(Filters(ids=tuple(ids))))).ids or ()
+    found = await find_person(context, sender, named)
     if any(address in note.lower() for address in found.addresses):
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     receipt = Receipt(dry_run=dry_run, at=iso(began), actor=actor, reason=note)
-    await _Erasure(desk, receipt, began).run(found, seen)
+    await _Erasure(context, receipt, began).run(found, seen)
     if not dry_run:
         if sender:
-            await clear_unreadable(desk, sender)
+            await clear_unreadable(context, sender)
         receipt.receipt_id = new_id(began, os.urandom(RANDOM_BYTES))
-        await receipts.record(desk, receipt, began)
+        await erasure_receipts.record(context, receipt, began)
         with suppress(UnavailableError):  # the erasure stands, and its receipt opens a little later
-            await until_audit_is_current(desk)
+            await until_audit_is_current(context)
     return receipt
 
 
 class _Erasure:
     """Fills in the receipt as it goes."""
 
-    def __init__(self, desk: Desk, receipt: Receipt, began: int) -> None:
-        self._desk = desk
+    def __init__(self, context: AdminContext, receipt: Receipt, began: int) -> None:
+        self._context = context
         self._receipt = receipt
         self._began = began
         self._store_fault = ""
 
     async def run(self, found: Found, seen: Collection[str] | None) -> None:
-        desk, receipt = self._desk, self._receipt
-        rows = await rows_of(desk, await whole_cases(desk, found.shards))
+        context, receipt = self._context, self._receipt
+        rows = await rows_of(context, await whole_cases(context, found.shards))
         everything = found.shards | {key: row["shard"] for key, row in rows.items()}
         before = {key: row for key, row in rows.items() if row["erased"]}
         receipt.held = [key for key, row in rows.items() if row["legal_hold"] and key not in before]
@@ -114,37 +114,39 @@ class _Erasure:
             )
         if shards:
             await (self._preview(shards, before) if receipt.dry_run else self._apply(shards, before))
-            after = list((await rows_of(desk, shards)).values())
+            after = list((await rows_of(context, shards)).values())
             receipt.states = dict(Counter(row["state"] for row in after if row["id"] not in before))
-            receipt.gone_by = iso(await receipts.gone_by(desk, sorted(shards)))
-            receipt.beyond_reach = await receipts.beyond_reach(desk, after)
+            receipt.gone_by = iso(await erasure_receipts.gone_by(context, sorted(shards)))
+            receipt.beyond_reach = await erasure_receipts.beyond_reach(context, after)
         if everything:
-            receipt.delayed_by = await receipts.delays(
-                desk, receipt.may_still_go, receipt.held, self._store_fault
+            receipt.delayed_by = await erasure_receipts.delays(
+                context, receipt.may_still_go, receipt.held, self._store_fault
             )
 
     async def _preview(self, shards: dict[str, int], before: dict[str, Row]) -> None:
-        desk, receipt = self._desk, self._receipt
-        receipt.may_still_go = await receipts.unstoppable(desk, shards)
+        context, receipt = self._context, self._receipt
+        receipt.may_still_go = await erasure_receipts.unstoppable(context, shards)
         stuck = {each.id for each in receipt.may_still_go}
         receipt.applied = not any(_awaits_withdrawal(row) for key, row in before.items() if key not in stuck)
-        receipt.files = len(await files_only_of(desk, await with_repeats(desk, set(shards))))
+        receipt.files = len(await files_only_of(context, await with_repeats(context, set(shards))))
 
     async def _apply(self, shards: dict[str, int], before: dict[str, Row]) -> None:
-        desk, receipt = self._desk, self._receipt
+        context, receipt = self._context, self._receipt
         # An earlier erasure may have been cut short, so what it left undone is done now.
         undone = {
             key: n for key, n in shards.items() if key not in before or before[key]["state"] not in FINAL
         }
-        async with desk.forwards.barred(shards, self._began):
-            await revoke_links(desk, undone)
+        async with context.forwards.barred(shards, self._began):
+            await revoke_links(context, undone)
             receipt.applied = not undone or await _withdraw(
-                desk, undone, before, receipt.actor, receipt.reason
+                context, undone, before, receipt.actor, receipt.reason
             )
-        receipt.may_still_go = await receipts.unstoppable(desk, undone)
+        receipt.may_still_go = await erasure_receipts.unstoppable(context, undone)
         try:
-            receipt.files = len(await delete_forms(desk, await with_repeats(desk, set(shards)), self._began))
-            await desk.archiver.save(hurry=True)
+            receipt.files = len(
+                await delete_forms(context, await with_repeats(context, set(shards)), self._began)
+            )
+            await context.archiver.save(hurry=True)
         except UnavailableError as error:
             self._store_fault = str(error)
 
@@ -155,10 +157,10 @@ def _awaits_withdrawal(row: Row) -> bool:
 
 
 async def _withdraw(
-    desk: Desk, shards: dict[str, int], before: Collection[str], actor: str, note: str
+    context: AdminContext, shards: dict[str, int], before: Collection[str], actor: str, note: str
 ) -> bool:
     """Waits until the audit shows the erasure, since that is what stops the content being shown."""
-    order = Order(desk, Action.ERASE, actor, note)
+    order = CommandWriter(context, Action.ERASE, actor, note)
     command = order.command
     marks = [
         write
@@ -176,18 +178,18 @@ async def _withdraw(
         await order.add(delivery_id, shard)
     await order.send()
     if marks:  # only now, so that no crash leaves a form that is shown as erased and is still sent
-        await desk.log.append(marks)
-    return await _shown(desk, order, tuple(shards))
+        await context.log.append(marks)
+    return await _shown(context, order, tuple(shards))
 
 
-async def _shown(desk: Desk, order: Order, ids: tuple[str, ...]) -> bool:
-    deadline = desk.clock.elapsed() + _PATIENCE_MS
+async def _shown(context: AdminContext, order: CommandWriter, ids: tuple[str, ...]) -> bool:
+    deadline = context.clock.elapsed() + _PATIENCE_MS
     while True:
-        result = await progress(desk, order.command.command_id, order.parts)
-        rows = [row async for row in desk.audit.find(Filters(ids=ids))]
+        result = await progress(context, order.command.command_id, order.parts)
+        rows = [row async for row in context.audit.find(Filters(ids=ids))]
         marked = rows and all(row["erased"] for row in rows)
         if result.done and marked:
             return True
-        if desk.clock.elapsed() > deadline or (marked and not await desk.workers()):
+        if context.clock.elapsed() > deadline or (marked and not await context.workers()):
             return result.done
         await asyncio.sleep(0.2)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from waybill.admin.contents import content_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import content_of
+from waybill.admin.context import AdminContext
+from waybill.admin.operations.action_request import Change, Skip
 from waybill.admin.operations.recipients import are_alike
-from waybill.admin.operations.request import Change, Skip
 from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
 from waybill.audit.filters import UNDELIVERED
@@ -28,11 +28,11 @@ def has_bounced(row: Row) -> bool:
     return row["feedback"] in UNDELIVERED
 
 
-async def copies_of(desk: Desk, ids: list[str]) -> dict[str, list[Row]]:
+async def copies_of(context: AdminContext, ids: list[str]) -> dict[str, list[Row]]:
     """For each of these deliveries that was forwarded, its copies' rows of `deliveries`."""
-    links = await desk.store.rows("lookup", query("forward_links"), {"ids": ids}) if ids else []
+    links = await context.store.rows("lookup", query("forward_links"), {"ids": ids}) if ids else []
     copies = defaultdict(list)
-    async for row in desk.audit.find(Filters(ids=tuple(link["ref"] for link in links))):
+    async for row in context.audit.find(Filters(ids=tuple(link["ref"] for link in links))):
         copies[row["forwarded_from"]].append(row)
     return dict(copies)
 
@@ -44,8 +44,8 @@ class Forwarder:
     restart in between, both copies have one repeat key, and the worker sends only the first.
     """
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, context: AdminContext) -> None:
+        self._context = context
         self._parents: dict[str, str] = {}
         self._copies: dict[str, list[Copy]] | None = None
 
@@ -55,7 +55,7 @@ class Forwarder:
             self._copies = await self._read_copies()
         form = self._form(row["id"])
         audited = self._copies.get(form, [])
-        recent = {link.ref: link.queue for link in self._desk.forwards.of(form)}
+        recent = {link.ref: link.queue for link in self._context.forwards.of(form)}
         copies = [copy._replace(is_linked=copy.is_linked or copy.id in recent) for copy in audited]
         known = {copy.id for copy in audited}
         return copies + [Copy(key, queue, queue) for key, queue in recent.items() if key not in known]
@@ -66,13 +66,13 @@ class Forwarder:
         is_there = row["queue"] == destination.queue and are_alike(row["recipients"], destination.recipients)
         if is_there and not has_bounced(row):
             return Skip.SAME_QUEUE
-        if row["erased"] or self._desk.forwards.is_being_erased(row["id"]):
+        if row["erased"] or self._context.forwards.is_being_erased(row["id"]):
             return Skip.ERASED
-        return None if await content_of(self._desk, row) else Skip.EXPIRED
+        return None if await content_of(self._context, row) else Skip.EXPIRED
 
     async def forward(self, row: Row, change: Change, command: Command) -> Skip | None:
         assert change.destination
-        async with self._desk.forwards.lock:
+        async with self._context.forwards.lock:
             if skip := await self.refusal(row, change.destination):
                 return skip
             if len(await self.copies(row)) != change.seen:
@@ -89,33 +89,33 @@ class Forwarder:
         return [copy for copy in copies if copy.is_alive and copy.queue == queue and copy.id != row["id"]]
 
     async def _write_copy(self, row: Row, to: Destination) -> str | None:
-        desk = self._desk
-        if (kept := await content_of(desk, row)) is None:
+        context = self._context
+        if (kept := await content_of(context, row)) is None:
             return None
         earlier = sum(copy.first_queue == to.queue for copy in await self.copies(row))
-        pinner = desk.acceptance.pinner
+        pinner = context.writer.pinner
         copy = pinner.forward(
-            kept.event, kept.content, to.queue, desk.clock.now(), to.recipients, earlier, row["shard"]
+            kept.event, kept.content, to.queue, context.clock.now(), to.recipients, earlier, row["shard"]
         )
-        await desk.acceptance.append([copy])
+        await context.writer.append([copy])
         return copy.receipt.id
 
     async def _link(self, row: Row, copy_id: str, queue: str, command: Command) -> None:
-        desk, form = self._desk, self._form(row["id"])
+        context, form = self._context, self._form(row["id"])
         link = Forwarded(
             delivery_id=row["id"],
             ref=copy_id,
-            at=desk.clock.now(),
+            at=context.clock.now(),
             queue=queue,
             actor=command.actor,
             note=command.note,
         )
-        await record_events(desk.log, [link], row["shard"])
-        desk.forwards.add(form, link)
+        await record_events(context.log, [link], row["shard"])
+        context.forwards.add(form, link)
 
     async def _read_copies(self) -> dict[str, list[Copy]]:
         """All at once, since copies have no index."""
-        rows = await self._desk.store.rows("scan", query("copies"))
+        rows = await self._context.store.rows("scan", query("copies"))
         self._parents = {row["delivery_id"]: row["forwarded_from"] for row in rows}
         copies = defaultdict(list)
         for row in rows:

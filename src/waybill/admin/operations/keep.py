@@ -6,8 +6,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from waybill.admin.content_audit import until_audit_is_current, whole_cases
-from waybill.admin.contents import is_retained, rows_of
-from waybill.admin.desk import Desk, checked_note
+from waybill.admin.content_lookup import is_retained, rows_of
+from waybill.admin.context import AdminContext, checked_note
 from waybill.admin.operations.erase import erase_released
 from waybill.admin.selection import Selection, checked_filters
 from waybill.domain.events import Event, LegalHoldPlaced, LegalHoldReleased
@@ -31,24 +31,30 @@ class HoldResult(Struct, kw_only=True):
 
 
 async def keep(
-    desk: Desk, selection: Selection, actor: str, reason: str, release: bool = False, *, dry_run: bool = False
+    context: AdminContext,
+    selection: Selection,
+    actor: str,
+    reason: str,
+    release: bool = False,
+    *,
+    dry_run: bool = False,
 ) -> HoldResult:
     """Returns once the audit shows it, since that is what retention and erasure go by."""
     note = checked_note(reason)
     if selection.is_everything:
         raise SettingsError("Name the deliveries: give their ids, or at least one filter such as a queue.")
-    await desk.control_state()
-    async with desk.deleting:
-        await until_audit_is_current(desk)
-        named = [row["id"] async for row in desk.audit.find(await checked_filters(desk, selection))]
-        rows = await rows_of(desk, await whole_cases(desk, named))
+    await context.control_state()
+    async with context.deleting:
+        await until_audit_is_current(context)
+        named = [row["id"] async for row in context.audit.find(await checked_filters(context, selection))]
+        rows = await rows_of(context, await whole_cases(context, named))
         unchanged = {key for key, row in rows.items() if row["legal_hold"] != release}
-        gone = {key for key in rows.keys() - unchanged if not is_retained(desk, rows[key])}
+        gone = {key for key in rows.keys() - unchanged if not is_retained(context, rows[key])}
         changed = sorted(rows.keys() - unchanged - gone)
         if changed and not dry_run:
-            await _record(desk, [rows[key] for key in changed], actor, note, release)
-            await until_audit_is_current(desk)
-        erasures = await erase_released(desk) if release and not dry_run else []
+            await _record(context, [rows[key] for key in changed], actor, note, release)
+            await until_audit_is_current(context)
+        erasures = await erase_released(context) if release and not dry_run else []
     return HoldResult(
         dry_run=dry_run,
         release=release,
@@ -59,14 +65,14 @@ async def keep(
     )
 
 
-async def _record(desk: Desk, rows: list[Row], actor: str, note: str, release: bool) -> None:
+async def _record(context: AdminContext, rows: list[Row], actor: str, note: str, release: bool) -> None:
     """The latest of a delivery's holds and releases stands, so this one is dated after all the others."""
-    earlier = [row["since"] for row in await desk.store.rows("scan", query("legal_holds"))]
-    at = max(desk.clock.now(), max(earlier, default=0) + 1)
+    earlier = [row["since"] for row in await context.store.rows("scan", query("legal_holds"))]
+    at = max(context.clock.now(), max(earlier, default=0) + 1)
     kind, ref = LegalHoldReleased if release else LegalHoldPlaced, new_id(at, os.urandom(RANDOM_BYTES))
     by_shard: dict[int, list[Event]] = defaultdict(list)
     for row in rows:
         by_shard[row["shard"]].append(kind(delivery_id=row["id"], ref=ref, at=at, actor=actor, note=note))
-    await desk.log.append(
+    await context.log.append(
         [write for shard, events in by_shard.items() for write in event_writes(events, shard)]
     )

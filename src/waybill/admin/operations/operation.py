@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from waybill.admin.desk import Desk
-from waybill.admin.operations.request import Change, Request, Skip, Ticket
+from waybill.admin.context import AdminContext
+from waybill.admin.operations.action_request import ActionRequest, Change, Skip, Ticket
 from waybill.domain import lifecycle
 from waybill.domain.commands import Action, Objection
 from waybill.schemas.clickhouse import Row
@@ -22,11 +22,11 @@ class Operation:
     as_wanted: ClassVar[tuple[str, ...]] = ()
     """The reasons for doing nothing that are no failure, so that a command can safely be run twice."""
 
-    def __init__(self, desk: Desk, request: Request, ticket: Ticket) -> None:
-        self.desk = desk
+    def __init__(self, context: AdminContext, request: ActionRequest, ticket: Ticket) -> None:
+        self.context = context
         self.request = request
         self.ticket = ticket
-        self.templates = current_templates(desk) if request.current_template else {}
+        self.templates = current_templates(context) if request.current_template else {}
         """For each queue, the revision that its targets take."""
 
     @classmethod
@@ -44,7 +44,7 @@ class Operation:
                 return Skip(objection)
 
     @classmethod
-    def is_offered(cls, desk: Desk, row: Row) -> bool:
+    def is_offered(cls, context: AdminContext, row: Row) -> bool:
         """Whether a page should show a button for it."""
         return not cls.refusal(row)
 
@@ -53,7 +53,7 @@ class Operation:
         return Change(row["seq"])
 
 
-def current_templates(desk: Desk) -> dict[str, str]:
+def current_templates(context: AdminContext) -> dict[str, str]:
     """Each queue's template revision in the settings now in force."""
-    templates = desk.acceptance.pinner.templates
-    return {name: templates[queue.template].revision for name, queue in desk.settings.queues.items()}
+    templates = context.writer.pinner.templates
+    return {name: templates[queue.template].revision for name, queue in context.settings.queues.items()}

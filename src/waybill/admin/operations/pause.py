@@ -6,7 +6,7 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.desk import checked_note
+from waybill.admin.context import checked_note
 from waybill.admin.site import Site
 from waybill.audit.wording import iso, iso_or_none
 from waybill.config.values import parse_duration

@@ -1,11 +1,18 @@
 """Handing a delivery to a queue. One that is open moves there; one that was sent is forwarded."""
 
-from waybill.admin.contents import is_retained
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import is_retained
+from waybill.admin.context import AdminContext
+from waybill.admin.operations.action_request import (
+    ActionRequest,
+    Change,
+    Skip,
+    Ticket,
+    is_for_staff,
+    is_unwanted_spam,
+)
 from waybill.admin.operations.forward import Forwarder, has_bounced
 from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.recipients import Addresser
-from waybill.admin.operations.request import Change, Request, Skip, Ticket, is_for_staff, is_unwanted_spam
 from waybill.admin.shard_commands import Destination
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Objection
@@ -24,19 +31,19 @@ class Reassign(Operation):
     done = "Reassigned"
     as_wanted = (Skip.SAME_QUEUE, Skip.FORWARDED, Objection.NOT_APPLICABLE)
 
-    def __init__(self, desk: Desk, request: Request, ticket: Ticket) -> None:
-        super().__init__(desk, request, ticket)
+    def __init__(self, context: AdminContext, request: ActionRequest, ticket: Ticket) -> None:
+        super().__init__(context, request, ticket)
         if not request.to.strip():
             raise SettingsError("Name the queue to reassign to.")
-        if (named := desk.queue_named(request.to)) not in desk.settings.queues:
+        if (named := context.queue_named(request.to)) not in context.settings.queues:
             raise WaybillError(f"The queue {named} is no longer in the settings, so it takes no new work.")
-        self._queue = route_to(desk.settings, named, "").queue
-        if not desk.settings.takes_forms(self._queue):
+        self._queue = route_to(context.settings, named, "").queue
+        if not context.settings.takes_forms(self._queue):
             raise SettingsError(f"The queue {self._queue} has no staff recipients, so it takes no forms.")
-        self._owner = desk.settings.queues[self._queue].owner
-        self._addresser = Addresser(desk, self._queue)
-        self._forwarder = Forwarder(desk)
-        self.templates = {self._queue: current_templates(desk)[self._queue]}
+        self._owner = context.settings.queues[self._queue].owner
+        self._addresser = Addresser(context, self._queue)
+        self._forwarder = Forwarder(context)
+        self.templates = {self._queue: current_templates(context)[self._queue]}
 
     @classmethod
     def refusal(cls, row: Row) -> Skip | None:
@@ -47,8 +54,8 @@ class Reassign(Operation):
         return super().refusal(row)
 
     @classmethod
-    def is_offered(cls, desk: Desk, row: Row) -> bool:
-        return super().is_offered(desk, row) and is_retained(desk, row)
+    def is_offered(cls, context: AdminContext, row: Row) -> bool:
+        return super().is_offered(context, row) and is_retained(context, row)
 
     async def decide(self, row: Row) -> Change | Skip:
         if row["state"] == State.SENT:

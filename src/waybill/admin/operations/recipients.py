@@ -5,8 +5,8 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from waybill.admin.contents import Kept, content_of
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import Kept, content_of
+from waybill.admin.context import AdminContext
 from waybill.config.taxonomy import routing_of, sheets_of
 from waybill.domain.form_reading import read_form
 from waybill.domain.routing import route, sheet_recipients
@@ -24,11 +24,11 @@ class Addresser:
     It reads content only if a rule gives that queue recipients of its own.
     """
 
-    def __init__(self, desk: Desk, moved_to: str = "") -> None:
-        self._desk = desk
-        self._settings = settings = desk.settings
+    def __init__(self, context: AdminContext, moved_to: str = "") -> None:
+        self._context = context
+        self._settings = settings = context.settings
         self._moved_to = moved_to
-        self._now = desk.clock.now()
+        self._now = context.clock.now()
         self._routing = cache(partial(routing_of, settings))
         self._sheets = cache(partial(sheets_of, settings))
         self._ruled = {
@@ -44,7 +44,7 @@ class Addresser:
         )
 
     async def _by_content(self, row: Row) -> tuple[str, ...]:
-        kept = await content_of(self._desk, row)
+        kept = await content_of(self._context, row)
         return self._by_rules(kept._replace(event=replace(kept.event, queue=row["queue"]))) if kept else ()
 
     def _by_rules(self, kept: Kept) -> tuple[str, ...]:

@@ -3,10 +3,10 @@
 from functools import cached_property
 from typing import ClassVar
 
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
+from waybill.admin.operations.action_request import Change, Readdressed, Skip, is_unwanted_spam
 from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.recipients import Addresser, are_alike
-from waybill.admin.operations.request import Change, Readdressed, Skip, is_unwanted_spam
 from waybill.admin.shard_commands import Destination
 from waybill.domain.commands import Action, Objection
 from waybill.domain.lifecycle import PARKED
@@ -27,16 +27,16 @@ class Replay(Operation):
     )
 
     @classmethod
-    def is_offered(cls, desk: Desk, row: Row) -> bool:
+    def is_offered(cls, context: AdminContext, row: Row) -> bool:
         """One that is waiting is replayed only to change its template."""
-        outdated = current_templates(desk).get(row["queue"]) not in (None, row["template_revision"])
-        return super().is_offered(desk, row) and (row["state"] in PARKED or outdated)
+        outdated = current_templates(context).get(row["queue"]) not in (None, row["template_revision"])
+        return super().is_offered(context, row) and (row["state"] in PARKED or outdated)
 
     async def decide(self, row: Row) -> Change | Skip:
         """It never guesses between the recipients that a delivery has and those that it would get today."""
         if is_unwanted_spam(row, self.request):
             return Skip.QUARANTINED
-        if row["queue"] not in self.desk.control.state.queues:
+        if row["queue"] not in self.context.control.state.queues:
             return Skip.UNKNOWN_QUEUE
         choice = self.request.recipients
         if (idle := self._why_idle(row)) and choice != "current":
@@ -60,7 +60,7 @@ class Replay(Operation):
         return Skip.CURRENT_TEMPLATE if self.templates[row["queue"]] == row["template_revision"] else None
 
     async def _current(self, row: Row) -> Destination | None:
-        if (queue := self.desk.settings.queues.get(row["queue"])) is None:
+        if (queue := self.context.settings.queues.get(row["queue"])) is None:
             return None
         return Destination(row["queue"], queue.owner, await self._addresser.recipients(row))
 
@@ -77,4 +77,4 @@ class Replay(Operation):
 
     @cached_property
     def _addresser(self) -> Addresser:
-        return Addresser(self.desk)
+        return Addresser(self.context)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from waybill.admin.desk import checked_note
+from waybill.admin.context import checked_note
 from waybill.admin.site import Site
 from waybill.audit import NotFoundError
 from waybill.audit.wording import iso

@@ -13,7 +13,7 @@ from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
 from waybill.admin.app import admin_app
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.admin.maintenance import Maintenance
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens, main_token
@@ -31,14 +31,14 @@ from waybill.producers.request_writer import RequestWriter
 
 
 class RunningAdmin(NamedTuple):
-    desk: Desk
+    context: AdminContext
     tokens: Tokens
     port: int
     tasks: list[asyncio.Task[None]]  # each ends only with an error that no wait will cure
 
     async def reload(self, pinner: Pinner) -> None:
-        acceptance, token = self.desk.acceptance.reloaded(pinner), main_token(pinner.settings, make=True)
-        self.desk.acceptance, self.tokens.main = acceptance, token
+        writer, token = self.context.writer.reloaded(pinner), main_token(pinner.settings, make=True)
+        self.context.writer, self.tokens.main = writer, token
 
 
 @asynccontextmanager
@@ -51,33 +51,33 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
         aclosing(ClickHouse(settings.clickhouse, settings.data_dir)) as store,
     ):
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
-        acceptance = RequestWriter(pinner, log, clock, control=control)
+        writer = RequestWriter(pinner, log, clock, control=control)
         content = ContentStore(FileStore(settings.files, settings.data_dir, area="content"))
-        desk = Desk(
+        context = AdminContext(
             log=log,
             control=control,
             clock=clock,
-            acceptance=acceptance,
+            writer=writer,
             store=store,
             audit=Audit(store, log, clock),
             files=files,
             content=content,
             archiver=Archiver(content, log, control, clock),
         )
-        watch = StatusPoller(desk)
-        async with serving(admin_app(desk, watch, tokens), settings.admin.listen, "admin.listen") as port:
+        poller = StatusPoller(context)
+        async with serving(admin_app(context, poller, tokens), settings.admin.listen, "admin.listen") as port:
             tasks: list[asyncio.Task[None]] = [
-                asyncio.create_task(watch.run()),
-                asyncio.create_task(Maintenance(desk, watch).run()),
+                asyncio.create_task(poller.run()),
+                asyncio.create_task(Maintenance(context, poller).run()),
             ]
             if not settings.clickhouse.url:
-                projector = watch.projector = Projector(log, store, clock)
-                tasks.append(asyncio.create_task(project(projector, acceptance.open)))
+                projector = poller.projector = Projector(log, store, clock)
+                tasks.append(asyncio.create_task(project(projector, writer.open)))
             if settings.feed.topic:
-                feed = open_feed(settings.feed, log, acceptance.open, partial(watch.faults.relay, "feed"))
+                feed = open_feed(settings.feed, log, writer.open, partial(poller.faults.relay, "feed"))
                 tasks.append(asyncio.create_task(feed.run()))
             try:
-                yield RunningAdmin(desk, tokens, port, tasks)
+                yield RunningAdmin(context, tokens, port, tasks)
             finally:
                 for task in tasks:
                     task.cancel()

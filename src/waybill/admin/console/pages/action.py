@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from waybill.admin import shard_commands, wording
-from waybill.admin.access import status_of
 from waybill.admin.console.authentication import own_path
 from waybill.admin.console.filter_form import chosen_in
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.sessions import Notice
-from waybill.admin.desk import checked_note
-from waybill.admin.operations import actions
-from waybill.admin.operations.request import Request, Ticket, Unusual, Verb, Whose
+from waybill.admin.context import checked_note
+from waybill.admin.operations import plans
+from waybill.admin.operations.action_request import ActionRequest, Ticket, Unusual, Verb, Whose
+from waybill.admin.permissions import status_of
 from waybill.admin.selection import Selection
 from waybill.errors import ChangedError, SettingsError, UnavailableError, WaybillError
 
@@ -24,7 +24,7 @@ _PATIENCE_MS = 3_000
 
 @dataclass
 class _Pending:
-    plan: actions.Plan
+    plan: plans.Plan
     ticket: Ticket  # the plan's, until it is confirmed
     back: str
     reason: str = ""
@@ -84,7 +84,7 @@ async def confirm(request: PageRequest) -> Response:
         async with pending.lock:
             if pending.ticket.dry_run:
                 pending.reason = checked_note(request.param("reason"))
-                pending.ticket = await actions.carry_out(request.desk, pending.plan, actor, pending.reason)
+                pending.ticket = await plans.carry_out(request.context, pending.plan, actor, pending.reason)
                 await _await_workers(request, pending.ticket)
     except ChangedError as error:
         return await _preview(request, pending.plan.request, pending.back, Notice("bad", str(error)))
@@ -93,10 +93,10 @@ async def confirm(request: PageRequest) -> Response:
     return request.redirect(f"/actions/{request.param('handle')}")
 
 
-def wanted_in(request: PageRequest, selection: Selection, verb: str) -> Request:
-    if verb not in actions.OPERATIONS:
+def wanted_in(request: PageRequest, selection: Selection, verb: str) -> ActionRequest:
+    if verb not in plans.OPERATIONS:
         raise SettingsError("Choose an action.")
-    return Request(
+    return ActionRequest(
         action=msgspec.convert(verb, Verb),
         selection=selection,
         to=request.param("to"),
@@ -104,9 +104,7 @@ def wanted_in(request: PageRequest, selection: Selection, verb: str) -> Request:
     )
 
 
-def open_preview(
-    request: PageRequest, plan: actions.Plan, back: str, notice: Notice | None = None
-) -> Response:
+def open_preview(request: PageRequest, plan: plans.Plan, back: str, notice: Notice | None = None) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
     return request.redirect(f"/actions/{request.session.store(_Pending(plan, plan.ticket, back))}", notice)
 
@@ -124,26 +122,26 @@ async def outcome(request: PageRequest, ticket: Ticket, name: str, to: str) -> N
 
 
 async def _preview(
-    request: PageRequest, wanted: Request, back: str, notice: Notice | None = None
+    request: PageRequest, wanted: ActionRequest, back: str, notice: Notice | None = None
 ) -> Response:
-    return open_preview(request, await actions.preview(request.desk, wanted), back, notice)
+    return open_preview(request, await plans.preview(request.context, wanted), back, notice)
 
 
-async def _await_workers(request: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
-    desk = request.desk
-    deadline = desk.clock.elapsed() + _PATIENCE_MS
+async def _await_workers(request: PageRequest, ticket: Ticket) -> shard_commands.CommandProgress | None:
+    context = request.context
+    deadline = context.clock.elapsed() + _PATIENCE_MS
     while (progress := await _progress(request, ticket)) and not progress.done:
-        if desk.clock.elapsed() > deadline or not await desk.workers():
+        if context.clock.elapsed() > deadline or not await context.workers():
             break
         await asyncio.sleep(0.1)
     return progress
 
 
-async def _progress(request: PageRequest, ticket: Ticket) -> shard_commands.Progress | None:
+async def _progress(request: PageRequest, ticket: Ticket) -> shard_commands.CommandProgress | None:
     """An audit that is down must not make a stored command look as if it had failed."""
     if not ticket.command_id:
         return None
     try:
-        return await shard_commands.progress(request.desk, ticket.command_id, ticket.parts)
+        return await shard_commands.progress(request.context, ticket.command_id, ticket.parts)
     except UnavailableError:
-        return shard_commands.Progress(done=False, applied=0, refused={}, examples={})
+        return shard_commands.CommandProgress(done=False, applied=0, refused={}, examples={})

@@ -11,11 +11,11 @@ from waybill.audit import Filters
 
 async def download(request: PageRequest) -> Response:
     actor = request.require_reader()
-    return await case_file(request.desk, chosen_in(request), actor)
+    return await case_file(request.context, chosen_in(request), actor)
 
 
 async def access_request(request: PageRequest) -> Response:
     """For the address that was searched for."""
     actor = request.require_reader()
     address = request.session.load(request.param("search"), SavedSearch).words
-    return await case_file(request.desk, Selection(Filters(), address), actor)
+    return await case_file(request.context, Selection(Filters(), address), actor)

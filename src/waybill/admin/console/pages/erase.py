@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from msgspec import to_builtins
 from starlette.responses import Response
 
-from waybill.admin.access import status_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.previews import first_lines
 from waybill.admin.console.sessions import Notice
 from waybill.admin.legal_holds import holds
-from waybill.admin.operations import receipts
+from waybill.admin.operations import erasure_receipts
 from waybill.admin.operations.erase import Receipt, erase
+from waybill.admin.permissions import status_of
 from waybill.admin.wording import may_still_go
 from waybill.audit import Filters
 from waybill.errors import ChangedError, WaybillError
@@ -35,8 +35,8 @@ async def form(request: PageRequest, fault: str = "", status: int = 200) -> Resp
         **{name: request.param(name) for name in ("id", "reason")},
         email=request.param("email") if fault else "",
         fault=fault,
-        receipts=await receipts.receipts(request.desk),
-        holds=await holds(request.desk),
+        receipts=await erasure_receipts.receipts(request.context),
+        holds=await holds(request.context),
     )
 
 
@@ -54,7 +54,7 @@ async def show(request: PageRequest) -> Response:
     pending = request.session.load(request.param("handle"), _Pending)
     found = pending.receipt  # and not the audit's copy, which may not be there yet
     named = Filters(ids=tuple(found.mentions if found.dry_run else ()))
-    rows = [row async for row in request.desk.audit.find(named)]
+    rows = [row async for row in request.context.audit.find(named)]
     return request.render(
         "erase_receipt.html",
         handle=request.param("handle"),
@@ -75,7 +75,7 @@ async def confirm(request: PageRequest) -> Response:
         if pending.receipt.dry_run:
             try:
                 pending.receipt = await erase(
-                    request.desk,
+                    request.context,
                     pending.email,
                     actor,
                     pending.reason,
@@ -92,7 +92,7 @@ async def confirm(request: PageRequest) -> Response:
 
 async def receipt(request: PageRequest) -> Response:
     """It holds no content, so any role may open it."""
-    found = await receipts.receipt(request.desk, request.param("id"))
+    found = await erasure_receipts.receipt(request.context, request.param("id"))
     return request.render("erase_receipt.html", receipt=found, may_still_go=may_still_go(to_builtins(found)))
 
 
@@ -100,5 +100,5 @@ async def _preview(
     request: PageRequest, email: str, ids: tuple[str, ...], reason: str, notice: Notice | None = None
 ) -> Response:
     """Each has an address of its own, so that an old page can confirm only what it showed."""
-    found = await erase(request.desk, email, request.require_operator(), reason, ids=ids, dry_run=True)
+    found = await erase(request.context, email, request.require_operator(), reason, ids=ids, dry_run=True)
     return request.redirect(f"/erase/{request.session.store(_Pending(email, ids, reason, found))}", notice)

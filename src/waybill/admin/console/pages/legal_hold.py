@@ -11,7 +11,7 @@ from waybill.admin.operations.keep import keep
 
 async def change(request: PageRequest) -> Response:
     actor, release = request.require_operator(), bool(request.param("release"))
-    result = await keep(request.desk, chosen_in(request), actor, request.param("reason"), release=release)
+    result = await keep(request.context, chosen_in(request), actor, request.param("reason"), release=release)
     done = Notice("good", "The legal hold is released." if release else "It is on legal hold.")
     if result.gone and not release:
         done = Notice("bad", "Its content has already gone, so there is nothing to hold.")

@@ -30,7 +30,7 @@ async def show(request: PageRequest) -> Response:
     if not fault:
         try:
             length_ms, bar_ms, tick_ms = _PERIODS[period]
-            chart = attempts_chart(await request.desk.audit.attempts_over_time(length_ms, bar_ms), tick_ms)
+            chart = attempts_chart(await request.context.audit.attempts_over_time(length_ms, bar_ms), tick_ms)
         except WaybillError as error:
             fault = str(error)
     return request.render(

@@ -12,7 +12,7 @@ from waybill.errors import ChangedError, SettingsError
 async def pause(request: PageRequest) -> Response:
     try:
         done = await operation.pause(
-            request.desk,
+            request.context,
             request.param("queue"),
             request.require_operator(),
             request.param("reason"),
@@ -33,7 +33,7 @@ async def resume(request: PageRequest) -> Response:
     actor, rate = request.require_operator(), _rate(request.param("rate"))
     seen = request.param("paused_since") if "paused_since" in request.form else None
     try:
-        done = await operation.resume(request.desk, request.param("queue"), actor, rate, seen)
+        done = await operation.resume(request.context, request.param("queue"), actor, rate, seen)
     except ChangedError as error:
         return request.redirect("/", Notice("bad", str(error)))
     return request.redirect("/", Notice("good", resumed(done.queue, done.was_paused, done.rate)))

@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from waybill.admin.access import status_of
 from waybill.admin.console.filter_form import choices, field_values, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.downloads import download_report
+from waybill.admin.permissions import status_of
 from waybill.admin.selection import checked_filters
 from waybill.audit.report import PERIODS
 from waybill.errors import WaybillError
@@ -15,8 +15,8 @@ async def show(request: PageRequest) -> Response:
     asked, period = filters_in(request), request.param("period") or "month"
     selection, by = selection_of(request, asked), request.param("by")
     if request.param("format") == "csv":
-        return await download_report(request.desk, selection, period, by)
-    context = {
+        return await download_report(request.context, selection, period, by)
+    shown = {
         "asked": asked,
         "period": period,
         "by": by,
@@ -25,10 +25,10 @@ async def show(request: PageRequest) -> Response:
         "choices": choices(request),
     }
     try:
-        filters = await checked_filters(request.desk, selection)
-        lines = await request.desk.audit.report(filters, period, totals=True, by=by)
-        offers = await request.desk.audit.offers(filters)
-        context["field_values"] = await field_values(request)
+        filters = await checked_filters(request.context, selection)
+        lines = await request.context.audit.report(filters, period, totals=True, by=by)
+        offers = await request.context.audit.offers(filters)
+        shown["field_values"] = await field_values(request)
     except WaybillError as error:
-        return request.render("report.html", status_of(error), fault=str(error), **context)
-    return request.render("report.html", 200, lines=lines, offers=offers, **context)
+        return request.render("report.html", status_of(error), fault=str(error), **shown)
+    return request.render("report.html", 200, lines=lines, offers=offers, **shown)

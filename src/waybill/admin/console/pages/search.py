@@ -13,16 +13,16 @@ from waybill.errors import SettingsError
 async def submit(request: PageRequest) -> Response:
     """A whole id or reference leads straight to its form, even if its content has gone."""
     typed = request.param("q").strip()
-    named = (await request.desk.audit.named([typed], several=True)).get(typed, []) if typed else []
+    named = (await request.context.audit.named([typed], several=True)).get(typed, []) if typed else []
     if len(named) == 1:
         return request.redirect(delivery_link(named[0]))
     if named:
-        reference = (await request.desk.audit.delivery(named[0]))["reference"]
+        reference = (await request.context.audit.delivery(named[0]))["reference"]
         return request.redirect(link("/deliveries", reference=reference))
     if not request.session.principal.may_read_content:
         raise NotFoundError("No form has that id or reference. Your role cannot search what visitors wrote.")
     try:
-        await record_search(request.desk, typed, request.require_reader())
+        await record_search(request.context, typed, request.require_reader())
     except SettingsError as error:
         return request.render("search_help.html", 400, fault=str(error), words=typed)
     return request.redirect(link("/deliveries", search=request.session.store(SavedSearch(typed))))

@@ -8,9 +8,11 @@ from waybill.admin.operations.unsuppress import suppressed, unsuppress
 
 
 async def show(request: PageRequest) -> Response:
-    return request.render("suppressed.html", entries=await suppressed(request.desk))
+    return request.render("suppressed.html", entries=await suppressed(request.context))
 
 
 async def lift(request: PageRequest) -> Response:
-    await unsuppress(request.desk, request.param("id"), request.require_operator(), request.param("reason"))
+    await unsuppress(
+        request.context, request.param("id"), request.require_operator(), request.param("reason")
+    )
     return request.redirect("/suppressed", Notice("good", "That address can have mail again."))

@@ -6,10 +6,10 @@ Each acts on a whole case: a form's first delivery, and all that are linked to i
 from functools import cached_property
 from typing import ClassVar
 
-from waybill.admin.contents import is_retained
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import is_retained
+from waybill.admin.context import AdminContext
+from waybill.admin.operations.action_request import Change, Skip, is_for_staff, is_unwanted_spam
 from waybill.admin.operations.operation import Operation
-from waybill.admin.operations.request import Change, Skip, is_for_staff, is_unwanted_spam
 from waybill.domain.commands import Action, Objection
 from waybill.domain.events import State
 from waybill.domain.routing import REVIEW
@@ -38,8 +38,8 @@ class _Response(Operation):
         return Skip.CLOSED if row["closed_at"] else None
 
     @classmethod
-    def is_offered(cls, desk: Desk, row: Row) -> bool:
-        return super().is_offered(desk, row) and row["state"] != State.QUARANTINED
+    def is_offered(cls, context: AdminContext, row: Row) -> bool:
+        return super().is_offered(context, row) and row["state"] != State.QUARANTINED
 
     async def decide(self, row: Row) -> Change | Skip:
         if is_unwanted_spam(row, self.request):
@@ -99,6 +99,6 @@ class Disown(_Response):
         return Skip.SAME_QUEUE if row["queue"] == REVIEW else _Response._already(row)
 
     @classmethod
-    def is_offered(cls, desk: Desk, row: Row) -> bool:
+    def is_offered(cls, context: AdminContext, row: Row) -> bool:
         """One that is not yet sent can simply be reassigned."""
-        return super().is_offered(desk, row) and row["state"] == State.SENT and is_retained(desk, row)
+        return super().is_offered(context, row) and row["state"] == State.SENT and is_retained(context, row)

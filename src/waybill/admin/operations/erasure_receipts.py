@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from waybill.admin.content_audit import ids_from
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.audit import NotFoundError
 from waybill.audit.id_ranges import chunks
 from waybill.audit.references import printable
@@ -57,7 +57,7 @@ class Receipt(Struct, kw_only=True):
     beyond_reach: list[str] = []
 
 
-async def record(desk: Desk, issued: Receipt, at: int) -> None:
+async def record(context: AdminContext, issued: Receipt, at: int) -> None:
     event = ErasureRecorded(
         at=at,
         receipt_id=issued.receipt_id,
@@ -66,28 +66,28 @@ async def record(desk: Desk, issued: Receipt, at: int) -> None:
         held=tuple(issued.held),
         receipt=msgspec.json.encode(issued).decode(),
     )
-    await record_events(desk.log, [event])
+    await record_events(context.log, [event])
 
 
-async def receipts(desk: Desk, only: str = "") -> list[Receipt]:
+async def receipts(context: AdminContext, only: str = "") -> list[Receipt]:
     """Newest first."""
-    rows = await desk.store.rows("scan", query("erasure_receipts"), {"id": only})
+    rows = await context.store.rows("scan", query("erasure_receipts"), {"id": only})
     return [msgspec.json.decode(row["receipt"], type=Receipt) for row in rows]
 
 
-async def receipt(desk: Desk, receipt_id: str) -> Receipt:
+async def receipt(context: AdminContext, receipt_id: str) -> Receipt:
     wanted = normalise_reference(printable(receipt_id))
-    for found in await receipts(desk, wanted) if wanted else []:
+    for found in await receipts(context, wanted) if wanted else []:
         return found
     raise NotFoundError(f"There is no erasure receipt {wanted!r}. `waybill erasures` lists them.")
 
 
-async def unstoppable(desk: Desk, shards: dict[str, int]) -> list[Unstoppable]:
+async def unstoppable(context: AdminContext, shards: dict[str, int]) -> list[Unstoppable]:
     """Read from the workers' own records, since the audit may not show the latest attempt yet."""
-    partitions = [*topics.TIERS_MS, *map(topics.doubt, desk.control.state.queues)]
+    partitions = [*topics.TIERS_MS, *map(topics.doubt, context.control.state.queues)]
     found: dict[str, Unstoppable] = {}
     for shard in set(shards.values()):
-        async for batch in kept_work(desk.log, shard, partitions):
+        async for batch in kept_work(context.log, shard, partitions):
             theirs = [member.pinned for member in batch.members if member.pinned.delivery_id in shards]
             others = [m for m in batch.members if m.pinned.delivery_id not in shards and not m.erased]
             in_flight = not batch.members[0].next_attempt_at
@@ -97,30 +97,32 @@ async def unstoppable(desk: Desk, shards: dict[str, int]) -> list[Unstoppable]:
     return [found[key] for key in sorted(found)]
 
 
-async def gone_by(desk: Desk, ids: list[str]) -> int:
+async def gone_by(context: AdminContext, ids: list[str]) -> int:
     """Kafka deletes a record with its file, and in a delay tier that file waits for the last record in it."""
-    settings, waited = desk.settings, 0
+    settings, waited = context.settings, 0
     for some in chunks(ids):
-        [longest] = await desk.store.rows("scan", query("longest_wait"), {"ids": some})
+        [longest] = await context.store.rows("scan", query("longest_wait"), {"ids": some})
         waited = max(waited, longest["ms"])
     in_a_tier = max((ms for ms in topics.TIERS_MS.values() if ms <= waited), default=0)
     deletes = _BROKER_DELETES_MS if settings.kafka.bootstrap_servers else _EMBEDDED_DELETES_MS
     needed = max(in_a_tier, requests_kept_ms(settings))
-    return desk.clock.now() + needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
+    return context.clock.now() + needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes
 
 
-async def delays(desk: Desk, going: list[Unstoppable], held: list[str], store_fault: str) -> list[str]:
+async def delays(
+    context: AdminContext, going: list[Unstoppable], held: list[str], store_fault: str
+) -> list[str]:
     causes = {
         f"A legal hold keeps {len(held):,} of the deliveries. They are erased when it is released.": held,
         "An email that may still go stays on disk until the provider has taken it, or it is parked.": going,
         f"The erasure finishes by itself once the store is back. {store_fault}": store_fault,
-        "No worker is running, and only a worker deletes from Kafka.": not await desk.workers(),
+        "No worker is running, and only a worker deletes from Kafka.": not await context.workers(),
     }
     return [sentence for sentence, applies in causes.items() if applies]
 
 
-async def beyond_reach(desk: Desk, rows: list[Row]) -> list[str]:
-    doubted = await ids_from(desk, "ever_in_doubt", [row["id"] for row in rows])
+async def beyond_reach(context: AdminContext, rows: list[Row]) -> list[str]:
+    doubted = await ids_from(context, "ever_in_doubt", [row["id"] for row in rows])
     reached = {address for row in rows if row["state"] == State.SENT for address in row["recipients"]}
     perhaps = {address for row in rows if row["id"] in doubted for address in row["recipients"]} - reached
     providers = sorted({row["provider"] for row in rows if row["attempt_count"]})

@@ -9,7 +9,6 @@ from waybill.admin.site import Site
 from waybill.audit import Audit
 from waybill.content.archiver import Archiver
 from waybill.content.store import ContentStore
-from waybill.errors import ChangedError as ChangedError
 from waybill.errors import SettingsError
 from waybill.schemas.clickhouse import Store
 
@@ -17,7 +16,7 @@ MAX_NOTE_LENGTH = 500
 
 
 @dataclass(kw_only=True)
-class Desk(Site):
+class AdminContext(Site):
     store: Store
     audit: Audit
     files: FileStore

@@ -10,10 +10,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from waybill.admin.desk import ChangedError
 from waybill.admin.tokens import Principal, Tokens
 from waybill.audit import NotFoundError
-from waybill.errors import SettingsError, UnavailableError, WaybillError
+from waybill.errors import ChangedError, SettingsError, UnavailableError, WaybillError
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
 TOKENS_UNREADABLE = "The named tokens cannot be read. Run `waybill token list` to see why."

@@ -18,7 +18,7 @@ Unusual = Literal["quarantined", "handled"]
 Whose = Literal["current", "pinned"]
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class ActionRequest(Struct, frozen=True, kw_only=True):
     action: Verb
     selection: Selection
     to: str = ""
@@ -113,5 +113,5 @@ def is_for_staff(row: Row) -> bool:
     return row["cause"] not in TO_VISITOR and row["source"] != "api"
 
 
-def is_unwanted_spam(row: Row, request: Request) -> bool:
+def is_unwanted_spam(row: Row, request: ActionRequest) -> bool:
     return row["state"] == State.QUARANTINED and not request.asks_for("quarantined")

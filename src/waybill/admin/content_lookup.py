@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from waybill.admin.desk import Desk
+from waybill.admin.context import AdminContext
 from waybill.admin.site import Site
 from waybill.audit import Filters
 from waybill.audit.wording import milliseconds
@@ -57,23 +57,23 @@ def is_retained(site: Site, row: Row) -> bool:
     return not row["erased"] and (row["legal_hold"] or not is_past_retention(site, row))
 
 
-async def rows_of(desk: Desk, ids: Iterable[str]) -> dict[str, Row]:
+async def rows_of(context: AdminContext, ids: Iterable[str]) -> dict[str, Row]:
     """A repeat gives the row of its first."""
-    return {row["id"]: row async for row in desk.audit.find(Filters(ids=tuple(ids)))}
+    return {row["id"]: row async for row in context.audit.find(Filters(ids=tuple(ids)))}
 
 
-async def stored_contents(desk: Desk, rows: Iterable[Row]) -> dict[str, Kept]:
+async def stored_contents(context: AdminContext, rows: Iterable[Row]) -> dict[str, Kept]:
     """For rows of `deliveries`: the content of those that still have it."""
-    wanted = [row for row in rows if is_retained(desk, row)]
-    forms = await desk.content.read(_stored_under(row) for row in wanted)
+    wanted = [row for row in rows if is_retained(context, row)]
+    forms = await context.content.read(_stored_under(row) for row in wanted)
     if missing := {_stored_under(row) for row in wanted} - forms.keys():
-        await desk.archiver.catch_up()
-        forms |= await desk.content.read(missing)
+        await context.archiver.catch_up()
+        forms |= await context.content.read(missing)
     return {row["id"]: _as_in(row, form) for row in wanted if (form := forms.get(_stored_under(row)))}
 
 
-async def content_of(desk: Desk, row: Row) -> Kept | None:
-    return (await stored_contents(desk, [row])).get(row["id"])
+async def content_of(context: AdminContext, row: Row) -> Kept | None:
+    return (await stored_contents(context, [row])).get(row["id"])
 
 
 def _stored_under(row: Row) -> str:
@@ -91,18 +91,20 @@ def _as_in(row: Row, form: Kept) -> Kept:
     return Kept(form.shard, event, content)
 
 
-async def naming(desk: Desk, sender: Sender) -> dict[str, Kept]:
+async def naming(context: AdminContext, sender: Sender) -> dict[str, Kept]:
     """The forms that may have the address anywhere in them, whether or not they may still be shown."""
-    await desk.control_state()
-    await desk.archiver.catch_up()
-    return await desk.content.read(await desk.content.search(Query(sender.clue)))
+    await context.control_state()
+    await context.archiver.catch_up()
+    return await context.content.read(await context.content.search(Query(sender.clue)))
 
 
-async def with_linked(desk: Desk, ids: Iterable[str]) -> set[str]:
-    return {each for first, linked in (await desk.audit.linked_to(ids)).items() for each in (first, *linked)}
+async def with_linked(context: AdminContext, ids: Iterable[str]) -> set[str]:
+    return {
+        each for first, linked in (await context.audit.linked_to(ids)).items() for each in (first, *linked)
+    }
 
 
-async def retained(desk: Desk, ids: Iterable[str]) -> list[str]:
+async def retained(context: AdminContext, ids: Iterable[str]) -> list[str]:
     """Those of the deliveries whose content may still be shown, newest first."""
-    rows = desk.audit.find(Filters(ids=tuple(ids)), newest_first=True)
-    return [row["id"] async for row in rows if is_retained(desk, row)]
+    rows = context.audit.find(Filters(ids=tuple(ids)), newest_first=True)
+    return [row["id"] async for row in rows if is_retained(context, row)]

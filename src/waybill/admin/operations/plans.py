@@ -7,21 +7,21 @@ from typing import TypeVar
 
 from msgspec import json, msgpack
 
-from waybill.admin.desk import ChangedError, Desk, checked_note
+from waybill.admin.context import AdminContext, checked_note
+from waybill.admin.operations.acknowledge import Acknowledge, Close, Disown, Reopen
+from waybill.admin.operations.action_request import ActionRequest, Change, Skip, Ticket, Verb
 from waybill.admin.operations.discard import Discard
 from waybill.admin.operations.forward import Forwarder
 from waybill.admin.operations.operation import Operation, current_templates
 from waybill.admin.operations.reassign import Reassign
 from waybill.admin.operations.replay import Replay
-from waybill.admin.operations.request import Change, Request, Skip, Ticket, Verb
-from waybill.admin.operations.respond import Acknowledge, Close, Disown, Reopen
 from waybill.admin.operations.settle import MarkSent, SendAgain
 from waybill.admin.selection import checked_filters
-from waybill.admin.shard_commands import Destination, Order
+from waybill.admin.shard_commands import CommandWriter, Destination
 from waybill.audit import Filters
 from waybill.audit.wording import iso
 from waybill.domain.commands import Action
-from waybill.errors import SettingsError
+from waybill.errors import ChangedError, SettingsError
 from waybill.schemas.clickhouse import Row
 
 OPERATIONS: dict[Verb, type[Operation]] = {
@@ -52,16 +52,16 @@ class Plan:
     Packed, a target takes about 35 bytes.
     """
 
-    def __init__(self, desk: Desk, request: Request) -> None:
+    def __init__(self, context: AdminContext, request: ActionRequest) -> None:
         self.request = request
-        self.settings = _settings_in_force(desk)
+        self.settings = _settings_in_force(context)
         self.templates: dict[str, str] = {}
         self.ticket = Ticket(
             action=request.action,
             done_as=OPERATIONS[request.action].done,
             as_wanted=OPERATIONS[request.action].as_wanted,
-            counted_at=iso(desk.clock.now()),
-            redirected_to=desk.settings.redirect_all_to or "",
+            counted_at=iso(context.clock.now()),
+            redirected_to=context.settings.redirect_all_to or "",
         )
         self._destinations: dict[Destination | None, int] = {}
         self._pages: list[bytes] = []
@@ -86,9 +86,9 @@ class Plan:
                 for delivery_id, shard, seen, destination, forward in msgpack.decode(page)
             ]
 
-    def paused(self, desk: Desk) -> dict[str, int]:
+    def paused(self, context: AdminContext) -> dict[str, int]:
         """Each queue that is paused now, and how many of the targets go there."""
-        control_state, now = desk.control.state, desk.clock.now()
+        control_state, now = context.control.state, context.clock.now()
         queues = {to.queue for to in self._destinations if to and control_state.pause(to.queue, now)}
         counts: dict[str, int] = {}
         for page in self.pages() if queues else ():
@@ -98,43 +98,45 @@ class Plan:
         return counts
 
 
-def offered(desk: Desk, row: Row) -> list[Verb]:
+def offered(context: AdminContext, row: Row) -> list[Verb]:
     """The actions that would do something to this row of `deliveries`."""
-    return [verb for verb, operation in OPERATIONS.items() if operation.is_offered(desk, row)]
+    return [verb for verb, operation in OPERATIONS.items() if operation.is_offered(context, row)]
 
 
-async def preview(desk: Desk, request: Request) -> Plan:
+async def preview(context: AdminContext, request: ActionRequest) -> Plan:
     if request.selection.is_everything:
         raise SettingsError("Name the deliveries: give their ids, or at least one filter such as a queue.")
-    await desk.control_state()
-    plan = Plan(desk, request)
-    operation = OPERATIONS[request.action](desk, request, plan.ticket)
+    await context.control_state()
+    plan = Plan(context, request)
+    operation = OPERATIONS[request.action](context, request, plan.ticket)
     plan.templates = operation.templates
-    async for row in desk.audit.find(await checked_filters(desk, request.selection)):
+    async for row in context.audit.find(await checked_filters(context, request.selection)):
         plan.ticket.matched += 1
         decision = operation.refusal(row) or await operation.decide(row)
         if isinstance(decision, Skip):
             _add_to(plan.ticket.skipped, decision)
         else:
             plan.add(row, decision)
-    plan.ticket.paused = plan.paused(desk)
+    plan.ticket.paused = plan.paused(context)
     return plan
 
 
-async def carry_out(desk: Desk, plan: Plan, actor: str, reason: str, *, previewed: bool = True) -> Ticket:
+async def carry_out(
+    context: AdminContext, plan: Plan, actor: str, reason: str, *, previewed: bool = True
+) -> Ticket:
     """Returns once the command is in Kafka. It waits there, if need be, for a worker."""
-    order = Order(desk, Action(plan.request.action), actor, checked_note(reason), plan.templates)
-    await desk.control_state()
-    if plan.settings != _settings_in_force(desk):
+    order = CommandWriter(context, Action(plan.request.action), actor, checked_note(reason), plan.templates)
+    await context.control_state()
+    if plan.settings != _settings_in_force(context):
         raise ChangedError("The settings have changed since the preview, so nothing was done. Look again.")
     ticket = deepcopy(plan.ticket)
-    ticket.dry_run, ticket.paused = False, plan.paused(desk)
+    ticket.dry_run, ticket.paused = False, plan.paused(context)
     # Whoever names a delivery and discards it unseen means it whatever became of it, and the audit may lag.
     outright = plan.request.action == "discard" and not previewed and plan.request.is_only_ids
-    forwarder = Forwarder(desk)
+    forwarder = Forwarder(context)
     for page in plan.pages():
         forwards = {delivery_id: change for delivery_id, _, change in page if change.forward}
-        async for row in desk.audit.find(Filters(ids=tuple(forwards))):
+        async for row in context.audit.find(Filters(ids=tuple(forwards))):
             if skip := await forwarder.forward(row, forwards[row["id"]], order.command):
                 _leave_out(ticket, row["id"], forwards[row["id"]], skip)
         for delivery_id, shard, change in page:
@@ -158,7 +160,7 @@ class Previews:
         plans[key] = plan
         asyncio.get_running_loop().call_later(_PREVIEW_LASTS_S, plans.pop, key, None)
 
-    def kept(self, request: Request, counted_at: str) -> Plan:
+    def kept(self, request: ActionRequest, counted_at: str) -> Plan:
         if plan := self._plans.get(_key(request, counted_at)):
             return plan
         raise ChangedError(
@@ -166,7 +168,7 @@ class Previews:
         )
 
 
-def _key(request: Request, counted_at: str) -> bytes:
+def _key(request: ActionRequest, counted_at: str) -> bytes:
     return json.encode((request, counted_at), order="sorted")
 
 
@@ -174,8 +176,8 @@ def _size(plan: Plan) -> int:
     return plan.ticket.targets + plan.ticket.forwarded
 
 
-def _settings_in_force(desk: Desk) -> tuple[str, dict[str, str]]:
-    return desk.acceptance.pinner.revision.revision, current_templates(desk)
+def _settings_in_force(context: AdminContext) -> tuple[str, dict[str, str]]:
+    return context.writer.pinner.revision.revision, current_templates(context)
 
 
 def _count(ticket: Ticket, change: Change, by: int = 1) -> None:

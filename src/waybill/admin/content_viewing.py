@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.contents import Kept, content_of, is_retained, stored_contents
-from waybill.admin.desk import Desk
+from waybill.admin.content_lookup import Kept, content_of, is_retained, stored_contents
+from waybill.admin.context import AdminContext
 from waybill.audit import NotFoundError
 from waybill.domain.attaching import Terms
 from waybill.domain.content import Field, File
@@ -37,66 +37,70 @@ class Reading(Struct, kw_only=True):
     fault: str = ""  # why it could not be rendered
 
 
-async def read_content(desk: Desk, reference: str, actor: str) -> Reading:
-    reading, shard = await _look_up(desk, reference)
-    await _record(desk, {reading.id: shard}, actor)
+async def read_content(context: AdminContext, reference: str, actor: str) -> Reading:
+    reading, shard = await _look_up(context, reference)
+    await _record(context, {reading.id: shard}, actor)
     return reading
 
 
-async def read_many(desk: Desk, rows: Iterable[Row], actor: str) -> dict[str, Kept]:
+async def read_many(context: AdminContext, rows: Iterable[Row], actor: str) -> dict[str, Kept]:
     """For rows of `deliveries`: the content of those that still have it."""
-    await desk.control_state()
-    kept = await stored_contents(desk, rows)
-    await _record(desk, {key: form.shard for key, form in kept.items()}, actor)
+    await context.control_state()
+    kept = await stored_contents(context, rows)
+    await _record(context, {key: form.shard for key, form in kept.items()}, actor)
     return kept
 
 
-async def read_again(desk: Desk, reference: str) -> Reading:
+async def read_again(context: AdminContext, reference: str) -> Reading:
     """For a page whose reading is on record. It is looked up afresh, since it may have been erased."""
-    return (await _look_up(desk, reference))[0]
+    return (await _look_up(context, reference))[0]
 
 
-async def read_file(desk: Desk, reference: str, number: int, actor: str) -> tuple[File, AsyncIterator[bytes]]:
+async def read_file(
+    context: AdminContext, reference: str, number: int, actor: str
+) -> tuple[File, AsyncIterator[bytes]]:
     """Files are numbered from 0, as `Reading` lists them."""
-    reading, shard = await _look_up(desk, reference)
+    reading, shard = await _look_up(context, reference)
     if not 0 <= number < len(reading.files):
         raise NotFoundError(f"{reading.id} has no such file.")
     file = reading.files[number]
-    if (parts := await file_parts(desk, file)) is None:
+    if (parts := await file_parts(context, file)) is None:
         raise NotFoundError(f"That file of {reading.id} is no longer kept.")
-    await _record(desk, {reading.id: shard}, actor)
+    await _record(context, {reading.id: shard}, actor)
     return file, parts
 
 
-async def file_parts(desk: Desk, file: File) -> AsyncIterator[bytes] | None:
+async def file_parts(context: AdminContext, file: File) -> AsyncIterator[bytes] | None:
     """Nothing if the file has gone."""
     try:
-        await desk.files.read_part(file.sha256, 0, 1)
+        await context.files.read_part(file.sha256, 0, 1)
     except FileNotFoundError:
         return None
-    return _parts(desk, file)
+    return _parts(context, file)
 
 
-async def _parts(desk: Desk, file: File) -> AsyncIterator[bytes]:
+async def _parts(context: AdminContext, file: File) -> AsyncIterator[bytes]:
     for start in range(0, file.size, _PART_BYTES):
-        yield await desk.files.read_part(file.sha256, start, min(_PART_BYTES, file.size - start))
+        yield await context.files.read_part(file.sha256, start, min(_PART_BYTES, file.size - start))
 
 
-async def _record(desk: Desk, shards: dict[str, int], actor: str) -> None:
-    now = desk.clock.now()
+async def _record(context: AdminContext, shards: dict[str, int], actor: str) -> None:
+    now = context.clock.now()
     ref = new_id(now, os.urandom(RANDOM_BYTES))
     reads: dict[int, list[Event]] = defaultdict(list)
     for delivery_id, shard in shards.items():
         reads[shard].append(ContentRead(delivery_id=delivery_id, ref=ref, at=now, actor=actor))
     if reads:
-        await desk.log.append([write for shard, some in reads.items() for write in event_writes(some, shard)])
+        await context.log.append(
+            [write for shard, some in reads.items() for write in event_writes(some, shard)]
+        )
 
 
-async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
-    control_state = await desk.control_state()
-    row = await desk.audit.delivery((await desk.audit.why(reference))["id"])
-    if (kept := await content_of(desk, row)) is None:
-        raise NotFoundError(f"The content of {row['id']} {why_missing(desk, row)}.")
+async def _look_up(context: AdminContext, reference: str) -> tuple[Reading, int]:
+    control_state = await context.control_state()
+    row = await context.audit.delivery((await context.audit.why(reference))["id"])
+    if (kept := await content_of(context, row)) is None:
+        raise NotFoundError(f"The content of {row['id']} {why_missing(context, row)}.")
     pinned = as_now_pinned(kept.event, row)
     reading = Reading(
         id=row["id"], fields=kept.content.fields, files=kept.content.files, to=pinned.recipients
@@ -104,16 +108,16 @@ async def _look_up(desk: Desk, reference: str) -> tuple[Reading, int]:
     if (template := control_state.templates.get(row["template_revision"])) is None:
         return replace(reading, fault="Its template revision does not exist."), kept.shard
     try:
-        email = Renderer(template).render(pinned, kept.content, file_terms(desk, row))
+        email = Renderer(template).render(pinned, kept.content, file_terms(context, row))
     except RenderError as error:
         return replace(reading, fault=str(error)), kept.shard
     shown = replace(reading, reply_to=email.reply_to, subject=email.subject, text=email.text, html=email.html)
     return shown, kept.shard
 
 
-def why_missing(desk: Desk, row: Row) -> str:
+def why_missing(context: AdminContext, row: Row) -> str:
     """For content that was looked for and not found, as when the store's folder was not kept."""
-    return _MISSING if is_retained(desk, row) and row["reason"] != Reason.LOST else why_gone(row)
+    return _MISSING if is_retained(context, row) and row["reason"] != Reason.LOST else why_gone(row)
 
 
 def why_gone(row: Row) -> str:
@@ -131,14 +135,14 @@ def as_now_pinned(event: DeliveryRequested, row: Row) -> DeliveryRequested:
     return vouched_for(pinned) if row["was_quarantined"] and row["action_count"] else pinned
 
 
-def file_terms(desk: Desk, row: Row) -> Terms:
-    settings, queue = desk.settings, desk.control.state.queues.get(row["queue"])
+def file_terms(context: AdminContext, row: Row) -> Terms:
+    settings, queue = context.settings, context.control.state.queues.get(row["queue"])
     named = row["provider"] or (queue.provider if queue else "")
     provider = settings.providers.get(named) or settings.providers[settings.default_provider]
     return Terms(
         max_email_bytes=provider.max_email_size,
         public_url=settings.public_url,
-        keys=desk.control.state.signing_keys,
+        keys=context.control.state.signing_keys,
         shard=row["shard"],
         is_email=provider.is_email,
     )

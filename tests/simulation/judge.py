@@ -262,6 +262,10 @@ def _failure_is_earned(world, track, failed):
             "attempts_exhausted": exhausted,
             "too_old": old,
             "rejected": rejected,
+            "suppressed": any(
+                step.reason == "rejected" and world.history.tracks[step.delivery_id].folded.goes_outside
+                for step in world.history.committed_at
+            ),
             "key_reused": world.acknowledged[track.pinned.case].request.keyed,
         }.get(failed.reason)
     require(earned, "given up needlessly", *life, failed)

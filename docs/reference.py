@@ -104,32 +104,33 @@ def _default(field: FieldInfo) -> str:
 
 def _commands() -> list[str]:
     register_commands()
-    lines = [_COMMANDS]
-    for name, command in sorted(get_command(app).commands.items()):
+    commands = get_command(app).commands
+    filters = [row for row in _options(commands["discard"]) if row in _options(commands["find"])]
+    lines = [_COMMANDS, "## Filters", "", "A delivery must meet all that are given.", "", *_table(filters)]
+    for name, command in sorted(commands.items()):
         for subname, leaf in getattr(command, "commands", {"": command}).items():
-            lines += _command(f"{name} {subname}".strip(), leaf)
+            lines += _command(f"{name} {subname}".strip(), leaf, filters)
     return lines[:-1]
 
 
-def _command(name: str, command: Any) -> list[str]:
+def _command(name: str, command: Any, filters: list[str]) -> list[str]:
     arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
-    options = [
-        p for p in command.params if p.param_type_name == "option" and p.name not in ("config", "as_json")
-    ]
-    rows = [
-        f"| `{_cell(_usage(option))}` | {_cell(option.help)}{' Required.' * option.required} |"
-        for option in options
-    ]
-    table = ["| Option | Meaning |", "|---|---|", *rows, ""] if rows else []
+    rows, text = _options(command), _cell(command.help)
+    if set(filters) <= set(rows):
+        rows, text = [row for row in rows if row not in filters], f"{text} It takes the [filters](#filters)."
+    return [f"## {name}", "", f"`waybill {' '.join([name, *arguments])}`", "", text, "", *_table(rows)]
+
+
+def _options(command: Any) -> list[str]:
     return [
-        f"## {name}",
-        "",
-        f"`waybill {' '.join([name, *arguments])}`",
-        "",
-        _cell(command.help),
-        "",
-        *table,
+        f"| `{_cell(_usage(option))}` | {_cell(option.help)}{' Required.' * option.required} |"
+        for option in command.params
+        if option.param_type_name == "option" and option.name not in ("config", "as_json")
     ]
+
+
+def _table(rows: list[str]) -> list[str]:
+    return ["| Option | Meaning |", "|---|---|", *rows, ""] if rows else []
 
 
 def _usage(option: Any) -> str:

@@ -16,6 +16,7 @@ from kafka.errors import PolicyViolationError
 from tests.support.cluster import Cluster
 from tests.support.pipeline import Pipeline
 from waybill.adapters.kafka.cluster import KafkaCluster
+from waybill.adapters.kafka.oauth import TokenProvider
 from waybill.config.kafka import KafkaSettings
 from waybill.errors import SettingsError, UnavailableError
 from waybill.schemas import topics
@@ -132,6 +133,21 @@ async def test_a_wrong_secret_or_password_is_named_and_not_shown(cluster, issuer
     ]:
         async with aclosing(KafkaCluster(kafka, tmp_path)) as log:
             assert "mistyped" not in await complaint(log, words)
+
+
+def test_the_client_secret_for_a_local_identity_provider_goes_to_no_proxy(issuer, monkeypatch):
+    kafka = KafkaSettings(
+        sasl_mechanism="OAUTHBEARER",
+        oauth_token_url=f"http://127.0.0.1:{issuer.server_port}/token",
+        oauth_scope="kafka",
+        username="forms",
+        password=SECRET,
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as proxy:  # it never answers
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_proxy", "example.com")
+        assert TokenProvider(kafka).token()
+    assert issuer.issued == 1
 
 
 def impose(monkeypatch, judge):

@@ -8,6 +8,7 @@ import httpx
 import msgspec
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from waybill.adapters.tls import tls_context
 from waybill.config.kafka import KafkaSettings
 from waybill.errors import UnavailableError
 
@@ -49,14 +50,18 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
         self._renew_at = 0.0
 
     def _ask(self) -> _Grant:
+        from waybill.adapters.http_client import proxy_for  # slow to load, and few clusters use OAuth
+
         kafka = self._settings
         # RFC 6749, 2.3.1: both are form-encoded before they go in the header.
         login = quote_plus(kafka.username), quote_plus(kafka.password.get_secret_value())
         form = {"grant_type": "client_credentials"} | (
             {"scope": kafka.oauth_scope} if kafka.oauth_scope else {}
         )
+        url = kafka.oauth_token_url
         try:
-            answer = httpx.post(kafka.oauth_token_url, data=form, auth=login, timeout=_TIMEOUT_S)
+            with httpx.Client(proxy=proxy_for(url), verify=tls_context(None), trust_env=False) as client:
+                answer = client.post(url, data=form, auth=login, timeout=_TIMEOUT_S)
             if answer.is_client_error:
                 code = msgspec.json.decode(answer.content, type=_Refusal).error[:60]
                 raise UnavailableError(

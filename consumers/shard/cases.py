@@ -203,8 +203,9 @@ class Cases:
 
     def _receipt(self, form: Delivery, *, keyed: bool) -> list[Delivery]:
         fields, settings = first_fields(form.pinned, form.pinned.at), self._linker.settings.receipts
-        if limit := self._receipts.refusal(form, settings, self._time.now(), keyed=keyed):
-            self._index.record(ReceiptWithheld(**fields, ref=limit, reason=limit))
+        reason = Reason.SUPPRESSED.value if self._linker.is_suppressed(form) else ""
+        if reason := reason or self._receipts.refusal(form, settings, self._time.now(), keyed=keyed):
+            self._index.record(ReceiptWithheld(**fields, ref=reason, reason=reason))
             return []
         return self._linker.to_visitor(Cause.RECEIPT, form, fields)
 

@@ -65,7 +65,7 @@ class Duties:
             return made
         for via in disowned:
             made += self._linker.to_review(self._index.get(case_id), via, form, now)
-        if tells_visitor:
+        if tells_visitor and not self._linker.is_suppressed(form):
             made += self._linker.to_visitor(
                 Cause.CLOSING, form, self._index.get(case_id).remark(case_id, now)
             )

@@ -24,6 +24,7 @@ from waybill.domain.events import (
 )
 from waybill.domain.ids import RANDOM_BYTES, new_id
 from waybill.domain.routing import REVIEW, Route
+from waybill.domain.suppression import without_suppressed
 from waybill.domain.timers import Timer, timer
 from waybill.domain.work import Delivery
 
@@ -113,6 +114,11 @@ class Linker:
         route = route_to(self.settings, REVIEW, DISOWNED)
         made = self._make(form, Cause.FORWARD, route, case.remark(via, now), DISOWNED)
         return [made, *self.start(made, made.pinned.at)]
+
+    def is_suppressed(self, form: Delivery) -> bool:
+        """Mail to its visitor would be a dead letter, which alerts staff and keeps the form from expiring."""
+        config = self._config
+        return without_suppressed(form.content, config.control_state, config.setup.staff) is None
 
     def to_visitor(self, cause: Cause, form: Delivery, fields: RemarkFields) -> list[Delivery]:
         settings = self.settings

@@ -131,5 +131,6 @@ async def test_a_visitor_whose_address_is_suppressed_gets_no_receipt():
         form = Submission({"category": "leasing", "message": "Hello", "email": address})
         await world.accept([world.writer.pin("contact", form)])
     tracks = world.history.tracks
-    await world.until(lambda: len(tracks) == 4 and not any(track.is_open for track in tracks.values()))
+    await world.until(lambda: len(tracks) == 3 and not any(track.is_open for track in tracks.values()))
     assert sorted(to for (to,), _ in recipients(world)) == [BOB, "leasing@example.com", "leasing@example.com"]
+    assert [event.reason for event in world.history.of_kind("ReceiptWithheld")] == ["suppressed"]

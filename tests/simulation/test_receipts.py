@@ -7,6 +7,7 @@ import pytest
 from tests.simulation.cases import CaseWorld, judge_cases, staffed
 from tests.simulation.history import MARKER
 from tests.simulation.loop import simulated
+from tests.simulation.test_outside_mail import bounce
 from tests.simulation.world import DAY
 from waybill import Submission
 from waybill.domain.commands import Action
@@ -55,6 +56,17 @@ async def test_a_closed_report_is_told_once_and_only_to_a_visitor_who_had_a_rece
     await judge_cases(world)
     told = [world.history.tracks[email.delivery_id].pinned for email in world.mail_to(ANN)]
     assert [(each.case_id, each.cause) for each in told] == [(forms[0], "receipt"), (forms[0], "closing")]
+
+
+@simulated
+async def test_a_mistyped_address_leaves_no_dead_letter_when_its_report_is_closed_or_it_writes_again():
+    world = await started()
+    form = await send(world, "first")
+    await bounce(world, ANN)
+    await world.respond(Action.CLOSE, form)
+    await send(world, "second")
+    await judge_cases(world)
+    assert (len(world.mail_to(ANN)), world.history.of_kind("Failed")) == (1, [])
 
 
 @simulated

@@ -50,6 +50,7 @@ _CASE_REASONS = {
     "disowned": "its recipient said that it is not theirs",
     "address_limit": "their address had had its limit of receipts",
     "daily_cap": "the site had sent its daily limit of receipts",
+    "suppressed": "their address had bounced for good or complained",
 }
 _OBSTACLES = {
     "end_of_chain": "there is no further queue to tell",

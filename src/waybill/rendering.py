@@ -17,7 +17,7 @@ from waybill.domain.control import TemplateRevision
 from waybill.domain.events import TO_VISITOR, DeliveryRequested
 from waybill.domain.headers import MAX_SUBJECT_LENGTH, one_line, reply_header
 from waybill.domain.links import ack_url
-from waybill.domain.notices import notice
+from waybill.domain.notices import notice, received_at
 from waybill.domain.spelling import fold
 from waybill.errors import WaybillError
 
@@ -191,7 +191,7 @@ def receipt_variables(pinned: DeliveryRequested, content: Content) -> dict[str, 
     return {
         "cause": pinned.cause,
         "short_reference": pinned.reference or pinned.case,
-        "received": _received(pinned.at // 60_000, pinned.timezone),
+        "received": _received(received_at(pinned) // 60_000, pinned.timezone),
         "form": pinned.form,
         "promise": site["promise"],
         "emergency_phone": site["emergency_phone"],
@@ -203,7 +203,7 @@ def variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:
     return {
         "reference": pinned.delivery_id,
         "short_reference": pinned.reference,
-        "received": _received(pinned.at // 60_000, pinned.timezone),
+        "received": _received(received_at(pinned) // 60_000, pinned.timezone),
         "form": pinned.form,
         "queue": pinned.queue,
         "owner": pinned.owner,

@@ -11,6 +11,7 @@ from waybill.domain.attaching import Terms
 from waybill.domain.content import Content, Field, File, Message
 from waybill.domain.control import SigningKey, TemplateRevision
 from waybill.domain.events import DeliveryRequested
+from waybill.domain.ids import RANDOM_BYTES, new_id
 from waybill.domain.links import read_ack_token
 from waybill.errors import SettingsError
 from waybill.rendering import Renderer, RenderError
@@ -149,3 +150,12 @@ def test_no_template_can_put_the_visitors_words_in_a_receipt(tmp_path, monkeypat
     )
     with pytest.raises(SettingsError, match="none of the visitor's words"):
         receipt_template(tmp_path, monkeypatch, txt="Dear {{ visitor }}")
+
+
+@pytest.mark.parametrize("cause", ["escalation", "forward", "closing"])
+def test_a_later_delivery_says_when_the_form_was_received_and_not_when_it_was_made(cause):
+    case = {"cause": cause, "case_id": new_id(PINNED.at - 3_600_000, bytes(RANDOM_BYTES)), "timezone": "UTC"}
+    assert "2027-01-05 14:00 UTC" in render(template=replace(OWN, text="{{ received }}"), **case).text
+    if cause != "closing":
+        page = render(terms=replace(TERMS, is_email=False), **case)
+        assert page.variables["received_at"] == "2027-01-05T14:00:00+00:00"

@@ -7,6 +7,7 @@ from typing import Any
 
 from waybill.domain.content import Content, Field
 from waybill.domain.events import DeliveryRequested
+from waybill.domain.ids import time_of
 from waybill.domain.notes import Item, Note
 
 LAST_MS = 240_000_000_000_000  # any producer can write a request, and a date has four digits for its year
@@ -19,6 +20,11 @@ _ACTIVE = re.compile(
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+def received_at(pinned: DeliveryRequested) -> int:
+    """When the visitor sent the form, which a linked delivery may follow by hours."""
+    return (time_of(pinned.case_id) or pinned.at) if pinned.case_id else pinned.at
+
+
 def notice(
     pinned: DeliveryRequested,
     content: Content,
@@ -28,12 +34,13 @@ def notice(
     ack_url: str,
 ) -> dict[str, Any]:
     """All that a webhook's template can see."""
+    seconds = min(max(received_at(pinned), 0), LAST_MS) // 1000
     return {
         "id": pinned.delivery_id,
         "case_id": pinned.case,
         "cause": pinned.cause,
         "reference": pinned.reference,
-        "received_at": datetime.fromtimestamp(min(max(pinned.at, 0), LAST_MS) // 1000, UTC).isoformat(),
+        "received_at": datetime.fromtimestamp(seconds, UTC).isoformat(),
         "form": pinned.form,
         "queue": pinned.queue,
         "subject": subject,

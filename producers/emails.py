@@ -71,15 +71,18 @@ class Emails:
         _refuse_conflict(first, own)
         if replayed := first != own:
             await self._writer.refresh()
-        ids = [new_id(first.at, digest(f"{first.delivery_id}\0{n}".encode())) for n in range(len(outgoing))]
+        # By their places in the batch, since a repeat may pass an email that the first try left out.
+        left_out = {error["index"] for error in errors or ()}
+        places = [n for n in range(len(outgoing) + len(left_out)) if n not in left_out]
+        ids = {n: new_id(first.at, digest(f"{first.delivery_id}\0{n}".encode())) for n in places}
         batch = [
             await self._pinned(posted.sender, email, ids[n], first.at, key and b"%b\0%d" % (key, n))
-            for n, email in enumerate(outgoing)
+            for n, email in zip(places, outgoing, strict=True)
             if ids[n] not in self._writer.control_state.revoked_links  # a repeat must not undo an erasure
         ]
         await self._writer.append_with_others(batch)
         queue = self._senders[posted.sender].route.queue
-        return Taken([Receipt(each, queue) for each in ids], errors, replayed)
+        return Taken([Receipt(each, queue) for each in ids.values()], errors, replayed)
 
     def _read(self, posted: Posted, now: int) -> tuple[list[Outgoing], list[dict[str, object]] | None]:
         if (sender := self._senders.get(posted.sender)) is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -116,3 +117,19 @@ async def test_a_repeat_does_not_bring_back_what_was_erased():
     await Control(world.log).publish([LinksRevoked(first)])
     assert await send(world, intakes, "k", "one") == first
     assert len(world.records(topics.REQUESTS)) == 1
+
+
+@simulated
+async def test_a_repeat_that_passes_more_of_a_permissive_batch_sends_the_rest_no_second_time():
+    world = DamagedWorld(shards=1, **SITE)
+    await world.start_workers()
+    email = {"from": "a@example.com", "to": "b@example.org", "subject": "now", "text": "Hi"}
+    too_far = datetime.fromtimestamp(MachineClock(world).now() / 1_000 + 30 * DAY + 30, UTC)
+    body = msgspec.json.encode([email | {"subject": "later", "scheduled_at": too_far}, email])
+    posted = Posted("app", body, batch=True, mode="permissive", key="k")
+    [first] = (await intake(world).accept(posted)).receipts
+    await asyncio.sleep(60)
+    again = (await intake(world).accept(posted)).receipts
+    await asyncio.sleep(60)
+    assert subjects(world) == {(first.id, "now"): 1}
+    assert again[1] == first

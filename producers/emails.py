@@ -8,14 +8,15 @@ from msgspec.structs import replace
 
 from waybill.config.settings import Settings
 from waybill.config.taxonomy import route_to
-from waybill.domain.content import Request
+from waybill.domain.attaching import full_type
+from waybill.domain.content import File, Request
 from waybill.domain.headers import parse_mailbox
 from waybill.domain.ids import RANDOM_BYTES, new_id, new_reference
 from waybill.domain.messages import Outgoing, read_outgoing
 from waybill.domain.routing import Route
 from waybill.domain.send_contract import EmailError, check_key, read_members, split_members
 from waybill.domain.spelling import did_you_mean
-from waybill.domain.submission import Receipt, Submission
+from waybill.domain.submission import Attachment, Receipt, Submission, Upload
 from waybill.ports import Clock, Sighting
 from waybill.producers.attachments import FileSink, with_stored_files
 from waybill.producers.key_claims import KeyClaims
@@ -97,7 +98,7 @@ class Emails:
         content = email.content
         if email.uploads:
             stored = await with_stored_files(Submission((), email.uploads), self._store)
-            content = replace(content, files=tuple(stored.files))
+            content = replace(content, files=tuple(map(_as_typed, stored.files, email.uploads)))
         own_key = digest(key or delivery_id.encode())
         event = replace(
             self._writer.pinner.event(self._senders[sender].route, at, form=sender, source="api"),
@@ -111,6 +112,12 @@ class Emails:
         )
         request = Request(event, content, keyed=bool(key))
         return Pinned(request, own_key, size_of(request))
+
+
+def _as_typed(file: Attachment, upload: Upload) -> File:
+    """The store keeps only the bare type."""
+    assert isinstance(file, File)
+    return replace(file, content_type=full_type(f"{file.content_type};{upload.content_type}"))
 
 
 def _sender(settings: Settings, name: str) -> _Sender:

@@ -18,6 +18,7 @@ _HEADROOM_BYTES = 128 * 1024
 """For the headers, the links, and what servers add on the way."""
 _PART_HEADER_BYTES = 2_000
 _MEDIA_TYPE = re.compile(r"(?!multipart/|message/)[\w.+-]{1,60}/[\w.+-]{1,100}", re.ASCII)
+_PARAMETER = re.compile(r';\s*(charset|method)="?([\w.-]{1,40})"?\s*(?=;|$)', re.ASCII)
 _INERT_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "image/hei", "video/", "audio/")
 
 
@@ -61,6 +62,15 @@ def media_type(claimed: str) -> str:
     """A `multipart` or `message` part would be read as part of the email's own structure."""
     bare = claimed.partition(";")[0].strip().lower()
     return bare if _MEDIA_TYPE.fullmatch(bare) else UNKNOWN_TYPE
+
+
+def full_type(claimed: str) -> str:
+    """With the parameters that say how to read a text: its charset, and an invitation's method."""
+    bare = media_type(claimed)
+    kept = dict(_PARAMETER.findall(claimed.lower())) if bare.startswith("text/") else {}
+    return bare + "".join(
+        f"; {name}={value.upper() if name == 'method' else value}" for name, value in kept.items()
+    )
 
 
 def _encoded_size(file: File) -> int:

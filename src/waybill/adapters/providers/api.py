@@ -16,7 +16,7 @@ from waybill.adapters.providers.http import Transport
 from waybill.adapters.providers.http_provider import JSON, HttpProvider
 from waybill.adapters.providers.link import blaming_the_email
 from waybill.config.providers import ProviderSettings
-from waybill.domain.attaching import media_type
+from waybill.domain.attaching import full_type, media_type
 from waybill.domain.content import Email
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report
@@ -117,15 +117,16 @@ def _outgoing(sender: str, email: Email) -> _Outgoing:
         cc=message.cc,
         bcc=message.bcc,
         headers=headers_of(email) or None,
-        content_ids=message.content_ids if email.files and any(message.content_ids) else (),
+        content_ids=message.content_ids if email.files else (),
     )
 
 
 def _with_attachments(body: bytes, files: Files) -> bytes:
     """Adds a last member to the frozen object, whose own bytes stay. msgspec writes bytes as base64."""
     members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+    type_of = full_type if "content_ids" in members else media_type  # only a program's email has them
     attachments = [
-        {"filename": file.filename, "content_type": media_type(file.content_type), "content": content}
+        {"filename": file.filename, "content_type": type_of(file.content_type), "content": content}
         for file, content in files
     ]
     ids = msgspec.json.decode(members.pop("content_ids", b"[]"), type=list[str])

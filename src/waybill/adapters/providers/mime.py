@@ -18,7 +18,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from waybill.adapters.providers.email_parts import Files, attachments_of, cc_of, headers_of, reply_to_of
-from waybill.domain.attaching import media_type
+from waybill.domain.attaching import full_type
 from waybill.domain.content import Email, File
 from waybill.domain.events import Reason
 from waybill.domain.replies import Refusal
@@ -119,7 +119,7 @@ def _text(subtype: str, text: str) -> Message:
 def _attachment(file: File, content: bytes, content_id: str) -> Message:
     disposition = "inline" if content_id else "attachment"
     headers = {
-        "Content-Type": media_type(file.content_type),
+        "Content-Type": full_type(file.content_type),
         "Content-Disposition": f"{disposition};\n {_filename(file.filename or 'attachment')}",
         "Content-Transfer-Encoding": "base64",
         **({"Content-ID": _words(f"<{content_id.strip('<>')}>")} if content_id else {}),

@@ -22,7 +22,7 @@ from waybill.adapters.providers.http_provider import (
 )
 from waybill.adapters.providers.mime import FrozenEmail
 from waybill.config.providers import ProviderSettings
-from waybill.domain.attaching import media_type
+from waybill.domain.attaching import full_type
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report
 from waybill.domain.replies import Processed, Refusal, Verdict
@@ -108,7 +108,7 @@ class Provider(KeylessMailApi[Settings]):
             "MessageStream": self.settings.message_stream,
             "TrackLinks": "" if email.message else "None",  # a tracker would hold each link's token
             "Attachments": [
-                {"Name": file.filename, "Content": content, "ContentType": media_type(file.content_type)}
+                {"Name": file.filename, "Content": content, "ContentType": full_type(file.content_type)}
                 | ({"ContentID": f"cid:{content_id}"} if content_id else {})
                 for file, content, content_id in parts.attachments_of(email, files)
             ],

@@ -120,6 +120,17 @@ async def test_the_filters_and_the_figures_follow_what_people_do_and_undo(world)
     assert pager.id in figures.cases.failed_copies.ids
 
 
+async def test_a_customers_bounce_is_not_counted_as_a_staff_mailboxs(world):
+    audit = Audit(world.store, world.log, SimpleNamespace(now=lambda: T0 + HOUR))
+    form, email = (
+        sent(Trail(queue="both", form="bounce")),
+        sent(Trail(queue="both", form="bounce", source="api")),
+    )
+    receipt = sent(form.linked(1, "both", "receipt"))
+    await world.project(*(each.feedback(20, "bounced") for each in (form, email, receipt)))
+    assert (await audit.figures()).queues["both"].bounces == 1
+
+
 async def test_review_empties_as_its_forms_are_forwarded_or_closed(world, monkeypatch):
     monkeypatch.setattr(open_counts, "SPAN_SIZE", 1)  # so that what is linked is counted apart
 

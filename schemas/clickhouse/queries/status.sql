@@ -71,11 +71,13 @@ WHERE batch > {after:Int64} AND at > {start:Int64} AND (
 GROUP BY delivery_id
 
 -- name: count_by_queue
+-- Of staff mail only. An outside address that bounces is suppressed, and calls for nobody.
 SELECT queue, count() AS count FROM
 (
     SELECT argMax(queue, seq) AS queue FROM event_rows
     WHERE type IN ('DeliveryRequested', 'Reassigned') AND standing = 'logged' AND delivery_id IN {ids:Array(String)}
     GROUP BY delivery_id
+    HAVING countIf(cause IN ('receipt', 'closing') OR source = 'api') = 0
 )
 GROUP BY queue
 

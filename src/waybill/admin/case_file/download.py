@@ -1,9 +1,9 @@
 """Gathers a case file's forms, a page at a time, and streams the zip. The API and the console both call it."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -15,6 +15,7 @@ from waybill.admin.case_file.archive import Entry, safe_name, zipped
 from waybill.admin.case_file.case import Case, Upload, case_of, rule_definition
 from waybill.admin.case_file.emails import emails_sent
 from waybill.admin.case_file.revisions import Revisions
+from waybill.admin.content_lookup import Kept, rows_of
 from waybill.admin.content_viewing import file_parts, read_many, why_missing
 from waybill.admin.context import AdminContext
 from waybill.admin.legal_holds import holds
@@ -23,11 +24,13 @@ from waybill.audit import Filters, NotFoundError
 from waybill.audit.export import started
 from waybill.audit.wording import iso
 from waybill.config.receipt_content import receipt_content
-from waybill.domain.content import Content, File
+from waybill.domain.content import Content, Field, File
 from waybill.domain.events import TO_VISITOR
 from waybill.domain.file_types import is_executable, shown_name
 from waybill.errors import SettingsError
 from waybill.schemas.clickhouse import Row
+
+T = TypeVar("T")
 
 FORMS_PER_PAGE = 250
 _RUNS_IN_A_BROWSER = (".htm", ".html", ".mht", ".mhtml", ".shtml", ".svg", ".svgz", ".xht", ".xhtml", ".xml")
@@ -111,22 +114,19 @@ class _Writer:
 
     async def _page(self, ids: list[str], start: int) -> AsyncIterator[Entry]:
         context = self._context
-        rows = {row["id"]: row async for row in context.audit.find(Filters(ids=tuple(ids)))}
+        rows = await rows_of(context, ids)
         cases = [case_of(stories, self.office) for stories in await _stories(context, ids)]
-        held, kept = (
-            await holds(context, ids),
-            await read_many(context, [*rows.values()], self.manifest.made_by),
-        )
+        held, kept = await holds(context), await self._read(cases, rows)
         for number, case in enumerate(cases, start + 1):
             folder = f"forms/{safe_name(number, case.id)}"
             await self._revisions.load(case.deliveries)
-            case.legal_hold = msgspec.to_builtins(held.get(case.id))
+            case.legal_hold = msgspec.to_builtins(_first_in(held, case))
             if not self.manifest.access_request:
                 case.rule_definition = rule_definition(
                     case.rule, self._revisions.settings(case.deliveries[0])
                 )
-            if case.id in kept:
-                async for entry in self._content(case, kept[case.id].content, folder):
+            if form := _first_in(kept, case):
+                async for entry in self._content(case, form.content, folder):
                     yield entry
             else:
                 case.content_missing = why_missing(self._context, rows[case.id])
@@ -135,9 +135,18 @@ class _Writer:
         shown: dict[str, Any] = {"manifest": self.manifest, "revisions": self._revisions.paths()}
         yield page.page_name(number), page.render(self.office, number=number, cases=cases, **shown)
 
+    async def _read(self, cases: list[Case], firsts: dict[str, Row]) -> dict[str, Kept]:
+        """A forward has a retention of its own, so it may have the words after the first has lost them."""
+        context, actor = self._context, self.manifest.made_by
+        kept = await read_many(context, firsts.values(), actor)
+        linked = [story for case in cases if case.id not in kept for story in case.deliveries[1:]]
+        others = await rows_of(context, [story["id"] for story in linked if story["cause"] not in TO_VISITOR])
+        return kept | await read_many(context, others.values(), actor)
+
     async def _content(self, case: Case, content: Content, folder: str) -> AsyncIterator[Entry]:
         """Adds it to the case, and gives the files that the case then names."""
-        case.fields, case.files_not_received = content.fields, content.not_received
+        case.fields = _written(content, with_bcc=not self.manifest.access_request)
+        case.files_not_received = content.not_received
         for number, file in enumerate(content.files, 1):
             path = ""
             if parts := await file_parts(self._context, file):
@@ -156,6 +165,25 @@ class _Writer:
             if email.html:
                 email.path = f"{folder}/email-{number}.html"
                 yield email.path, f"<!doctype html>{page.POLICY}{email.html}".encode()
+
+
+def _first_in(by_delivery: Mapping[str, T], case: Case) -> T | None:
+    return next((by_delivery[each["id"]] for each in case.deliveries if each["id"] in by_delivery), None)
+
+
+def _written(content: Content, *, with_bcc: bool) -> tuple[Field, ...]:
+    """A program's email has no fields, and may never have been sent."""
+    if (message := content.message) is None:
+        return content.fields
+    parts = {
+        "From": message.sender,
+        "To": ", ".join(message.to),
+        "Cc": ", ".join(message.cc),
+        "Bcc": ", ".join(message.bcc) if with_bcc else "",
+        "Subject": content.subject,
+        "Text": message.text or message.html,
+    }
+    return tuple(Field(name, value) for name, value in parts.items() if value)
 
 
 async def _stories(context: AdminContext, ids: list[str]) -> list[list[Row]]:

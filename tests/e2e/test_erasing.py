@@ -186,5 +186,7 @@ async def test_the_receipts_date_is_within_a_day_whatever_the_retention(pipeline
     await pipeline.start_worker()
     await post(pipeline, ANN)
     assert context.settings.content_retention > DAY
+    (context.data_dir / "replaced-20270101T000000Z").mkdir(parents=True)
     receipt = await erase(context, ANN, "ops", "asked", dry_run=True)
+    assert sum("replaced-20270101T000000Z" in copy for copy in receipt.beyond_reach) == 1
     assert 0 < datetime.fromisoformat(receipt.gone_by).timestamp() * 1000 - pipeline.now() < DAY

@@ -126,9 +126,11 @@ async def beyond_reach(context: AdminContext, rows: list[Row]) -> list[str]:
     reached = {address for row in rows if row["state"] == State.SENT for address in row["recipients"]}
     perhaps = {address for row in rows if row["id"] in doubted for address in row["recipients"]} - reached
     providers = sorted({row["provider"] for row in rows if row["attempt_count"]})
+    set_aside = sorted(context.data_dir.glob("replaced-*"))
     return [
         *([f"The mailboxes {', '.join(sorted(reached))}."] if reached else []),
         *([f"Perhaps the mailboxes {', '.join(sorted(perhaps))}: {_DOUBT}."] if perhaps else []),
         *(f"The provider {provider}, which was offered the email." for provider in providers),
+        *(f"The log that a restore set aside in {old}, until you delete it." for old in set_aside),
         "Any backup made before the date above.",
     ]

@@ -74,11 +74,14 @@ async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_h
     await until_audit_is_current(context)
     await reassign(context, moved_up, "maintenance")
     await pipeline.finished(expires, long_kept, held, moved_up)
+    await sent(context, 6)  # with their two copies
     await keep(context, only(held), "lee", "a claim")
     assert (await holds(context))[held].actor == "lee"
 
     days_pass(context, monkeypatch, 15)
     assert set(await search(context, "hello", "ops")) == {long_kept, held, waits, moved_up}
+    (copy,) = (await rows_of(context, (await context.audit.linked_to([long_kept]))[long_kept])).values()
+    assert (await content_of(context, copy)).content.reply_to == "b@example.org"
     assert (await keep(context, only(expires), "lee", "too late")).gone == [expires]
     await delete_expired(context)
     everything = (expires, long_kept, held, waits, moved_up)
@@ -150,8 +153,9 @@ async def test_with_the_store_down_mail_goes_someone_is_told_and_an_erasure_fini
     await eventually(told, timeout=60, interval=0.2)
     with pytest.raises(UnavailableError, match="content store"):
         await search(context, "zq7marker", "ops")
-    receipt = await erase(context, "", "ops", "asked", ids=[hers])
-    assert ["content store" in delay for delay in receipt.delayed_by] == [True]
+    for dry_run in (True, False):  # the console and a terminal show a preview first
+        receipt = await erase(context, "", "ops", "asked", ids=[hers], dry_run=dry_run)
+        assert ["content store" in delay for delay in receipt.delayed_by] == [True]
     assert datetime.fromisoformat(receipt.at) < datetime.fromisoformat(receipt.gone_by)
 
     folder.unlink()

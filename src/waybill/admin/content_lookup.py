@@ -64,7 +64,7 @@ async def rows_of(context: AdminContext, ids: Iterable[str]) -> dict[str, Row]:
 
 async def stored_contents(context: AdminContext, rows: Iterable[Row]) -> dict[str, Kept]:
     """For rows of `deliveries`: the content of those that still have it."""
-    wanted = [row for row in rows if is_retained(context, row)]
+    wanted = await _still_kept(context, [*rows])
     forms = await context.content.read(_stored_under(row) for row in wanted)
     if missing := {_stored_under(row) for row in wanted} - forms.keys():
         await context.archiver.catch_up()
@@ -72,13 +72,28 @@ async def stored_contents(context: AdminContext, rows: Iterable[Row]) -> dict[st
     return {row["id"]: _as_in(row, form) for row in wanted if (form := forms.get(_stored_under(row)))}
 
 
+async def _still_kept(context: AdminContext, rows: list[Row]) -> list[Row]:
+    """A finished copy or escalation goes by its form's retention, and not by that of its own queue."""
+    form_ids = {row["id"]: row["case_id"] for row in rows if shares_a_record(row) and row["state"] in FINAL}
+    forms = await rows_of(context, set(form_ids.values())) if form_ids else {}
+    return [
+        row
+        for row in rows
+        if not row["erased"] and is_retained(context, forms.get(form_ids.get(row["id"], ""), row))
+    ]
+
+
 async def content_of(context: AdminContext, row: Row) -> Kept | None:
     return (await stored_contents(context, [row])).get(row["id"])
 
 
-def _stored_under(row: Row) -> str:
+def shares_a_record(row: Row) -> bool:
     """A delivery that a worker linked to a case has no record of its own."""
-    return str(row["case_id"] if row["case_id"] and row["offset"] < 0 else row["id"])
+    return bool(row["case_id"] and row["offset"] < 0)
+
+
+def _stored_under(row: Row) -> str:
+    return str(row["case_id"] if shares_a_record(row) else row["id"])
 
 
 def _as_in(row: Row, form: Kept) -> Kept:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.admin.content_lookup import Kept, content_of, is_retained, stored_contents
+from waybill.admin.content_lookup import Kept, content_of, is_retained, shares_a_record, stored_contents
 from waybill.admin.context import AdminContext
 from waybill.audit import NotFoundError
 from waybill.domain.attaching import Terms
@@ -117,7 +117,8 @@ async def _look_up(context: AdminContext, reference: str) -> tuple[Reading, int]
 
 def why_missing(context: AdminContext, row: Row) -> str:
     """For content that was looked for and not found, as when the store's folder was not kept."""
-    return _MISSING if is_retained(context, row) and row["reason"] != Reason.LOST else why_gone(row)
+    should_be_there = is_retained(context, row) and not shares_a_record(row)
+    return _MISSING if should_be_there and row["reason"] != Reason.LOST else why_gone(row)
 
 
 def why_gone(row: Row) -> str:

@@ -128,7 +128,10 @@ class _Erasure:
         receipt.may_still_go = await erasure_receipts.unstoppable(context, shards)
         stuck = {each.id for each in receipt.may_still_go}
         receipt.applied = not any(_awaits_withdrawal(row) for key, row in before.items() if key not in stuck)
-        receipt.files = len(await files_only_of(context, await with_repeats(context, set(shards))))
+        try:
+            receipt.files = len(await files_only_of(context, await with_repeats(context, set(shards))))
+        except UnavailableError as error:
+            self._store_fault = str(error)
 
     async def _apply(self, shards: dict[str, int], before: dict[str, Row]) -> None:
         context, receipt = self._context, self._receipt

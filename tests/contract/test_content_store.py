@@ -13,6 +13,7 @@ from tests.simulation.content import MemoryBlobs, Shelf
 from tests.simulation.loop import Process
 from tests.support.disk_search import unpacked
 from waybill.adapters.files import FileStore
+from waybill.cli.wiring.worker import recall_shared
 from waybill.config.intake import FileSettings
 from waybill.content.segment import StoredForm
 from waybill.content.store import ContentStore, copy_segments
@@ -155,3 +156,11 @@ async def test_a_folder_that_cannot_be_listed_is_an_outage_and_not_an_empty_stor
     (tmp_path / "content").touch()
     with pytest.raises(UnavailableError, match="The content store failed"):
         await ContentStore(FileStore(FileSettings(), tmp_path, area="content")).search(Query("words"))
+
+
+async def test_a_worker_tells_a_folder_that_is_not_shared_from_one_whose_forms_have_gone(tmp_path):
+    blobs = FileStore(FileSettings(), tmp_path, area="content")
+    with pytest.raises(UnavailableError, match="cannot see the content store"):
+        await recall_shared(ContentStore(blobs), FileSettings(), tmp_path, "a")
+    await (await holding(blobs, [form("a")])).delete({"a"})
+    assert await recall_shared(ContentStore(blobs), FileSettings(), tmp_path, "a") is None

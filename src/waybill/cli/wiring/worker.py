@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -13,12 +14,15 @@ from waybill.adapters.providers import open_provider
 from waybill.adapters.repeats import IndexFolder
 from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role
+from waybill.config.intake import FileSettings
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.consumers.live_config import Setup
 from waybill.consumers.parts import WorkerParts
 from waybill.consumers.worker import Worker
+from waybill.content.segment import Kept
 from waybill.content.store import ContentStore
+from waybill.errors import UnavailableError
 from waybill.ports import Provider
 from waybill.templates import load_templates
 
@@ -34,9 +38,12 @@ class RunningWorker:
         indexes = resources.enter_context(closing(IndexFolder(settings.data_dir / "index")))
         files = FileStore(settings.files, settings.data_dir)
         store = ContentStore(FileStore(settings.files, settings.data_dir, area="content"))
-        setup = self._setup(settings)
+        setup, recall = (
+            self._setup(settings),
+            partial(recall_shared, store, settings.files, settings.data_dir),
+        )
         self.worker = Worker(
-            WorkerParts(name, self.log, SystemClock(), Random(), files, indexes.open, setup, store.recall)
+            WorkerParts(name, self.log, SystemClock(), Random(), files, indexes.open, setup, recall)
         )
 
     async def reload(self, settings: Settings) -> None:
@@ -55,6 +62,19 @@ class RunningWorker:
             settings,
             {name: self._providers[provider] for name, provider in settings.reachable_providers.items()},
         )
+
+
+async def recall_shared(
+    store: ContentStore, files: FileSettings, data_dir: Path, delivery_id: str
+) -> Kept | None:
+    """A folder that the admin role has never written to must not pass for one whose forms have expired."""
+    folder = data_dir / "content"
+    if not files.url and not any(folder.glob("*")):
+        raise UnavailableError(
+            f"This worker cannot see the content store: {folder} is empty. "
+            "Give it the same folder as the admin role, or set files.url for both."
+        )
+    return await store.recall(delivery_id)
 
 
 def _reloaded(config: Path) -> Settings:

@@ -92,6 +92,9 @@ def move(
         print(f"Moved the audit trail and the kept content. Parked deliveries: {moved.parked:,}.")
         print(f"From now on, run every role and every program that submits forms with {to}.")
         print("The old log still holds what visitors wrote. Delete it once the new one works.")
+        print(
+            "If the content and uploads have moved to a bucket or another data_dir, delete the old ones too."
+        )
 
 
 def _moment(at: int) -> str:

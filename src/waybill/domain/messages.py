@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection
+from email.errors import CharsetError, HeaderParseError
+from email.header import decode_header, make_header
 from typing import NamedTuple
 
 from waybill.domain.content import MAX_REQUEST_BYTES, Content, Field, Message
@@ -26,12 +28,14 @@ MAX_LINE_LENGTH = 998
 _FIELD_BYTES = 16  # beside its name and value
 _ATTACHMENT_BYTES = 1_000  # beside its content
 # Mail software takes more than CR and LF for the end of a line.
-_has_control = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]").search
+_has_control = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]").search
 _is_reserved = re.compile(
-    r"from|to|cc|bcc|sender|reply-to|subject|return-path|mime-version|content-(?:type|transfer-encoding)|resent-.*",
+    r"from|to|cc|bcc|sender|reply-to|subject|return-path|mime-version|content-(?:type|transfer-encoding)|resent-.*"
+    r"|x-waybill-.*",
     re.IGNORECASE,
 ).fullmatch
 _is_phrase = re.compile(r'[^"(),:;<>@\[\\\]]*|"(?:[^"\\]|\\.)*"').fullmatch
+_is_encoded = re.compile(r"(?:=\?[\w-]+\?[bqBQ]\?[!->@-~]*\?= *)+", re.ASCII).fullmatch
 _is_content_id = re.compile(r"[!-~]{0,250}").fullmatch
 
 
@@ -70,12 +74,22 @@ def _mailboxes(field: str, given: Addresses) -> tuple[str, ...]:
 def _mailbox(field: str, given: str) -> str:
     """As it was written, but with its domain in ASCII, and quotes round a name that needs them."""
     name, _, typed = _line(field, given).removesuffix(">").rpartition("<")
-    address, name = ascii_address(typed), name.strip()
+    address, name = ascii_address(typed), _line(field, _decoded(field, name.strip()))
     if not address or "=?" in address:
         raise bad_address(field)
     if not _is_phrase(name):
         name = '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
     return f"{name} <{address}>" if name else address
+
+
+def _decoded(field: str, name: str) -> str:
+    """Mail libraries write a name that is not ASCII as encoded words, which must not be encoded again."""
+    if not _is_encoded(name):
+        return name
+    try:
+        return str(make_header(decode_header(name)))
+    except (HeaderParseError, CharsetError, LookupError, ValueError):
+        raise bad_address(field) from None
 
 
 def _line(field: str, text: str) -> str:

@@ -83,7 +83,8 @@ def compose(sender: str, email: Email, headers: Mapping[str, str], files: Files)
     for name, value in {**headers, **given}.items():
         if name in given:
             del message[name]  # a program's own Message-ID or Date stands
-        message[name] = _words(value)
+        # A program's header may be a URL, or already encoded.
+        message[name] = value if name in given and value.isascii() else _words(value)
     return message.as_bytes(policy=_POLICY)
 
 

@@ -108,7 +108,9 @@ class Duties:
         if case_id in control_state.revoked_links:
             return None
         stored = control_state.content_stored.get(self._shard)
-        return self._recall.take(case_id, stored.offset if stored else 0)
+        links = self._index.get(case_id).links.values()
+        forwards = [link.ref for link in links if link.cause == Cause.FORWARD]
+        return self._recall.take(case_id, forwards, stored.offset if stored else 0)
 
     def _tells_visitor(self, case: Case) -> bool:
         return case.owes_closing and self._linker.settings.receipts.when_closed

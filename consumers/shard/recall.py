@@ -1,7 +1,7 @@
 """Fetches a form that the shard has finished with, beside its steps, so that a slow store delays no mail."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Protocol
@@ -32,6 +32,8 @@ StoredForm = Callable[[str], Awaitable[_Form | None]]
 
 _AT_ONCE = 32
 _FAULT_SHOWN_S = 60
+_ANSWER_KEPT_S = 30
+"""Longer than a timer waits to ask again, or a crowd of them would each push out another's answer."""
 
 logger = structlog.get_logger()
 
@@ -58,11 +60,12 @@ class Recall:
         is_recent = self._fault and asyncio.get_running_loop().time() - self._failed_at < _FAULT_SHOWN_S
         return self._fault if is_recent else ""
 
-    def take(self, case_id: str, stored_to: int) -> Delivery | None:
-        """Nothing if it was erased or has expired. The store has `requests` up to the offset `stored_to`."""
+    def take(self, case_id: str, forwards: Sequence[str], stored_to: int) -> Delivery | None:
+        """Nothing if it was erased, or it and its forwards have expired. The store has `requests` up to the
+        offset `stored_to`."""
         fetch = self._fetches.get(case_id)
         if fetch is None or not fetch.done():
-            self._begin(case_id, stored_to)
+            self._begin(case_id, forwards, stored_to)
             raise NotYetError
         try:
             form, self._fault = self._fetches.pop(case_id).result(), ""
@@ -76,24 +79,37 @@ class Recall:
         for fetch in self._fetches.values():
             fetch.cancel()
 
-    def _begin(self, case_id: str, stored_to: int) -> None:
-        if case_id in self._fetches:
-            return
-        if len(self._fetches) >= _AT_ONCE:  # an answer that nobody came back for gives up its place
-            self._fetches.pop(next((key for key, fetch in self._fetches.items() if fetch.done()), ""), None)
-        if len(self._fetches) < _AT_ONCE:
-            self._fetches[case_id] = fetch = asyncio.create_task(self._fetch(case_id, stored_to))
-            fetch.add_done_callback(lambda task: task.cancelled() or task.exception())
+    def _begin(self, case_id: str, forwards: Sequence[str], stored_to: int) -> None:
+        if case_id not in self._fetches and len(self._fetches) < _AT_ONCE:
+            self._fetches[case_id] = fetch = asyncio.create_task(
+                self._first_kept([case_id, *forwards], stored_to)
+            )
+            fetch.add_done_callback(partial(self._answered, case_id))
 
-    async def _fetch(self, case_id: str, stored_to: int) -> Delivery | None:
+    def _answered(self, case_id: str, fetch: asyncio.Task[Delivery | None]) -> None:
+        if not fetch.cancelled():
+            fetch.exception()  # `take` reports it
+            fetch.get_loop().call_later(_ANSWER_KEPT_S, self._drop_unclaimed, case_id, fetch)
+
+    def _drop_unclaimed(self, case_id: str, fetch: asyncio.Task[Delivery | None]) -> None:
+        if self._fetches.get(case_id) is fetch:
+            del self._fetches[case_id]
+
+    async def _first_kept(self, ids: Sequence[str], stored_to: int) -> Delivery | None:
+        for delivery_id in ids:
+            if form := await self._fetch(delivery_id, stored_to):
+                return form
+        return None
+
+    async def _fetch(self, delivery_id: str, stored_to: int) -> Delivery | None:
         """In this order, since a form leaves `requests` only once the store has it. What the store has
         had, it has the last word on: an erased form stays a while on `requests`."""
-        near = await offset_near(self._log, self._place, time_of(case_id))
+        near = await offset_near(self._log, self._place, time_of(delivery_id))
         async with aclosing(self._log.reader()) as reader:
-            find = partial(find_request, self._log, reader, self._place, case_id)
+            find = partial(find_request, self._log, reader, self._place, delivery_id)
             # An id's time is only a hint, since clocks differ.
             found = (await find(near) if near > stored_to else None) or await find(stored_to)
-        request = found.request if found else await self._store(case_id)
+        request = found.request if found else await self._store(delivery_id)
         if request is None or (found and found.request.lost):
             return None
         # One that was quarantined has been released, or nothing would be owed for it.

@@ -1,6 +1,7 @@
 """A form is acknowledged, or it escalates: once, never early, and whatever fails meanwhile."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 
@@ -13,6 +14,7 @@ from tests.simulation.loop import run, simulated
 from tests.simulation.test_outages import break_provider
 from tests.simulation.world import DAY, HOUR
 from waybill.consumers.shard import cases, duties, linking
+from waybill.consumers.shard.recall import NotYetError, Recall, nothing_stored
 from waybill.domain.cases import Case
 from waybill.domain.commands import Action
 from waybill.domain.control import Restored
@@ -157,6 +159,77 @@ async def test_a_failure_escalates_at_once_and_its_deadline_does_not_do_so_again
     assert world.history.of_kind("Linked")[0].reason == reason
     await judge_cases(world)
     assert len(world.mail_to("duty")) == 1
+
+
+async def stored(world):
+    """From then on, a worker reads a form back from the content store."""
+    await world.insist(world.admin.archiver.save)
+    await asyncio.sleep(1)
+
+
+@pytest.mark.parametrize(
+    ("actions", "owed"),
+    [([Action.DISOWN], "review"), ([Action.BOUNCE], "duty"), ([Action.ACKNOWLEDGE, Action.REOPEN], "duty")],
+)
+@simulated
+async def test_what_needs_the_content_store_waits_for_it_across_a_crash_and_happens_once(actions, owed):
+    world = await started(acknowledge_within="60s" if Action.REOPEN in actions else "1h")
+    form = await report(world)
+    await stored(world)
+    world.admin.shelf.down = True
+    for action in actions:
+        assert await answer(world, action, form) is None
+        await asyncio.sleep(70)
+    world.nodes[0].kill()
+    await world.start_workers()
+    await world.submit(1, "leasing")
+    await asyncio.sleep(30)
+    assert mailed(world) == ["emergency", "leasing"]
+    world.admin.shelf.down = False
+    await world.until(lambda: world.mail_to(owed), within=35)
+    await judge_cases(world)
+    (email,) = world.mail_to(owed)
+    assert MARKER in email.json["text"]
+
+
+@simulated
+async def test_a_crowd_of_cases_that_each_ask_every_ten_seconds_all_get_their_answer():
+    world = await started()
+    recall, waiting = Recall(world.log, nothing_stored, 0), {f"case{number}" for number in range(100)}
+    for case_id in sorted(waiting) * 8:
+        await asyncio.sleep(0.1)
+        if case_id in waiting:
+            with suppress(NotYetError):
+                recall.take(case_id, (), 0)
+                waiting.remove(case_id)
+    assert not waiting
+
+
+@simulated
+async def test_a_bounce_with_the_content_store_down_still_escalates_by_its_deadline():
+    world = await started()
+    form = await report(world)
+    await stored(world)
+    world.admin.shelf.down = True
+    await answer(world, Action.BOUNCE, form)
+    await world.until(lambda: world.mail_to("duty"), within=60)
+    await judge_cases(world)
+    assert mailed(world) == ["emergency", "duty", "director"]
+
+
+@pytest.mark.parametrize(("action", "owed"), [(Action.DISOWN, "review"), (Action.BOUNCE, "duty")])
+@simulated
+async def test_a_forward_is_still_sent_on_once_its_original_has_expired(action, owed):
+    world = await started()
+    (form,) = await world.submit(1, "leasing")
+    request = world.acknowledged[form].request
+    pinned = world.writer.pinner.forward(request.event, request.content, "emergency", world.now(), shard=0)
+    (forward,) = await world.accept([pinned])
+    await asyncio.sleep(1)
+    await stored(world)
+    await world.admin.store.delete({form})
+    await answer(world, action, forward)
+    await world.until(lambda: world.mail_to(owed), within=5)
 
 
 @simulated

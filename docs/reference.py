@@ -60,7 +60,7 @@ Bodies are JSON of up to 2 MiB, and `GET /api/openapi.json` describes them.
 |---|---|
 | `GET /` | The [console](console.md), which also takes a sign-in |
 | `GET /metrics` | Prometheus gauges |
-| `GET /healthz`, `GET /readyz` | 200 when alive; 200 when Kafka and ClickHouse both answer |"""
+| `GET /healthz`, `GET /readyz` | 200 when alive; 200 when Kafka and ClickHouse answer, and no job keeps failing |"""
 
 
 def pages() -> dict[str, str]:

@@ -1,12 +1,13 @@
 """Registers a schema with a Confluent-compatible Schema Registry."""
 
 import json
-import ssl
 from http import HTTPStatus
 from typing import Any
 
 import httpx
 
+from waybill.adapters.http_client import proxy_for
+from waybill.adapters.tls import tls_context
 from waybill.errors import UnavailableError
 
 _TIMEOUT_S = 10
@@ -28,7 +29,8 @@ async def framing(url: str, subject: str, schema: Any) -> bytes:
         async with httpx.AsyncClient(
             base_url=base,
             auth=(given.username, given.password) if given.userinfo else None,
-            verify=ssl.create_default_context(),
+            verify=tls_context(None),
+            proxy=proxy_for(url),
             trust_env=False,
             timeout=_TIMEOUT_S,
         ) as client:

@@ -89,7 +89,7 @@ def rule_names(settings: Settings) -> set[str]:
 
 
 def route_to(settings: Settings, name: str, rule: str, to: tuple[str, ...] = ()) -> Route:
-    """Follows `divert_to`. A diverted emergency is still urgent, and so is never quarantined."""
+    """Follows `divert_to`. A diverted emergency is still urgent."""
     queue = settings.queues[name]
     urgent = queue.priority == URGENT
     if not queue.divert_to:

@@ -30,8 +30,8 @@ class ReceiptLimits:
         share, rest = divmod(settings.daily_cap, self._shards)
         if self.sent >= share + (self._shard < rest):
             return DAILY_CAP
-        # A mailbox's forms meet on one shard, unless their own keys spread them. Then each shard allows one.
-        allowed = 1 if keyed else settings.per_address
+        # A mailbox's forms meet on one shard, unless their own keys spread them. Then the shards share the limit.
+        allowed = max(1, settings.per_address // self._shards) if keyed else settings.per_address
         if not self._repeats.take_turn(f"receipt\0{mailbox(delivery.content.reply_to)}", allowed, now):
             return ADDRESS_LIMIT
         self.sent += 1

@@ -94,6 +94,15 @@ async def test_keys_and_respellings_do_not_get_round_the_limit(trick):
     assert len(world.mail()) - 30 == (world.broker.shards if trick == "key" else 3)
 
 
+@pytest.mark.parametrize(("shards", "per_address"), [(1, 3), (2, 6)])
+@simulated
+async def test_forms_with_keys_get_the_whole_limit_when_the_shards_can_share_it(shards, per_address):
+    world = await started(shards=shards, per_address=per_address)
+    for number in range(20):
+        await send(world, number, key=str(number))
+    assert len(world.mail_to(ANN)) == per_address
+
+
 def dotted(number):
     return "".join(letter + "." * (number >> place & 1) for place, letter in enumerate("annma")) + "y"
 

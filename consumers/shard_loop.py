@@ -16,13 +16,13 @@ from waybill.consumers.sending.quotas import Drains, Reserves
 from waybill.consumers.sending.rate_limit import RateLimiter
 from waybill.consumers.sending.status import shard_status
 from waybill.consumers.shard.admission import Admission
-from waybill.consumers.shard.bring_forward import BringForward
 from waybill.consumers.shard.case_index import CaseIndex
 from waybill.consumers.shard.cases import Cases
 from waybill.consumers.shard.commands import Commands
 from waybill.consumers.shard.delays import relay
 from waybill.consumers.shard.in_flight_request import InFlightRequest
 from waybill.consumers.shard.inbox import Inbox
+from waybill.consumers.shard.provider_recovery import BringForward
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.recall import Recall
 from waybill.consumers.shard.receipts import ReceiptLimits

@@ -12,7 +12,7 @@ from typing import NoReturn
 import msgspec
 import structlog
 
-from waybill.consumers.projector.log_damage import LogDamage
+from waybill.consumers.projector.log_recovery import LogDamage
 from waybill.consumers.projector.positions import Pass
 from waybill.consumers.projector.rows import RowWriter
 from waybill.cursor import Cursor

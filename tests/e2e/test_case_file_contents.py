@@ -13,8 +13,8 @@ from tests.e2e.test_send_api import EMAIL, intake_of
 from tests.support.waiting import eventually
 from waybill.admin.case_file.download import case_file
 from waybill.admin.case_file.emails import LINK_LEFT_OUT
-from waybill.admin.content_audit import until_audit_is_current
 from waybill.admin.content_lookup import rows_of
+from waybill.admin.deletion_checks import until_audit_is_current
 from waybill.admin.operations.keep import keep
 from waybill.admin.operations.pause import pause, resume
 from waybill.admin.retention import delete_expired

@@ -8,8 +8,8 @@ import pytest
 from tests.e2e.test_erasing import ANN, DAY, post, sent, stored
 from tests.support.disk_search import files_holding
 from tests.support.waiting import eventually
-from waybill.admin.content_audit import until_audit_is_current
 from waybill.admin.content_lookup import content_of, rows_of
+from waybill.admin.deletion_checks import until_audit_is_current
 from waybill.admin.legal_holds import holds
 from waybill.admin.operations.action_request import ActionRequest
 from waybill.admin.operations.erase import erase
@@ -129,6 +129,19 @@ async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pip
     assert (again.deliveries, sorted(again.erased_before), again.mentions) == ([], sorted(case), [mention])
     assert await receipts(context) == [again, by_id]
     assert (await pipeline.log.bounds([broken]))[broken].start > 0
+
+
+async def test_a_hold_covers_a_later_forward_and_its_release_erases_both(pipeline, context):
+    hers = await post(pipeline, ANN, category="leasing")
+    await sent(context, 1)
+    await keep(context, only(hers), "lee", "a claim")
+    await reassign(context, hers, "accounting")
+    await sent(context, 2)
+
+    receipt = await erase(context, ANN, "ops", "asked")
+    assert (receipt.deliveries, len(receipt.held)) == ([], 2)
+    await keep(context, only(hers), "lee", "settled", release=True)
+    assert [row["erased"] for row in (await rows_of(context, receipt.held)).values()] == [True, True]
 
 
 async def test_with_the_store_down_mail_goes_someone_is_told_and_an_erasure_finishes_later(

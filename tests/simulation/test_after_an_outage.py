@@ -10,7 +10,7 @@ from tests.simulation.loop import run, simulated
 from tests.simulation.test_outages import break_provider
 from tests.simulation.test_recovery import is_held
 from tests.simulation.world import DAY, HOUR, World
-from waybill.consumers.shard import bring_forward
+from waybill.consumers.shard import provider_recovery
 from waybill.domain import attempts, outcomes
 from waybill.domain.control import Restored
 from waybill.domain.retry import DelaySource
@@ -81,7 +81,7 @@ async def test_an_outage_too_short_for_a_hold_ends_an_emergencys_backoff_too(sha
 @pytest.mark.parametrize("step", [None, *range(0, 30, 5)])
 @simulated
 async def test_a_lift_brings_backoffs_forward_wherever_the_worker_dies(monkeypatch, step):
-    monkeypatch.setattr(bring_forward, "_BYTES_PER_STEP", 1)
+    monkeypatch.setattr(provider_recovery, "_BYTES_PER_STEP", 1)
     world = World(shards=1, retry=SLOW)
     (node,) = await world.start_workers()
     ids = await backing_off(world)

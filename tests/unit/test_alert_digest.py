@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from waybill.admin.notify.digest import Ledger
+from waybill.admin.notify.alert_digest import Ledger
 from waybill.admin.status import Alert
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000

@@ -1,7 +1,7 @@
 import pytest
 
 from waybill.admin.alerts import Alerts
-from waybill.admin.console.badges import headline_badge, queue_badge
+from waybill.admin.console.health_badges import headline_badge, queue_badge
 from waybill.admin.metrics import exposition
 from waybill.admin.status import Alert, DiskStatus, HoldStatus, ProviderStatus, QueueStatus, Status
 from waybill.audit.incidents import Damage, Incidents

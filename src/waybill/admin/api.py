@@ -23,7 +23,7 @@ from waybill.admin.case_file.download import case_file
 from waybill.admin.content_routes import add_content_routes
 from waybill.admin.content_viewing import read_content
 from waybill.admin.context import AdminContext, checked_note
-from waybill.admin.downloads import download, download_report
+from waybill.admin.exports import download, download_report
 from waybill.admin.operations import pause, plans, unsuppress
 from waybill.admin.permissions import Operator, Viewer, actor_of
 from waybill.admin.responses import as_json, json_lines

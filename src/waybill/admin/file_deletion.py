@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from waybill.admin.content_audit import until_audit_is_current, with_repeats
 from waybill.admin.context import AdminContext
+from waybill.admin.deletion_checks import until_audit_is_current, with_repeats
 from waybill.admin.legal_holds import holds
 from waybill.domain.control import LinksRevoked
 from waybill.domain.events import FilesExpired

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from waybill.admin.content_audit import audit_knows_every_form, until_audit_is_current, with_repeats
 from waybill.admin.content_lookup import is_past_retention, retention_of, rows_of, with_linked
 from waybill.admin.context import AdminContext
+from waybill.admin.deletion_checks import audit_knows_every_form, until_audit_is_current, with_repeats
 from waybill.admin.file_deletion import delete_files, files_only_of, record_expiry, revoke_links
 from waybill.config.retention import shortest_retention_ms
 from waybill.content.segment import Entry, Summary

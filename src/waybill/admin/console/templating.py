@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from waybill.admin.console.list_wording import why_listed
+from waybill.admin.console.why_listed import why_listed
 from waybill.admin.operations.plans import OPERATIONS
 from waybill.audit.wording import in_words, length, percent, wall_clock
 from waybill.domain.content import File

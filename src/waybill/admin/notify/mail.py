@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from waybill.adapters.providers import open_provider
 from waybill.admin.job_failures import WEBHOOK
-from waybill.admin.notify.digest import Digest, Ledger
+from waybill.admin.notify.alert_digest import Digest, Ledger
 from waybill.admin.site import Site
 from waybill.admin.status import Status
 from waybill.audit.incidents import DAY_MS

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from waybill.admin.content_audit import until_audit_is_current, whole_cases, with_repeats
 from waybill.admin.content_lookup import Sender, rows_of
 from waybill.admin.context import AdminContext, checked_note
+from waybill.admin.deletion_checks import until_audit_is_current, whole_cases, with_repeats
 from waybill.admin.erasure_search import Found, clear_unreadable, find_person
 from waybill.admin.file_deletion import files_only_of, revoke_links
 from waybill.admin.operations import erasure_receipts
@@ -55,7 +55,8 @@ async def erase_released(context: AdminContext) -> list[str]:
     for waiting in await context.store.rows("scan", query("held_erasures")):
         rows = await rows_of(context, waiting["held"])
         if free := [key for key, row in rows.items() if not row["erased"] and not row["legal_hold"]]:
-            issued.append((await _erase(context, "", waiting["actor"], waiting["note"], free)).receipt_id)
+            receipt = await _erase(context, "", waiting["actor"], waiting["note"], free, on_record=True)
+            issued.append(receipt.receipt_id)
     return issued
 
 
@@ -67,7 +68,9 @@ async def _erase(
     ids: Sequence[str],
     dry_run: bool = False,
     seen: Collection[str] | None = None,
+    on_record: bool = False,
 ) -> Receipt:
+    """A reason that is `on_record` already is not judged again."""
     note, sender = checked_note(reason), Sender(email) if email.strip() else None
     if not sender and not ids:
         raise SettingsError("Name what to erase: give the person's address, or the ids of deliveries.")
@@ -76,7 +79,7 @@ async def _erase(
     await until_audit_is_current(context)
     named = (await checked_filters(context, Selection(Filters(ids=tuple(ids))))).ids or ()
     found = await find_person(context, sender, named)
-    if any(address in note.lower() for address in found.addresses):
+    if not on_record and any(address in note.lower() for address in found.addresses):
         raise SettingsError("The audit keeps the reason for ever, so leave the address out of it.")
     receipt = Receipt(dry_run=dry_run, at=iso(began), actor=actor, reason=note)
     await _Erasure(context, receipt, began).run(found, seen)
@@ -104,7 +107,11 @@ class _Erasure:
         rows = await rows_of(context, await whole_cases(context, found.shards))
         everything = found.shards | {key: row["shard"] for key, row in rows.items()}
         before = {key: row for key, row in rows.items() if row["erased"]}
-        receipt.held = [key for key, row in rows.items() if row["legal_hold"] and key not in before]
+        # A hold covers its whole case, with whatever has been linked to it since.
+        held = {row["case_id"] or key for key, row in rows.items() if row["legal_hold"]}
+        receipt.held = [
+            key for key, row in rows.items() if (row["case_id"] or key) in held and key not in before
+        ]
         shards = {key: shard for key, shard in everything.items() if key not in receipt.held}
         receipt.deliveries, receipt.erased_before = sorted(shards.keys() - before.keys()), list(before)
         receipt.mentions = [key for key in found.mentions if key not in everything]

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from waybill.admin.content_audit import ids_from
 from waybill.admin.context import AdminContext
+from waybill.admin.deletion_checks import ids_from
 from waybill.audit import NotFoundError
 from waybill.audit.id_ranges import chunks
 from waybill.audit.references import printable

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from waybill.admin.content_lookup import content_of
 from waybill.admin.context import AdminContext
 from waybill.admin.operations.action_request import Change, Skip
-from waybill.admin.operations.recipients import are_alike
+from waybill.admin.operations.current_recipients import are_alike
 from waybill.admin.shard_commands import Destination
 from waybill.audit import Filters
 from waybill.audit.filters import UNDELIVERED

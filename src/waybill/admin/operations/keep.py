@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from waybill.admin.content_audit import until_audit_is_current, whole_cases
 from waybill.admin.content_lookup import is_retained, rows_of
 from waybill.admin.context import AdminContext, checked_note
+from waybill.admin.deletion_checks import until_audit_is_current, whole_cases
 from waybill.admin.operations.erase import erase_released
 from waybill.admin.selection import Selection, checked_filters
 from waybill.domain.events import Event, LegalHoldPlaced, LegalHoldReleased

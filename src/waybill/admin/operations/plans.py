@@ -8,8 +8,8 @@ from typing import TypeVar
 from msgspec import json, msgpack
 
 from waybill.admin.context import AdminContext, checked_note
-from waybill.admin.operations.acknowledge import Acknowledge, Close, Disown, Reopen
 from waybill.admin.operations.action_request import ActionRequest, Change, Skip, Ticket, Verb
+from waybill.admin.operations.case_actions import Acknowledge, Close, Disown, Reopen
 from waybill.admin.operations.discard import Discard
 from waybill.admin.operations.forward import Forwarder
 from waybill.admin.operations.operation import Operation, current_templates

@@ -10,9 +10,9 @@ from waybill.admin.operations.action_request import (
     is_for_staff,
     is_unwanted_spam,
 )
+from waybill.admin.operations.current_recipients import Addresser
 from waybill.admin.operations.forward import Forwarder, has_bounced
 from waybill.admin.operations.operation import Operation, current_templates
-from waybill.admin.operations.recipients import Addresser
 from waybill.admin.shard_commands import Destination
 from waybill.config.taxonomy import route_to
 from waybill.domain.commands import Action, Objection

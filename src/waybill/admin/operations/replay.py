@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from waybill.admin.context import AdminContext
 from waybill.admin.operations.action_request import Change, Readdressed, Skip, is_unwanted_spam
+from waybill.admin.operations.current_recipients import Addresser, are_alike
 from waybill.admin.operations.operation import Operation, current_templates
-from waybill.admin.operations.recipients import Addresser, are_alike
 from waybill.admin.shard_commands import Destination
 from waybill.domain.commands import Action, Objection
 from waybill.domain.lifecycle import PARKED

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import msgspec
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
-from waybill.admin.console.case_steps import case_steps
 from waybill.admin.console.filter_form import choices
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.templating import delivery_link, link
+from waybill.admin.console.timeline_case_row import case_steps
 from waybill.admin.console.timeline_layout import timeline_drawing
 from waybill.admin.content_lookup import is_retained
 from waybill.admin.content_viewing import Reading, read_again, read_content, read_file, why_gone

@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from waybill.admin.console.filter_form import LISTS, choices, field_values, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.console.previews import first_lines, matching_lines
-from waybill.admin.downloads import download
+from waybill.admin.console.snippets import first_lines, matching_lines
+from waybill.admin.exports import download
 from waybill.admin.operations.forward import copies_of
 from waybill.admin.operations.plans import OPERATIONS, offered
 from waybill.admin.permissions import status_of

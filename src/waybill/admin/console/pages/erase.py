@@ -7,8 +7,8 @@ from msgspec import to_builtins
 from starlette.responses import Response
 
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.console.previews import first_lines
 from waybill.admin.console.sessions import Notice
+from waybill.admin.console.snippets import first_lines
 from waybill.admin.legal_holds import holds
 from waybill.admin.operations import erasure_receipts
 from waybill.admin.operations.erase import Receipt, erase

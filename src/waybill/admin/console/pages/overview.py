@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from waybill.admin.console.badges import headline_badge, queue_badge
 from waybill.admin.console.chart_layout import attempts_chart
+from waybill.admin.console.health_badges import headline_badge, queue_badge
 from waybill.admin.console.page_request import PageRequest
 from waybill.errors import WaybillError
 

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from waybill.admin.console.filter_form import choices, field_values, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
-from waybill.admin.downloads import download_report
+from waybill.admin.exports import download_report
 from waybill.admin.permissions import status_of
 from waybill.admin.selection import checked_filters
 from waybill.audit.report import PERIODS

@@ -6,8 +6,8 @@ from starlette.responses import Response
 from waybill.admin.console.filter_form import LISTS, choices, filters_in, selection_of
 from waybill.admin.console.page_request import PageRequest
 from waybill.admin.console.pages import action
-from waybill.admin.console.previews import message_of, read_once
 from waybill.admin.console.sessions import Notice
+from waybill.admin.console.snippets import message_of, read_once
 from waybill.admin.console.templating import link
 from waybill.admin.content_viewing import why_missing
 from waybill.admin.operations import plans

@@ -61,7 +61,7 @@ class Waybill:
             del env[f"{main}API_KEY"]
         if scenario.rich:
             html = self.folder / "templates/default.html"
-            html.write_text(html.read_text().replace("</table>", RICH_PADDING + "</table>", 1))
+            html.write_text(f"{html.read_text()}<table>{RICH_PADDING}</table>")
         if scenario.send_api:
             with self._config.open("a") as settings:
                 settings.write(

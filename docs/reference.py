@@ -10,6 +10,7 @@ from typer.main import get_command
 
 from waybill.admin.api import api
 from waybill.cli import app, register_commands
+from waybill.cli.app import TASKS
 from waybill.config.environment import fields_in, kind_at, names_in
 from waybill.config.settings import Settings
 
@@ -22,7 +23,7 @@ Settings are read from `waybill.toml`, or from the file that `--config` or `WAYB
 validates them. An unknown key is an error that suggests the nearest one.
 
 - The environment overrides any setting, as in `WAYBILL_QUEUES__LEASING__MAX_ATTEMPTS=5`. Give a list with commas, or
-  as JSON.
+  as JSON. Name a rule by its `name`, with `_` for a hyphen: `WAYBILL_RULES__AFTER_HOURS__TO`.
 - Relative paths start at the settings file. Durations are written `500ms`, `2s`, `30m`, `4h` or `14d`.
 - There must be a queue named `review`. [Routing](routing.md) explains rules and examples, and
   [Operations](operations.md#changing-settings) says what a change does to waiting work.
@@ -31,8 +32,15 @@ validates them. An unknown key is an error that suggests the nearest one.
 _COMMANDS = """# Commands
 
 Each takes `--config FILE`, and each that prints data takes `--json`. The exit status is 0 when done, 1 when failed
-or not found, and 2 for wrong usage or settings. `waybill --version` prints the version.
+or not found, and 2 for wrong usage or settings. `waybill COMMAND --help` explains each option.
 """
+
+_FILTERS = """## Filters
+
+A delivery must meet all that are given.
+
+| Option | Meaning |
+|---|---|"""
 
 _HTTP = """# HTTP
 
@@ -105,37 +113,46 @@ def _default(field: FieldInfo) -> str:
 def _commands() -> list[str]:
     register_commands()
     commands = get_command(app).commands
-    filters = [row for row in _options(commands["discard"]) if row in _options(commands["find"])]
-    lines = [_COMMANDS, "## Filters", "", "A delivery must meet all that are given.", "", *_table(filters)]
-    for name, command in sorted(commands.items()):
-        for subname, leaf in getattr(command, "commands", {"": command}).items():
-            lines += _command(f"{name} {subname}".strip(), leaf, filters)
-    return lines[:-1]
-
-
-def _command(name: str, command: Any, filters: list[str]) -> list[str]:
-    arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
-    rows, text = _options(command), _cell(command.help)
-    if set(filters) <= set(rows):
-        rows, text = [row for row in rows if row not in filters], f"{text} It takes the [filters](#filters)."
-    return [f"## {name}", "", f"`waybill {' '.join([name, *arguments])}`", "", text, "", *_table(rows)]
-
-
-def _options(command: Any) -> list[str]:
+    shared = {option.name for option in _options(commands["find"])}
+    filters = {option.name: option for option in _options(commands["discard"]) if option.name in shared}
+    lines = [_COMMANDS]
+    for task, names in TASKS.items():
+        lines += [f"## {task}", "", "| Command | Does |", "|---|---|"]
+        for name in names.split():
+            for subname, leaf in getattr(commands[name], "commands", {"": commands[name]}).items():
+                synopsis = _synopsis(f"{name} {subname}".strip(), leaf, set(filters))
+                lines.append(f"| `{_cell(synopsis)}` | {_cell(leaf.get_short_help_str(200))} |")
+        lines.append("")
     return [
-        f"| `{_cell(_usage(option))}` | {_cell(option.help)}{' Required.' * option.required} |"
-        for option in command.params
-        if option.param_type_name == "option" and option.name not in ("config", "as_json")
+        *lines,
+        _FILTERS,
+        *(f"| `{_usage(option)}` | {_cell(option.help)} |" for option in filters.values()),
     ]
 
 
-def _table(rows: list[str]) -> list[str]:
-    return ["| Option | Meaning |", "|---|---|", *rows, ""] if rows else []
+def _synopsis(name: str, command: Any, filters: set[str]) -> str:
+    words = [_argument(p) for p in command.params if p.param_type_name == "argument"]
+    options = _options(command)
+    if filters <= {option.name for option in options}:
+        words.append("[FILTERS]")
+        options = [option for option in options if option.name not in filters]
+    words += [_usage(option) if option.required else f"[{option.opts[0]}]" for option in options]
+    return " ".join([name, *words])
+
+
+def _argument(argument: Any) -> str:
+    name = argument.metavar or argument.name.upper()
+    return name if argument.required else f"[{name}]" + "..." * (argument.nargs == -1)
+
+
+def _options(command: Any) -> list[Any]:
+    options = (p for p in command.params if p.param_type_name == "option")
+    return [option for option in options if option.name not in ("config", "as_json")]
 
 
 def _usage(option: Any) -> str:
     value = option.metavar or "VALUE"
-    return ", ".join(option.opts) + ("" if option.is_flag else f" {value}")
+    return option.opts[0] + ("" if option.is_flag else f" {value}")
 
 
 def _http() -> list[str]:

@@ -64,9 +64,9 @@ def test_each_rule_points_at_a_heading_of_the_runbook():
     assert {rule["annotations"]["runbook"] for rule in RULES} <= {f"docs/runbook.md#{h}" for h in headings}
 
 
-def test_the_manual_names_every_alert_and_rule():
-    named = set(re.findall(r"`(\w+)`", MANUAL.read_text()))
-    assert {*ALERTS, *(rule["alert"] for rule in RULES)} <= named
+def test_the_manual_names_each_rule_that_is_not_one_of_waybills_own_alerts():
+    added = {rule["alert"] for rule in RULES if "waybill_alert" not in rule["expr"]}
+    assert added == set(re.findall(r"`(Waybill\w+)`", MANUAL.read_text()))
 
 
 class Monitored:

@@ -98,7 +98,7 @@ def _add_reading(router: APIRouter, context: AdminContext, poller: StatusPoller)
 
     @router.post("/offers")
     async def offers(body: Offers) -> Response:
-        """Values that forms have, and that the `audit_fields` given may have meant."""
+        """Suggests existing values that resemble the given `audit_fields`."""
         return as_json(await context.audit.offers(body.which.selection().filters))
 
     @router.post("/sql")
@@ -145,6 +145,6 @@ def _add_acting(router: APIRouter, context: AdminContext) -> None:
 
     @router.post("/rebuild")
     async def rebuild(_: Operator) -> Response:
-        """Makes the projection again from Kafka. Progress comes as JSON Lines."""
+        """Makes the audit again from Kafka. Progress comes as JSON Lines."""
         await context.control_state()
         return await json_lines(context.audit.rebuild(), page_size=1)

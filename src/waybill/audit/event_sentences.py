@@ -77,7 +77,8 @@ def describe(event: Json) -> str:
             refused = ", ".join(event["refused_recipients"])
             again = " It had taken an earlier attempt, and sent nothing twice." if event["replayed"] else ""
             but = f" It refused {refused}." if refused else ""
-            return f"Sent: accepted by the provider as {event['provider_message_id']}.{again}{but}"
+            named = f" as {event['provider_message_id']}" if event["provider_message_id"] else ""
+            return f"Sent: accepted by the provider{named}.{again}{but}"
         case "Failed":
             reply = reply_in_words(event["status"], event["error_name"])
             return f"Failed ({event['reason']}): {in_words(event['reason'])}{f' ({reply})' if reply else ''}."

@@ -25,7 +25,10 @@ class Unusual(StrEnum):
 
 Include = Annotated[
     list[Unusual] | None,
-    typer.Option(help="Let filters take quarantined forms, or sent mail that has reached an owner, too."),
+    typer.Option(
+        metavar="quarantined|handled",
+        help="Filters also match quarantined forms, or mail that has reached its owner.",
+    ),
 ]
 
 
@@ -54,7 +57,7 @@ def replay(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Revive dead letters and quarantined forms, or settle unknown outcomes."""
+    """Send dead letters and quarantined forms, or settle unknown outcomes."""
     if template not in (None, "current"):
         raise SettingsError("--template takes one word: current.")
     if mark_sent and (send_again or template or recipients):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-_TASKS = {
+TASKS = {
     "Set up": "demo init check route sandbox token doctor drill topics",
     "Run": "up run reload status submit",
     "Look into deliveries": "find why show revision report export case sql events",
@@ -23,7 +23,7 @@ _TASKS = {
 
 class _ByTask(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for task, names in _TASKS.items():
+        for task, names in TASKS.items():
             with formatter.section(task):
                 formatter.write_dl(
                     [(f"{name:13}", self.commands[name].get_short_help_str(200)) for name in names.split()]

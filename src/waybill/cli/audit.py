@@ -12,7 +12,7 @@ from waybill.cli.printing import plain, print_json, progress_bar, table
 @app.command()
 def sql(
     query: Annotated[
-        str, typer.Argument(help="On the views `deliveries` and `delivery_events`; - reads it.")
+        str, typer.Argument(help="A SELECT on a view such as `deliveries`, or - for standard input.")
     ],
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,

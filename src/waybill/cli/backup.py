@@ -47,7 +47,7 @@ def restore(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Put a backup in place. Work that was open in it is parked, not sent again."""
+    """Put a backup in place. Mail that was waiting in it may have gone since, so a person must decide."""
     from waybill.cli.wiring.backup import run_restore
     from waybill.config.load import load_settings
 
@@ -67,7 +67,7 @@ def restore(
 
 @app.command()
 def mark_restored(config: Config = DEFAULT_CONFIG) -> None:
-    """After putting a cluster back from a snapshot, and before any worker starts: park what was open in it."""
+    """Tell Waybill that you restored its cluster, so that it sends nothing twice. Run it before any worker starts."""
     from waybill.cli.wiring.backup import run_mark_restored
     from waybill.config.load import load_settings
 
@@ -81,7 +81,7 @@ def move(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Move a drained log to a cluster, with its audit trail and dead letters."""
+    """Copy Kafka's data to another cluster. Waybill must be stopped, with no mail waiting."""
     from waybill.cli.wiring.move import run_move
     from waybill.config.load import load_settings
 

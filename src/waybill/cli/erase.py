@@ -15,7 +15,9 @@ from waybill.errors import SettingsError
 @app.command()
 def erase(
     reason: Reason,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="The forms' ids or references.")
+    ] = None,
     email: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="The address that the person gave.")
     ] = None,
@@ -47,7 +49,9 @@ def erase(
 
 @app.command()
 def erasures(
-    receipt_id: Annotated[str, typer.Argument(metavar="[RECEIPT]", show_default=False)] = "",
+    receipt_id: Annotated[
+        str, typer.Argument(metavar="RECEIPT", help="A receipt's id.", show_default=False)
+    ] = "",
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:

@@ -45,7 +45,7 @@ def find(
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """List deliveries, oldest first, with times at the office."""
+    """List deliveries, oldest first, with times in the office's zone."""
     from waybill.cli.client import Admin
 
     admin = Admin(config)

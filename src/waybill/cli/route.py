@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def route(
     fields: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME=VALUE...", help="Fields, or one JSON object; - reads it."),
+        typer.Argument(
+            metavar="NAME=VALUE...", help="Fields, one JSON object, or - for JSON on standard input."
+        ),
     ] = None,
     form: Annotated[str | None, typer.Option(metavar="NAME", help="The default is the first form.")] = None,
     at: Annotated[

@@ -23,10 +23,10 @@ _TEXT_FILTERS = {
     "feedback": (
         "--feedback",
         "WORD",
-        "The provider's later word. undelivered is bounced, suppressed or failed.",
+        "The provider's feedback, such as delivered. undelivered means bounced, suppressed or failed.",
     ),
     "handling": ("--handling", "WORD", "unacknowledged, acknowledged, closed or to_review."),
-    "template_revision": ("--revision", "ID", "Pinned to this template revision."),
+    "template_revision": ("--revision", "ID", "Uses this template revision."),
     "outcome": ("--outcome", "WORD", "In the report: met, missed, undecided, withheld, counted or forward."),
     "counted_in": ("--counted-in", "QUEUE", "Counted under this queue in the report, wherever it is now."),
     "missed_for": ("--missed-for", "CAUSE", "A miss in the report, with this cause."),
@@ -34,9 +34,13 @@ _TEXT_FILTERS = {
     "text": (
         "--text",
         "WORDS",
-        "Whose kept content has all these words, or part of whose reference this is.",
+        "Its content has all these words. Part of a reference works too.",
     ),
-    "since": ("--since", "WHEN", "Accepted since 2027-01, a date, a time, or 24h ago, at the office."),
+    "since": (
+        "--since",
+        "WHEN",
+        "Accepted since then, in the office's zone: 2027-01, 2027-01-31T09:30, or 24h for that long ago.",
+    ),
     "until": ("--until", "WHEN", "Accepted until then. A day, month or year is included to its end."),
 }
 
@@ -49,7 +53,9 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "which"]
     reason_is_free = all(parameter.name != "reason" for parameter in own)
     added = {
-        "ids": Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)],
+        "ids": Annotated[
+            list[str] | None, typer.Argument(metavar="ID", help="Deliveries' ids, or visitors' references.")
+        ],
         **{
             name: Annotated[
                 str | None,

@@ -31,7 +31,7 @@ def up(
 
 @app.command()
 def reload(config: Config = DEFAULT_CONFIG) -> None:
-    """Check the settings, then have the running `up` take them, with the templates, sheets and key files."""
+    """Apply edited settings, templates, sheets and key files to the running `up`."""
     from waybill.cli.check import load_checked
     from waybill.cli.wiring.up import ask_to_reload
 

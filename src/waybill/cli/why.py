@@ -9,7 +9,7 @@ from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
 from waybill.cli.printing import print_json, say
 
 Reference = Annotated[
-    list[str], typer.Argument(metavar="ID", help="The reference that the visitor was given.")
+    list[str], typer.Argument(metavar="ID", help="A delivery's id, or the visitor's reference.")
 ]
 
 

@@ -68,7 +68,7 @@ class IntakeSettings(Section):
     allowed_origins: Several[Annotated[str, AfterValidator(_origin)]] = []
     """Your sites. `_next` may lead to them, and once any is listed, only their scripts may post."""
     emergency_phone: str = Field(default="", max_length=100)
-    """Your on-call number. It comes first on the page that follows an emergency, and is on every other."""
+    """Your on-call number. Visitors see it on every page, and first of all after an emergency."""
     timeout: PositiveDuration = 30_000
     """How long a visitor may take over a request's headers, or stall in its body."""
     spam_check: SpamCheckSettings = SpamCheckSettings()

@@ -100,7 +100,7 @@ class ProviderSettings(Section):
     daily_reserve: int = Field(default=0, ge=0)
     """The last emails of `daily_quota`, which only emergencies may use."""
     staff_reserve: int | None = Field(default=None, ge=0)
-    """How much more of `daily_quota` receipts and the send API may not use. Half of it if staff mail goes this way."""
+    """Emails of `daily_quota` kept for staff mail, besides `daily_reserve`. By default half, if staff mail uses it."""
 
     @property
     def is_email(self) -> bool:

@@ -48,13 +48,13 @@ class QueueSettings(Section):
     copy_to: Several[str] = Field(default=[], max_length=MAX_COPIES)
     """Queues that get a linked copy of each form at once, such as a pager's."""
     acknowledge_within: PositiveDuration | None = None
-    """How long a form may go unacknowledged. A queue that is escalated to has the last one's by default."""
+    """How long a form may go unacknowledged. In an escalation, the default is the previous queue's."""
     escalate_to: str = ""
     """The queue that gets a form which is unacknowledged, bounces or fails. With none, that is an alert."""
     content_retention: PositiveDuration | None = None
     """In place of the top-level setting."""
     promise: str = Field(default="", max_length=500)
-    """A sentence for the visitor's receipt, such as "We reply within one working day."."""
+    """A sentence for the visitor's receipt, such as how soon you will reply."""
 
 
 class RetrySettings(Section):

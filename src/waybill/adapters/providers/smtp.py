@@ -51,7 +51,7 @@ class Settings(ProviderSettings):
     starttls: bool = True
     """`smtp`: encrypts `smtp://`. Only a server on loopback, with no `ca_file`, may go without offering it."""
     data_timeout: PositiveDuration = 600_000
-    """`smtp`: how long the server may take once it has the whole email. If only `timeout` is set, it is that."""
+    """`smtp`: how long the server may take once it has the whole email. If you set only `timeout`, that applies."""
     ehlo_name: str = ""
     """`smtp`: what Waybill calls itself. By default this machine's full name, or else the sender's domain."""
 

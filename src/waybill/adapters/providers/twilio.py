@@ -46,7 +46,7 @@ class Settings(ProviderSettings):
     account_sid: str
     """`twilio`: the account, `AC` and 32 digits. Its auth token is `api_key`."""
     feedback_url: str = ""
-    """`twilio`: where to report a text's fate, like `https://forms.example.com/webhooks/NAME`."""
+    """`twilio`: where Twilio reports delivery, like `https://forms.example.com/webhooks/NAME`."""
 
     @field_validator("sender")
     @classmethod

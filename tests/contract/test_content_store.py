@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from random import Random
+from unittest.mock import AsyncMock
 from uuid import uuid4
 
 import httpx
@@ -15,10 +17,12 @@ from tests.support.disk_search import unpacked
 from waybill.adapters.files import FileStore
 from waybill.cli.wiring.worker import recall_shared
 from waybill.config.intake import FileSettings
+from waybill.content.ownership import OwnedBlobs
 from waybill.content.segment import StoredForm
 from waybill.content.store import ContentStore, copy_segments
 from waybill.content.words import Query
 from waybill.domain.content import Content, Field, File, Request
+from waybill.domain.control import ControlState, Restored, SigningKey
 from waybill.domain.events import DeliveryRequested
 from waybill.errors import UnavailableError
 from waybill.schemas import codec
@@ -28,17 +32,35 @@ _PINNED = dict.fromkeys(
 )
 
 
+def place(request):
+    if request.param == "folder":
+        return FileSettings()
+    endpoint, bucket = request.getfixturevalue("s3"), uuid4().hex
+    httpx.put(f"{endpoint}/{bucket}", trust_env=False).raise_for_status()
+    keys = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
+    return FileSettings(url=f"s3://{bucket}/uploads", endpoint=endpoint, **keys)
+
+
 @pytest.fixture(params=["folder", "bucket", "simulated"])
 def blobs(request, tmp_path):
     if request.param == "simulated":
         return MemoryBlobs(Shelf(Random(0)), Process("admin"))
-    settings = FileSettings()
-    if request.param == "bucket":
-        endpoint, bucket = request.getfixturevalue("s3"), uuid4().hex
-        httpx.put(f"{endpoint}/{bucket}", trust_env=False).raise_for_status()
-        keys = {"access_key_id": "test", "secret_access_key": "test", "region": "us-east-1"}
-        settings = FileSettings(url=f"s3://{bucket}/uploads", endpoint=endpoint, **keys)
-    return FileStore(settings, tmp_path, area="content")
+    return FileStore(place(request), tmp_path, area="content")
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store_for(request, tmp_path):
+    """Gives the one store, as a log with those signing keys sees it."""
+    settings = place(request)
+
+    def store(*keys, restored_at=0):
+        log = ControlState()
+        for entry in (Restored(restored_at), *(SigningKey(name, b"secret") for name in keys)):
+            log.apply(entry)
+        blobs, claims = (FileStore(settings, tmp_path, area=area) for area in ("content", "content/owner"))
+        return ContentStore(OwnedBlobs(blobs, claims, AsyncMock(return_value=log)))
+
+    return store
 
 
 def form(key, text="", *files, reference=""):
@@ -164,3 +186,32 @@ async def test_a_worker_tells_a_folder_that_is_not_shared_from_one_whose_forms_h
         await recall_shared(ContentStore(blobs), FileSettings(), tmp_path, "a")
     await (await holding(blobs, [form("a")])).delete({"a"})
     assert await recall_shared(ContentStore(blobs), FileSettings(), tmp_path, "a") is None
+
+
+async def test_a_store_serves_the_first_log_to_use_it_and_then_only_that_logs_latest_restore(store_for):
+    first, other = store_for("a"), store_for("b")
+    first.add(form("1"))
+    await first.flush()
+    other.add(form("2"))
+    for use in (other.flush, other.refresh, lambda: other.delete({"1"})):
+        with pytest.raises(UnavailableError, match="belongs to another installation"):
+            await use()
+    assert (await store_for("a", "c").read("12")).keys() == {"1"}
+
+    restored = store_for("a", restored_at=5)
+    await restored.refresh()
+    with pytest.raises(UnavailableError, match="restored from a backup of this one"):
+        await first.delete({"1"})
+    assert (await restored.read("12")).keys() == {"1"}
+
+
+async def test_of_logs_that_claim_a_store_at_once_at_most_one_has_it_and_one_gets_it_later(store_for):
+    async def has(store):
+        with suppress(UnavailableError):
+            await store.refresh()
+            return True
+        return False
+
+    stores = [store_for(name) for name in "abcd"]
+    assert sum(await asyncio.gather(*map(has, stores))) <= 1
+    assert sum([await has(store) for store in stores]) == 1

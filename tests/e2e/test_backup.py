@@ -218,6 +218,8 @@ def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept
     data_dir, log = settings.data_dir, "kafka/data/waybill.control-0/0.log"
     for name in (log, "admin-token"):
         (data_dir / name).write_text("later")
+    (data_dir / "content/owner/ab").mkdir(parents=True)
+    (data_dir / "content/owner/ab/claim").write_text("of the log that is replaced")
     before = contents(data_dir)
 
     def mark(staged):
@@ -228,7 +230,7 @@ def test_the_old_data_stays_in_place_until_the_backup_is_marked_and_is_then_kept
         restore(Archive(opened, file.name), data_dir, "waybill.", mark, data_dir / "aside")
     after = contents(data_dir)
     assert (after[log], after[f"aside/{log}"], after["admin-token"]) == (b"marked", b"later", b"later")
-    assert not any(name.startswith(("index", "clickhouse", "restoring")) for name in after)
+    assert not any(name.startswith(("index", "clickhouse", "restoring", "content/owner")) for name in after)
 
 
 def start_as_far_as_the_ports(settings):

@@ -58,9 +58,9 @@ def test_an_unanswered_report_pages_escalates_once_across_a_crash_and_is_acknowl
         assert sorted(linked) == [("escalation", "escalation"), ("pager", "copy")]
 
         # These two come once the content store has the form, so the worker reads it back from there.
-        stored = set((site.folder / ".waybill/content").glob("*/*"))
+        stored = set((site.folder / ".waybill/content").glob("??/*"))
         bounced = site.story(site.post("The lift is stuck open", "slow"), state="sent")["id"]
-        wait_until(lambda: set((site.folder / ".waybill/content").glob("*/*")) - stored)
+        wait_until(lambda: set((site.folder / ".waybill/content").glob("??/*")) - stored)
         sandbox.feedback(bounced, "bounced")
         (second,) = wait_until(lambda: mail_about(sandbox, "The lift", "duty-manager@example.com"))
         assert site.http.post(link_in(second), data={"action": "disown"}).status_code == 200

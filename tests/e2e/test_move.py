@@ -134,6 +134,11 @@ async def test_a_move_waits_for_a_drain_goes_on_after_an_interruption_and_leaves
 
     await refused(old, "the same log")
     await refused(settings("wider", "wider-", partitions=3), "Set kafka.partitions to 2")
+    taken = settings("taken", "taken-")
+    await FileStore(taken.files, taken.data_dir, area="content/owner").write(
+        b'{"keys":["k"],"restored_at":0}'
+    )
+    await refused(taken, "belongs to another installation")
     async with aclosing(KafkaLog(used.kafka, tmp_path)) as other:
         await other.prepare([topics.REQUESTS])
         await other.append([Write(topics.REQUESTS, 1, b"another installation's")])

@@ -76,7 +76,7 @@ def test_the_release_refuses_an_upgraded_folder_and_leaves_its_data_as_it_was(re
         folder = site.folder / ".waybill"
         files = [
             *folder.glob("kafka/data/waybill.*/*.log"),
-            *folder.glob("content/*/*"),
+            *folder.glob("content/??/*"),
             *folder.glob("files/*/*"),
         ]
         return {path: crc32(path.read_bytes()) for path in files if path.stat().st_size}

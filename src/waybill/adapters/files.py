@@ -24,6 +24,8 @@ from waybill.domain.headers import one_line
 from waybill.domain.submission import check_files
 from waybill.errors import UnavailableError
 
+Area = Literal["files", "content", "content/owner"]
+
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _MAX_FILENAME_LENGTH = 120
 _SPOOL_BYTES = 256 * 1024
@@ -51,11 +53,9 @@ class Draft:
 
 
 class FileStore:
-    """The two areas are apart, so that no form can name a file of the content store as its upload."""
+    """The areas are apart, so that no form can name a file of the content store as its upload."""
 
-    def __init__(
-        self, settings: FileSettings, data_dir: Path, *, area: Literal["files", "content"] = "files"
-    ) -> None:
+    def __init__(self, settings: FileSettings, data_dir: Path, *, area: Area = "files") -> None:
         self._folder = data_dir / area
         self._name = "file store" if area == "files" else "content store"
         self._shelf: Shelf = _Folder(self._folder)

@@ -43,6 +43,7 @@ async def delete_unnamed_files(context: AdminContext) -> None:
     before = context.clock.now() - context.settings.content_retention
     old = {stored.sha256 async for stored in context.files.list() if stored.at < before}
     if old:
+        await context.content.refresh()
         await context.archiver.catch_up()
         old -= await context.content.files_in_use(old)
     for shard in range(context.log.shards if old else 0):

@@ -21,6 +21,8 @@ UPLOADS: Final = "files"
 CONTENT: Final = "content"
 STORES: Final = (UPLOADS, CONTENT)
 """In each, a file's name is its hash."""
+OWNER: Final = "content/owner"
+"""Says which log the stores serve."""
 IMPORTS = "imports"
 TOKENS = ("admin-token", "tokens.json")
 REBUILT = ("index", "clickhouse")

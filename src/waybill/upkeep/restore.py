@@ -6,7 +6,7 @@ from pathlib import Path
 
 from waybill.disk import sync
 from waybill.upkeep.archive import Archive
-from waybill.upkeep.folder import IMPORTS, REBUILT, STAGED, STORES, TOKENS, has_log
+from waybill.upkeep.folder import IMPORTS, OWNER, REBUILT, STAGED, STORES, TOKENS, has_log
 
 _REPLACED = (IMPORTS, "kafka")
 
@@ -37,6 +37,7 @@ def _move_in(staged: Path, data_dir: Path, aside: Path) -> None:
     for name in REBUILT:
         if (data_dir / name).exists():
             (data_dir / name).rename(staged / name)
+    _remove(data_dir / OWNER)
     # A stored file's name is its hash, and a token that has since been revoked must stay so.
     tokens = [staged / name for name in TOKENS if not (data_dir / name).exists()]
     stored = [path for store in STORES for path in (staged / store).glob("*/*")]

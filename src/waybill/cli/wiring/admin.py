@@ -24,10 +24,13 @@ from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_pinner
 from waybill.consumers.projector.loop import Projector
 from waybill.content.archiver import Archiver
+from waybill.content.ownership import OwnedBlobs
 from waybill.content.store import ContentStore
 from waybill.control import Control
+from waybill.domain.control import ControlState
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
+from waybill.upkeep.folder import CONTENT, OWNER
 
 
 class RunningAdmin(NamedTuple):
@@ -52,7 +55,12 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
     ):
         control, files = Control(log), FileStore(settings.files, settings.data_dir)
         writer = RequestWriter(pinner, log, clock, control=control)
-        content = ContentStore(FileStore(settings.files, settings.data_dir, area="content"))
+
+        async def opened_state() -> ControlState:
+            return control.state if writer.ready else await context.control_state()
+
+        area = partial(FileStore, settings.files, settings.data_dir)
+        content = ContentStore(OwnedBlobs(area(area=CONTENT), area(area=OWNER), opened_state))
         context = AdminContext(
             log=log,
             control=control,

@@ -14,15 +14,17 @@ from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.config.settings import Settings
+from waybill.content.ownership import require_no_other_owner
 from waybill.content.store import copy_segments
 from waybill.control import Control
-from waybill.domain.control import Restored
+from waybill.domain.control import ControlState, Restored
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError, WaybillError
 from waybill.upkeep.archive import Archive, Manifest, write_archive
 from waybill.upkeep.backup import StoredFile, members
 from waybill.upkeep.folder import (
     CONTENT,
+    OWNER,
     STORES,
     UPLOADS,
     at_rest,
@@ -116,12 +118,13 @@ def _stamp() -> str:
 
 
 def _make_ready(settings: Settings, manifest: Manifest, staged: Path) -> None:
-    _mark_restored(settings, manifest, staged)
+    log = _mark_restored(settings, manifest, staged)
     if settings.files.url:
-        asyncio.run(_move_to_the_bucket(settings, staged))
+        asyncio.run(_move_to_the_bucket(settings, staged, log))
 
 
-async def _move_to_the_bucket(settings: Settings, staged: Path) -> None:
+async def _move_to_the_bucket(settings: Settings, staged: Path, log: ControlState) -> None:
+    await require_no_other_owner(FileStore(settings.files, settings.data_dir, area=OWNER), log)
     for area in STORES:
         store = FileStore(settings.files, settings.data_dir, area=area)
         for path in list((staged / area).glob("*/*")):
@@ -129,11 +132,11 @@ async def _move_to_the_bucket(settings: Settings, staged: Path) -> None:
             path.unlink()
 
 
-def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> None:
+def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> ControlState:
     try:
         with Broker(staged, settings.kafka.maven_url):
             # This machine's clock may be behind that of the one which made the backup.
-            asyncio.run(_publish_restored(settings, staged, manifest.at + 1))
+            return asyncio.run(_publish_restored(settings, staged, manifest.at + 1))
     except UnavailableError as error:
         log = staged / "kafka" / "broker.log"
         if not log.exists():
@@ -148,10 +151,12 @@ def run_mark_restored(settings: Settings) -> None:
     asyncio.run(_publish_restored(settings, settings.data_dir))
 
 
-async def _publish_restored(settings: Settings, data_dir: Path, not_before: int = 0) -> None:
+async def _publish_restored(settings: Settings, data_dir: Path, not_before: int = 0) -> ControlState:
     async with aclosing(KafkaLog(settings.kafka, data_dir)) as log:
         await patiently((control := Control(log)).open, 90)
-        await control.publish([Restored(max(SystemClock().now(), not_before))])
+        await control.publish([restored := Restored(max(SystemClock().now(), not_before))])
+    control.state.apply(restored)
+    return control.state
 
 
 def _require_embedded(settings: Settings) -> None:

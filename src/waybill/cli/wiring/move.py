@@ -10,10 +10,21 @@ from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
 from waybill.config.load import revision_of
 from waybill.config.settings import Settings
+from waybill.content.ownership import require_no_other_owner
+from waybill.control import Control
 from waybill.disk import replacing
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError
-from waybill.upkeep.folder import IMPORTS, STORES, TOKENS, claimed, explained, require_log, require_no_roles
+from waybill.upkeep.folder import (
+    IMPORTS,
+    OWNER,
+    STORES,
+    TOKENS,
+    claimed,
+    explained,
+    require_log,
+    require_no_roles,
+)
 from waybill.upkeep.move import Move, Moved
 
 
@@ -47,6 +58,8 @@ async def _move(old: Settings, new: Settings) -> Moved:
             raise SettingsError(
                 f"A move keeps the number of shards. Set kafka.partitions to {source.shards}."
             )
+        await (control := Control(source)).catch_up()
+        await require_no_other_owner(FileStore(new.files, new.data_dir, area=OWNER), control.state)
         kafka = new.kafka.model_copy(update={"partitions": source.shards})
         async with aclosing(KafkaLog(kafka, new.data_dir)) as target:
             return await move.run(target, partial(_copy_local_data, old, new))

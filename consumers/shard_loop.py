@@ -94,7 +94,7 @@ class Shard:
         self._admission = Admission(
             config, transaction, partitions, self._repeats, saved, starts[topics.REQUESTS], cases
         )
-        self._overtaking = Overtaking(log, reader, number, self._inbox.signals, self._admission)
+        self._overtaking = Overtaking(log, reader, number, self._inbox, self._admission)
         self._commands = Commands(config, transaction, partitions, self._inbox, reader, saved, cases)
         partitions.add_filter(cases.notice_failures)
         self._bring_forward = BringForward(config, transaction, partitions)
@@ -269,10 +269,10 @@ class Shard:
             self._withdraw()
             paced = any(pace.rate for pace in self._config.control_state.paces.values())
             short = paced or self._dispatched.is_behind or not self._config.control_state.paces
-            hurried = paced or self._inbox.signals or self._commands.awaits_admission
+            hurried = paced or self._commands.awaits_admission
             batch = self._inbox.take_requests(
                 _ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP,
-                None if hurried else self._in_flight.room_for_forms(),
+                None if hurried else self._in_flight.room_for_forms(urgent=bool(self._inbox.signals)),
             )
             await self._admission.admit(batch)
             taken = sum(codec.count_requests(record.value) for record in batch.records)

@@ -52,6 +52,7 @@ class InFlight:
         self._answered = answered
         self._all: list[InFlightRequest] = []
         self._turned_work_away = False  # for lack of memory, in the last step
+        self._turned_emergency_away = False
 
     @property
     def open(self) -> list[InFlightRequest]:
@@ -67,20 +68,22 @@ class InFlight:
             limit = min(limit, _UNPROVEN_IN_FLIGHT)
         if sum(call.frozen.provider == provider for call in open_calls) >= limit + urgent:
             return False
-        if self._bytes_left() + _MAX_BYTES * urgent <= 0:
+        if self._bytes_left(urgent=urgent) <= 0:
             self._turned_work_away = True
+            self._turned_emergency_away |= urgent
             return False
         return not traits.connections or self._connections(provider).ask(self._answered, urgent=urgent)
 
-    def room_for_forms(self) -> int | None:
+    def room_for_forms(self, *, urgent: bool) -> int | None:
         """How many bytes of new forms could go in this step. Nothing if no reply is likely to make room soon."""
-        if any(self._clock.elapsed() - call.frozen_at >= _PROMPT_REPLY_MS for call in self.open):
+        if any(self._clock.elapsed() - call.launched_at >= _PROMPT_REPLY_MS for call in self.open):
             return None
-        return 0 if self._turned_work_away else self._bytes_left() // _GROWTH
+        is_full = self._turned_emergency_away if urgent else self._turned_work_away
+        return 0 if is_full else self._bytes_left(urgent=urgent) // _GROWTH
 
     def begin_step(self) -> None:
         self._accounts.share_connections()
-        self._turned_work_away = False
+        self._turned_work_away = self._turned_emergency_away = False
 
     def end_step(self) -> None:
         for account in self._accounts:
@@ -90,7 +93,9 @@ class InFlight:
         members, frozen = batch.members, batch.frozen
         assert frozen
         files = sum(file.size for file in frozen.attached(members[0]))
-        weight = _GROWTH * sum(member.size for member in members) + 3 * files
+        forms = sum(member.size for member in members)
+        rendered = lz4.frame.get_frame_info(frozen.body)["content_size"]  # a template can dwarf its forms
+        weight = max(_GROWTH * forms, rendered) + 3 * files
         call = InFlightRequest(members, frozen, provider, weight, self._clock.elapsed())
         self._all.append(call)
         self._connections(frozen.provider).use(self._answered, call)
@@ -125,6 +130,7 @@ class InFlight:
         self._all = self.open
         for call in self._all:
             if call.task is None and call.reply is None:
+                call.launched_at = self._clock.elapsed()
                 call.task = asyncio.create_task(self._call(call))
                 call.task.add_done_callback(partial(self._answer, call))
 
@@ -137,8 +143,9 @@ class InFlight:
         for provider in self._config.setup.providers.values():
             provider.close_idle()
 
-    def _bytes_left(self) -> int:
-        return _MAX_BYTES // self._accounts.own_shards - sum(call.weight for call in self.open)
+    def _bytes_left(self, *, urgent: bool) -> int:
+        share = _MAX_BYTES // self._accounts.own_shards + _MAX_BYTES * urgent
+        return share - sum(call.weight for call in self.open)
 
     def _connections(self, provider: str) -> Connections:
         return self._accounts[provider].connections

@@ -15,7 +15,8 @@ class InFlightRequest:
     frozen: FrozenRequest
     provider: Provider | None = None
     weight: int = 0
-    frozen_at: int = 0  # elapsed time
+    frozen_at: int = 0  # elapsed time, as is the next
+    launched_at: int = 0
     offset: int | None = None  # in `outbox`, once committed
     task: asyncio.Task[None] | None = None
     reply: Reply | None = None

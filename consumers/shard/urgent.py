@@ -4,10 +4,10 @@ Its producer adds a signal to the `urgent` topic. A signal that is lost, or that
 time: the emergency is then admitted in its turn.
 """
 
-from collections import deque
 from typing import NamedTuple
 
 from waybill.consumers.shard.admission import Admission
+from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.requests import find_request, offset_near
 from waybill.domain.content import Urgent
 from waybill.ports import Log, Place, Reader, Record
@@ -25,13 +25,12 @@ class _Head(NamedTuple):
 
 
 class Overtaking:
-    def __init__(
-        self, log: Log, reader: Reader, shard: int, signals: deque[Record], admission: Admission
-    ) -> None:
+    def __init__(self, log: Log, reader: Reader, shard: int, inbox: Inbox, admission: Admission) -> None:
         self._log = log
         self._reader = reader
         self._place = Place(topics.REQUESTS, shard)
-        self._signals = signals
+        self._inbox = inbox
+        self._signals = inbox.signals
         self._admission = admission
         self._head: _Head | None = None
 
@@ -39,6 +38,8 @@ class Overtaking:
         """Admits one emergency at most, and says whether another may be waiting."""
         signal = self._next_signal()
         if signal is None or not behind or len(self._admission.ahead) >= _MOST_AHEAD:
+            return False
+        if self._inbox.is_among_next(signal.delivery_id, _NEAR):  # known without asking Kafka
             return False
         start = await self._search_from(signal)
         if start < self._admission.position.offset + _NEAR:

@@ -1,6 +1,9 @@
 """A backlog that can go at once is not written to a queue's topic on the way."""
 
 import asyncio
+from itertools import pairwise
+
+import pytest
 
 from tests.simulation.history import MARKER
 from tests.simulation.judge import judge
@@ -22,20 +25,21 @@ async def short_of_memory(monkeypatch):
     return world
 
 
-async def submit_large_forms(world):
+async def submit_large_forms(world, category="leasing"):
     forms = [
-        Submission({"category": "leasing", "message": f"{MARKER} {n} " + "word " * 2_000}) for n in range(300)
+        Submission({"category": category, "message": f"{MARKER} {n} " + "word " * 2_000}) for n in range(300)
     ]
     pinned = [world.writer.pin("contact", form) for form in forms]
     await asyncio.gather(*(world.accept(pinned[start : start + 10]) for start in range(0, 300, 10)))
 
 
+@pytest.mark.parametrize("queue", ["leasing", "emergency"])
 @simulated
-async def test_forms_wait_unread_for_a_prompt_provider(monkeypatch):
+async def test_forms_wait_unread_for_a_prompt_provider(monkeypatch, queue):
     world = await short_of_memory(monkeypatch)
-    await submit_large_forms(world)
+    await submit_large_forms(world, queue)
     await judge(world)
-    assert world.broker.partitions[Place(topics.queue("leasing"), 0)].end == 0
+    assert world.broker.partitions[Place(topics.queue(queue), 0)].end == 0
 
 
 @simulated
@@ -44,3 +48,14 @@ async def test_a_slow_provider_does_not_hold_up_admission(monkeypatch):
     world.main.account.script(Fault("delay", seconds=10, times=None))
     await submit_large_forms(world)
     await world.until(lambda: len(world.history.tracks) == 301, within=5)
+
+
+@simulated
+async def test_a_large_template_counts_against_memory(monkeypatch):
+    world = await short_of_memory(monkeypatch)
+    world.configure(layout="<p>Our office is open on weekdays.</p>" * 300)  # a full batch is over 1 MB
+    await world.submit(500)
+    await judge(world)
+    left_at = [exchange.at for exchange in world.main.exchanges if len(exchange.ids) == 100]
+    assert len(left_at) > 1
+    assert all(later - earlier >= 0.03 for earlier, later in pairwise(left_at))  # each waited for a reply

@@ -188,13 +188,15 @@ class World:
         self._stepped_ms += int(seconds * 1_000)
         self.clock_steps.append(seconds)
 
-    def configure(self, **changes):
+    def configure(self, layout="", **changes):
         """With a new template, for forms accepted and workers started or reloaded from now on."""
         self.document = merged(self.document, changes)
         self.settings = Settings.model_validate(self.document)
         self.revision = revision = f"revision-{next(self._numbers)}"
         text = "{{ field.message }}"
-        template = TemplateRevision(revision=revision, name="default", subject=revision, text=text, html="")
+        template = TemplateRevision(
+            revision=revision, name="default", subject=revision, text=text, html=layout
+        )
         pinner = Pinner(self.settings, {"default": template}, self.chance.randbytes)
         self.writer = RequestWriter(pinner, self.log, MachineClock(self))
 

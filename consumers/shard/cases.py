@@ -110,8 +110,17 @@ class Cases:
             delivery = self._linker.as_reassigned(after) if is_moved else after
             self._place(self._linker.start(delivery, at, self._index.get(after.pinned.case)))
 
+    def discard(self, delivery: Delivery) -> None:
+        """Once a form has been handed on, a discard takes one email from its case, and is no answer to it."""
+        via = delivery.pinned.delivery_id
+        case = self._index.get(via)
+        if not case.outlives(via):
+            self.withdraw(via, cases.DISCARDED, has_copies_due=bool(delivery.pinned.copy_to))
+        elif case.status is Status.OPEN and (deadline := case.deadline(via)):  # or it is kept for an undo
+            self._duties.end(deadline, cases.DISCARDED)
+
     def withdraw(self, via: str, reason: str, *, has_copies_due: bool = False) -> None:
-        """Of a form's first delivery, a discard or an erasure ends all that the case is owed."""
+        """Of a form's first delivery, any reason but a reassignment ends all that the case is owed."""
         known = self._index.find(via)
         case = known or Case(via)
         ends_case = via == case.case_id and reason != cases.REASSIGNED

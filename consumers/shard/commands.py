@@ -13,7 +13,7 @@ from waybill.consumers.shard.inbox import Inbox
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.consumers.shard.sweeps import Sweep
 from waybill.consumers.shard.transaction import PendingTransaction
-from waybill.domain.cases import DISCARDED, ERASED
+from waybill.domain.cases import ERASED
 from waybill.domain.checkpoint import Checkpoint
 from waybill.domain.commands import CASE_ACTIONS, Action, Command, Objection
 from waybill.domain.corrections import correct, discarded, erased
@@ -271,8 +271,10 @@ class Commands:
             self._transaction.events.append(cast(Event, event))
         if isinstance(event, Discarded):
             self.withdrawn.append((event.delivery_id, command.at))
-            reason = ERASED if command.action == Action.ERASE else DISCARDED
-            self._cases.withdraw(event.delivery_id, reason, has_copies_due=bool(delivery.pinned.copy_to))
+            if command.action == Action.ERASE:
+                self._cases.withdraw(event.delivery_id, ERASED, has_copies_due=bool(delivery.pinned.copy_to))
+            else:
+                self._cases.discard(delivery)
         if is_ending(event):
             return None
         after = evolve(delivery, event)

@@ -45,9 +45,9 @@ class Duties:
         case_id, made = reminder.pinned.case, list[Delivery]()
         for deadline in self._index.get(case_id).overdue(now):
             if deadline.due_at < self._unsure_before:
-                self._end(deadline, cases.RESTORED)
+                self.end(deadline, cases.RESTORED)
             elif not deadline.escalate_to:
-                self._end(deadline, cases.END_OF_CHAIN)
+                self.end(deadline, cases.END_OF_CHAIN)
         case = self._index.get(case_id)
         overdue, disowned, tells_visitor = case.overdue(now), case.owed_to_review, self._tells_visitor(case)
         if not (overdue or disowned or tells_visitor):
@@ -87,6 +87,15 @@ class Duties:
         fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
         self._index.record(replace(deadline, **fields, ref=str(fields["at"]), due_at=due_at, reason=reason))
 
+    def end(self, deadline: DeadlineSet, obstacle: str) -> None:
+        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
+        reason = deadline.reason or cases.UNACKNOWLEDGED
+        self._index.record(
+            EscalationEnded(
+                **fields, ref=str(fields["at"]), queue=deadline.queue, reason=reason, obstacle=obstacle
+            )
+        )
+
     def timers_for(self, case: Case) -> list[Delivery]:
         times = {deadline.due_at for deadline in case.running if deadline.due_at}
         if case.owed_to_review or self._tells_visitor(case):
@@ -97,7 +106,7 @@ class Duties:
         case = self._index.get(deadline.delivery_id)
         made = self._linker.escalation(case, deadline, form, self._time.now()) if form else []
         if not made:
-            self._end(deadline, cases.END_OF_CHAIN if form else cases.NO_CONTENT)
+            self.end(deadline, cases.END_OF_CHAIN if form else cases.NO_CONTENT)
         return made
 
     def _with_content(self, reminder: Delivery) -> Delivery | None:
@@ -114,12 +123,3 @@ class Duties:
 
     def _tells_visitor(self, case: Case) -> bool:
         return case.owes_closing and self._linker.settings.receipts.when_closed
-
-    def _end(self, deadline: DeadlineSet, obstacle: str) -> None:
-        fields = self._index.get(deadline.delivery_id).remark(deadline.via, self._time.now())
-        reason = deadline.reason or cases.UNACKNOWLEDGED
-        self._index.record(
-            EscalationEnded(
-                **fields, ref=str(fields["at"]), queue=deadline.queue, reason=reason, obstacle=obstacle
-            )
-        )

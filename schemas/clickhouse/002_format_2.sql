@@ -120,7 +120,8 @@ WHERE e.standing != 'void'
 GROUP BY e.delivery_id
 HAVING countIf(_first) > 0;
 
--- What people did about each form. Reopening or disowning it undoes all that came before.
+-- What people did about each form. Reopening or disowning it undoes the answers that came before.
+-- The end of a chain stands until the case is reopened with a newer deadline.
 CREATE OR REPLACE VIEW cases AS
 WITH
     CAST(
@@ -132,7 +133,8 @@ WITH
         d -> d.due_at > 0
             AND NOT arrayExists(r -> r.type = 'EscalationCancelled' AND r.via = d.via AND r.at > d.at, _all),
         _all) AS _deadline,
-    arrayLast(r -> r.type = 'EscalationEnded', _standing) AS _end
+    least(arrayLast(r -> r.type = 'Reopened', _all).at, _deadline.at) AS _restarted_at,
+    arrayLast(r -> r.type = 'EscalationEnded' AND r.at >= _restarted_at, _all) AS _end
 SELECT
     e.delivery_id AS delivery_id,
     fromUnixTimestamp64Milli(nullIf(_deadline.due_at, 0), 'UTC') AS acknowledge_by,

@@ -13,6 +13,7 @@ from tests.support.clickhouse_trail import HOUR, T0, Trail, projecting
 from tests.support.starter import own_topics
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.kafka import KafkaLog
+from waybill.admin.operations.case_actions import Acknowledge
 from waybill.audit import Audit, Filters, open_counts
 from waybill.audit.status_figures import Named
 from waybill.audit.timeline import entries, summary, timeline
@@ -118,6 +119,46 @@ async def test_the_filters_and_the_figures_follow_what_people_do_and_undo(world)
     figures = await audit.figures()
     assert (figures.queues["gas"].unacknowledged, figures.cases.unanswered) == (3, Named())
     assert pager.id in figures.cases.failed_copies.ids
+
+
+async def test_an_unanswered_report_stays_an_alert_until_someone_takes_it_or_a_deadline_runs(world):
+    audit = Audit(world.store, world.log, SimpleNamespace(now=lambda: T0 + 2 * HOUR))
+    before = (await audit.figures()).cases.unanswered.count
+    discarded, disowned, undone, handed_on = forms = [
+        Trail(T0 + 100 + n, "lift", form="ended").deadline(1) for n in range(4)
+    ]
+    duties = [sent(form.linked(10, "duty", "escalation")) for form in forms]
+    for form, duty in zip(forms, duties, strict=True):
+        ended = {"queue": "duty", "reason": "unacknowledged", "obstacle": "end_of_chain"}
+        form.deadline(11, duty).case_remark(e.EscalationEnded, HOUR, duty, **ended)
+    discarded.acted(e.Discarded, 20)
+    disowned.answered(e.Disowned, HOUR + 1)
+    for form in (undone, handed_on):
+        form.answered(e.Acknowledged, HOUR + 1).answered(e.Reopened, HOUR + 3)
+    forward = handed_on.linked(HOUR + 2, "lift", "forward")
+    handed_on.deadline(HOUR + 2, forward)
+    await world.project(*forms, *duties, forward)
+
+    unanswered = (await audit.figures()).cases.unanswered
+    assert (unanswered.count - before, unanswered.ids[:3]) == (3, [undone.id, disowned.id, discarded.id])
+    assert await found(world, form="ended", handling="unacknowledged") == {form.id for form in forms}
+    assert "Nobody has acknowledged it" in summary(await audit.why(discarded.id))
+    assert Acknowledge.refusal(await audit.delivery(discarded.id)) is None
+    await world.project(*(form.answered(e.Closed, HOUR + 9) for form in forms))
+
+
+async def test_a_scheduled_form_is_unacknowledged_only_from_its_send_time(world):
+    now = T0 + HOUR
+    audit = Audit(world.store, world.log, SimpleNamespace(now=lambda: now))
+    forms = [Trail(T0 + n, "later", form="later", send_at=T0 + n * HOUR) for n in (2, 3)]
+    await world.project(*(form.deadline(1, within_ms=4 * HOUR) for form in forms))
+    for due in ([], forms[:1], forms):
+        assert (await audit.figures()).queues["later"].unacknowledged == len(due)
+        listed = audit.find(Filters(form="later", handling="unacknowledged"))
+        assert [row["id"] async for row in listed] == [form.id for form in due]
+        told = [form for form in forms if "Nobody has acknowledged" in summary(await audit.why(form.id))]
+        assert told == due
+        now += HOUR
 
 
 async def test_a_customers_bounce_is_not_counted_as_a_staff_mailboxs(world):

@@ -139,7 +139,7 @@ class _Verdict:
                 )
             elif not any(kind(step) == "Reassigned" for step in track.steps):
                 self._once_and_never_early(track)
-                self._as_it_must(track, first)
+                self._as_it_must(track)
 
     def _made_from(self, track, cause):
         via = track.pinned.delivery_id
@@ -178,7 +178,7 @@ class _Verdict:
             is_undone = any(c.action in _UNDOING for c in self._asked)
             self._require(is_undone or not is_in_time, "escalated after an acknowledgement", *self._asked)
 
-    def _as_it_must(self, track, first):
+    def _as_it_must(self, track):
         pinned, escalations = track.pinned, self._made_from(track, "escalation")
         if [kind(step) for step in track.steps[:1]] == ["Quarantined"] and not track.attempts:
             was_released = any(kind(step) == "Replayed" for step in track.steps)
@@ -187,7 +187,7 @@ class _Verdict:
                 "spam went on",
                 pinned,
             )
-        if self._is_excused(track, first) or not pinned.acknowledge_within_ms:
+        if self._is_excused(track) or not pinned.acknowledge_within_ms:
             return
         ends = [r for r in self._remarks if kind(r) == "EscalationEnded" and r.via == pinned.delivery_id]
         wanted = (1, 0) if pinned.escalate_to else (0, 1)
@@ -207,12 +207,12 @@ class _Verdict:
     def _was_asked(self, *actions):
         return any(command.action in actions for command in self._asked)
 
-    def _is_excused(self, track, first):
+    def _is_excused(self, track):
         responses = [kind(remark) for remark in self._remarks if isinstance(remark, Response)]
         return (
             responses[-1:] in (["Acknowledged"], ["Closed"])
             or self._was_asked(Action.ERASE)
-            or "Discarded" in (kind(track.last), kind(first.last))
+            or kind(track.last) == "Discarded"
             or kind(track.last) == "Quarantined"
         )
 

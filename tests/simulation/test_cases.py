@@ -314,6 +314,75 @@ async def test_a_discarded_or_erased_form_never_escalates(action, admitted):
     assert not world.mail()
 
 
+@pytest.mark.parametrize("fault", [Fault(status=422), None])
+@simulated
+async def test_discarding_the_first_email_of_a_form_that_has_escalated_does_not_end_its_chain(fault):
+    world = await started()
+    if fault:
+        world.main.account.script(fault)
+    else:
+        await world.pause("emergency")
+    form = await report(world)
+    await world.until(lambda: world.mail_to("duty"), within=65)
+    await world.command("discard", [form])
+    await judge_cases(world)
+    assert [event.delivery_id for event in world.history.of_kind("Discarded")] == [form]
+    assert mailed(world)[-2:] == ["duty", "director"]
+    assert ends(world.history.of_kind("EscalationEnded")) == [("director", "unacknowledged", "end_of_chain")]
+    assert await answer(world, Action.ACKNOWLEDGE, form) is None
+
+
+async def discard_the_one_in(world, queue):
+    await world.command(
+        "discard", [e.delivery_id for e in world.history.of_kind("DeliveryRequested") if e.queue == queue]
+    )
+    await asyncio.sleep(1)
+    assert world.history.of_kind("Discarded")[-1].queue == queue
+
+
+@simulated
+async def test_discarding_an_escalation_that_has_not_gone_ends_its_chain_with_an_alert():
+    world = await started()
+    await world.pause("duty")
+    await report(world)
+    await asyncio.sleep(65)
+    await discard_the_one_in(world, "duty")
+    assert ends(world.history.of_kind("EscalationEnded")) == [("duty", "unacknowledged", "discarded")]
+    await judge_cases(world)
+    assert mailed(world) == ["emergency"]
+
+
+@simulated
+async def test_an_undo_after_an_escalation_was_discarded_still_has_a_deadline_to_run():
+    world = await started()
+    await world.pause("duty")
+    form = await report(world)
+    await asyncio.sleep(65)
+    await answer(world, Action.ACKNOWLEDGE, form)
+    await discard_the_one_in(world, "duty")
+    assert not world.history.of_kind("EscalationEnded")
+    await answer(world, Action.REOPEN, form)
+    await judge_cases(world)
+    assert mailed(world) == ["emergency", "director"]
+
+
+@pytest.mark.parametrize("queue", ["pager", "leasing"])
+@simulated
+async def test_discarding_a_copy_or_a_forward_leaves_the_forms_own_chain_alone(queue):
+    world = await started(copy_to=["pager"])
+    world.configure(queues={"leasing": {"acknowledge_within": "10m"}})
+    await world.pause(queue)
+    request = world.acknowledged[await report(world)].request
+    if queue == "leasing":
+        await world.accept(
+            [world.writer.pinner.forward(request.event, request.content, queue, world.now(), shard=0)]
+        )
+        await asyncio.sleep(1)
+    await discard_the_one_in(world, queue)
+    await judge_cases(world)
+    assert ends(world.history.of_kind("EscalationEnded")) == [("director", "unacknowledged", "end_of_chain")]
+
+
 @simulated
 async def test_an_erasure_takes_the_content_from_deadlines_and_waiting_escalations():
     world = await started()

@@ -1,6 +1,23 @@
 -- name: cases_of
-SELECT delivery_id, acknowledge_by, acknowledged_at, closed_at, escalation_count FROM cases
+-- A scheduled form has no deadline until its send time.
+SELECT
+    delivery_id,
+    if(
+        NOT $is_overdue AND delivery_id IN (
+            SELECT delivery_id FROM event_rows WHERE delivery_id IN {ids:Array(String)} AND send_at > {now:Int64}),
+        NULL, c.acknowledge_by) AS acknowledge_by,
+    acknowledged_at,
+    closed_at,
+    escalation_count
+FROM cases AS c
 WHERE delivery_id IN {ids:Array(String)}
+
+-- name: is_overdue
+(escalation_count > 0 OR obstacle != '')
+
+-- name: wants_an_answer
+-- A discard that ends a case also cancels its deadline.
+SELECT delivery_id FROM cases WHERE $in_span AND acknowledge_by IS NOT NULL AND acknowledged_at IS NULL
 
 -- name: links_from
 SELECT delivery_id, ref FROM event_rows
@@ -16,8 +33,9 @@ delivery_id IN (SELECT delivery_id FROM cases WHERE $in_span AND acknowledged_at
 delivery_id IN (SELECT delivery_id FROM cases WHERE $in_span AND closed_at IS NOT NULL)
 
 -- name: is_unacknowledged
-state != 'discarded' AND NOT erased AND delivery_id IN (
-    SELECT delivery_id FROM cases WHERE $in_span AND acknowledge_by IS NOT NULL AND acknowledged_at IS NULL
+NOT erased AND delivery_id IN (
+    $wants_an_answer
+    AND ($is_overdue OR delivery_id NOT IN (SELECT delivery_id FROM event_rows WHERE $in_span AND send_at > {now:Int64}))
 )
 
 -- name: is_to_review
@@ -54,17 +72,21 @@ SELECT max(type = 'DeadlineSet') AS deadlines, max(type != 'DeadlineSet') AS rev
 WHERE $in_span AND (type = 'DeadlineSet' OR ($in_review))
 
 -- name: unacknowledged
+-- These counts are kept, so forms that wait for a send time are in groups of their own, to be left out until then.
 SELECT
     queue,
     count() AS count,
-    countIf(escalation_count > 0 OR obstacle != '') AS overdue,
+    countIf($is_overdue) AS overdue,
     toUnixTimestamp64Milli(min(greatest(accepted_at, ifNull(send_at, accepted_at)))) AS oldest_at,
     c.obstacle AS obstacle,
     toUnixTimestamp64Milli(ifNull(max(escalation_ended_at), toDateTime64(0, 3))) AS last_ended_at,
     arraySlice(arrayReverseSort(groupArray(delivery_id)), 1, {named:UInt8}) AS ids
-FROM (SELECT delivery_id, queue, accepted_at, send_at FROM deliveries WHERE $in_span AND $is_unacknowledged) AS d
+FROM (
+    SELECT delivery_id, queue, accepted_at, send_at, attempt_count FROM deliveries
+    WHERE $in_span AND NOT erased AND delivery_id IN ($wants_an_answer)
+) AS d
 JOIN (SELECT * FROM cases WHERE $in_span) AS c USING delivery_id
-GROUP BY queue, obstacle
+GROUP BY queue, obstacle, if(attempt_count = 0 AND NOT $is_overdue, send_at, NULL)
 
 -- name: case_faults
 SELECT

@@ -16,11 +16,11 @@ COLUMNS = {
 _UNTOUCHED = dict.fromkeys(COLUMNS) | {"escalation_count": 0}
 
 
-async def handling_of(store: Store, workload: Workload, case_ids: Iterable[str]) -> dict[str, Row]:
+async def handling_of(store: Store, workload: Workload, case_ids: Iterable[str], now: int) -> dict[str, Row]:
     """The `COLUMNS` of each. Any other id gives those of a case that nothing has happened to."""
     found: dict[str, Row] = defaultdict(lambda: _UNTOUCHED)
     for ids in chunks(sorted(set(case_ids))):
-        for row in await store.rows(workload, query("cases_of"), {"ids": ids}):
+        for row in await store.rows(workload, query("cases_of"), {"ids": ids, "now": now}):
             found[row.pop("delivery_id")] = row
     return found
 

@@ -55,6 +55,7 @@ _CASE_REASONS = {
 _OBSTACLES = {
     "end_of_chain": "there is no further queue to tell",
     "no_content": "its content is no longer kept",
+    "discarded": "its email to that queue was discarded",
     "restored": "a restore may have lost what happened at its deadline",
 }
 

@@ -130,6 +130,7 @@ def as_sql(filters: Filters, now: int, rules: list[str], fields: Sequence[Field]
         parameters["feedback"] = [*UNDELIVERED] if word == "undelivered" else [word]
         conditions.append(_HAS_FEEDBACK)
     if word := values.get("handling"):
+        parameters["now"] = now
         conditions.append(query(f"is_{word}"))
     conditions.append("toUnixTimestamp64Milli(accepted_at) BETWEEN {since:Int64} AND {until:Int64}")
     leads = [query("in_period")]

@@ -81,7 +81,7 @@ class Audit:
 
     async def _with_handling(self, pages: Pages, case_of: Callable[[Row], str]) -> Pages:
         async for rows in pages:
-            handling = await cases.handling_of(self._store, "scan", map(case_of, rows))
+            handling = await cases.handling_of(self._store, "scan", map(case_of, rows), self._clock.now())
             yield [row | handling[case_of(row)] for row in rows]
 
     async def delivery(self, delivery_id: str) -> Row:

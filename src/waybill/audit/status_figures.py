@@ -143,7 +143,8 @@ def _figures(reading: _Reading, last_minute: list[Activity], now: int) -> Figure
     for part in reading.unsettled:
         _add_unsettled(queues[part.queue], part, now)
     for waiting in reading.unacknowledged:
-        _add_unacknowledged(queues[waiting.queue], waiting)
+        if waiting.oldest_at <= now or waiting.overdue:  # or its send time has not come
+            _add_unacknowledged(queues[waiting.queue], waiting)
     requests: dict[str, float] = defaultdict(float)
     for activity in last_minute:
         _add_activity(queues[activity.queue], activity)

@@ -33,7 +33,7 @@ def _handling(story: Json, zone: tzinfo | None) -> str:
         return f"Closed at {_moment(story['closed_at'], zone)}."
     if story["acknowledged_at"]:
         return f"Acknowledged at {_moment(story['acknowledged_at'], zone)}, and not closed yet."
-    if story["acknowledge_by"] and story["state"] != "discarded" and not story["erased"]:
+    if story["acknowledge_by"] and not story["erased"]:
         escalated = ", and it has been escalated" if story["escalation_count"] else ""
         return (
             f"Nobody has acknowledged it{escalated}. Its deadline: {_moment(story['acknowledge_by'], zone)}."

@@ -57,7 +57,7 @@ async def stories(
     known = await _with_relatives(store, workload, histories)
     waited = await read_waits(store, log, workload, histories, now)
     handled = [each.id for each in known.values() if any(isinstance(e, CaseRemark) for e in each.events)]
-    handling = await handling_of(store, workload, handled)
+    handling = await handling_of(store, workload, handled, now)
     return [
         _story(history, waited[history.id], known) | handling[history.requested.case] for history in histories
     ]

@@ -29,7 +29,7 @@ FIRST_TURN = 1
 UNACKNOWLEDGED, BOUNCED, FAILED, DISOWNED = "unacknowledged", "bounced", "failed", "disowned"
 # Why it no longer can.
 DISCARDED, ERASED, REASSIGNED = "discarded", "erased", "reassigned"
-# What stood in the way when it should have.
+# What stood in the way when it should have. So can a discard.
 END_OF_CHAIN, NO_CONTENT, RESTORED = "end_of_chain", "no_content", "restored"
 
 
@@ -121,6 +121,14 @@ class Case(Struct, omit_defaults=True):
         causes = {link.cause for link in self.links.values()}
         is_closed = self.status is Status.CLOSED and not self.withdrawn
         return is_closed and Cause.RECEIPT in causes and Cause.CLOSING not in causes
+
+    def outlives(self, via: str) -> bool:
+        """Whether an answer is still wanted if that delivery is discarded, and cancelling it would hide that."""
+        if via == self.case_id:
+            causes = {link.cause for link in self.links.values()}
+            return bool(self.deadlines and causes & {Cause.ESCALATION, Cause.FORWARD})
+        others = self.deadlines.keys() - {via}
+        return bool(others) and not any(map(self.deadline, others))
 
     def is_unreported_copy(self, via: str) -> bool:
         link = self.links.get(via)

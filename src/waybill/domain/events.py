@@ -349,7 +349,8 @@ class EscalationCancelled(CaseRemark, frozen=True, kw_only=True):
 
 class EscalationEnded(CaseRemark, frozen=True, kw_only=True):
     """`via` was due to escalate, for `reason`, and nobody else was told. The `obstacle` is "end_of_chain",
-    "no_content", or "restored" if a restore or a damaged log may have lost what happened at its deadline."""
+    "no_content", "discarded", or "restored" if a restore or a damaged log may have lost what happened at its
+    deadline."""
 
     queue: str
     reason: str

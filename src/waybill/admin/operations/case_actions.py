@@ -31,7 +31,8 @@ class _Response(Operation):
             return Skip.NOT_FOR_STAFF
         if row["erased"]:
             return Skip.ERASED
-        return Skip.DISCARDED if row["state"] == State.DISCARDED else cls._already(row)
+        is_withdrawn = row["state"] == State.DISCARDED and not row["acknowledge_by"]
+        return Skip.DISCARDED if is_withdrawn else cls._already(row)
 
     @staticmethod
     def _already(row: Row) -> Skip | None:

@@ -68,6 +68,7 @@ class Batcher:
             public_url=source.setup.settings.public_url,
             keys=control_state.signing_keys,
             shard=self._shard,
+            now=self._time.now(),
             is_email=source.traits.is_email,
             redirect_to=source.setup.settings.redirect_all_to,
         )

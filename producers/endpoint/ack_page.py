@@ -66,7 +66,7 @@ class AckPage:
         queue = settings.queues.get(link.queue)
         retention = (queue and queue.content_retention) or settings.content_retention
         is_erased = link.case_id in state.revoked_links or link.delivery_id in state.revoked_links
-        if is_erased or self._clock.now() - link.due_at >= retention:
+        if is_erased or link.has_expired(self._clock.now(), retention):
             raise _dead_link()
         return link
 

@@ -45,7 +45,10 @@ class Downloads:
             link = read_file_token(control_state.signing_keys, token)
             if link is None:
                 raise Problem(404, "This link is not valid. Check that all of it was copied from the email.")
-            if link.delivery_id in control_state.revoked_links:
+            if (
+                link.delivery_id in control_state.revoked_links
+                or link.delivery_id in control_state.expired_file_links
+            ):
                 raise _gone()
             await self._send(exchange, link.file)
         except FileNotFoundError:

@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 from waybill import Submission
 from waybill.cli.wiring.intake import open_intake
 from waybill.domain.control import LinksRevoked
+from waybill.domain.holds import DAY_MS
 from waybill.domain.links import ack_url
 from waybill.ports import Place
 from waybill.producers.endpoint import ack_page
@@ -95,7 +96,7 @@ async def test_a_bad_link_reveals_nothing_and_only_a_clear_post_records(pipeline
         return ack_url(origin(http), keys, replace(event, **changes), pinned.shard(pipeline.log.shards))
 
     await pipeline.control.publish([LinksRevoked("erased")])
-    old = event.at - pipeline.settings.content_retention
+    old, past_retention = event.at - 36 * DAY_MS, event.at - pipeline.settings.content_retention
     altered = link()[:-30] + link()[-30:].swapcase()
     dead = [
         altered,
@@ -110,7 +111,7 @@ async def test_a_bad_link_reveals_nothing_and_only_a_clear_post_records(pipeline
     assert {(each.status_code, each.text) for each in refusals} == {(404, refusals[0].text)}
     assert event.reference not in refusals[0].text and "<button" not in refusals[0].text
 
-    for live in (link(), link(at=old, send_at=event.at), link() + "?action=close"):
+    for live in (link(), link(at=old, send_at=event.at), link(at=past_retention), link() + "?action=close"):
         assert [(await http.request(method, live)).status_code for method in ("GET", "HEAD")] == [200, 200]
     unclear = [{"data": {"action": "erase"}}, {"json": {"action": "disown"}}, {"content": bytes(5_000)}]
     assert [(await http.post(link(), **each)).status_code for each in unclear] == [400, 400, 413]

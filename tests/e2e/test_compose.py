@@ -90,6 +90,12 @@ def test_no_service_runs_as_root_or_from_a_floating_image(services):
     assert f":kafka_2.13:{version} " in (ROOT / "src/waybill/embedded/kafka.lock").read_text()
 
 
+def test_the_starters_links_lead_to_the_published_port(checkout):
+    checkout.write_env()
+    worker = checkout.services()["worker"]
+    assert worker["environment"]["WAYBILL_INTAKE__PUBLIC_URL"] == "http://127.0.0.1:8080"
+
+
 def test_a_site_of_ones_own_is_never_diverted_to_the_sandbox(checkout, tmp_path):
     checkout.write_env()
     write_starter(site := tmp_path / "site")

@@ -1,5 +1,7 @@
 """Search, retention and legal holds, on a real broker and audit. Days pass by moving admin's clock."""
 
+import asyncio
+import re
 from datetime import datetime
 
 import httpx
@@ -22,6 +24,7 @@ from waybill.admin.search import hits, search
 from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import Filters
 from waybill.cli.wiring.admin import open_admin
+from waybill.cli.wiring.intake import open_intake
 from waybill.errors import SettingsError, UnavailableError
 from waybill.ports import Place, Write
 from waybill.schemas import topics
@@ -59,6 +62,29 @@ def days_pass(context, monkeypatch, days):
     monkeypatch.setattr(context.clock, "now", lambda: now() + days * DAY)
 
 
+async def test_a_kept_forward_can_still_be_answered_once_its_original_and_its_files_have_expired(
+    pipeline, context, sandbox, monkeypatch
+):
+    pipeline.configure(intake={"listen": "127.0.0.1:0"})
+    original = await post(pipeline, ANN, await stored(context, b"photo"), category="leasing")
+    await sent(context, 1)
+    await reassign(context, original, "maintenance")
+    await sent(context, 3)  # with the forward's copy
+    days_pass(context, monkeypatch, 15)
+    await delete_expired(context)
+    assert await context.content.read([original]) == {}
+
+    (forward,) = (each for each in sandbox.emails if "maintenance" in each.email.to[0])
+    (path,) = re.findall(r"/ack/[\w-]+", forward.email.text)
+    async with open_intake(pipeline.writer.pinner) as intake, httpx.AsyncClient(trust_env=False) as http:
+        url = f"http://127.0.0.1:{intake.port}"
+        while not (await http.get(f"{url}/readyz")).is_success:
+            await asyncio.sleep(0.05)
+        assert (await http.post(url + path, data={"action": "disown"}, timeout=60)).status_code == 200
+    await eventually(lambda: sandbox.emails[-1].email.to == pipeline.settings.queues["review"].to, timeout=40)
+    assert (await context.control_state()).expired_file_links & {original, forward.delivery_id} == {original}
+
+
 async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_held(
     pipeline, context, monkeypatch
 ):
@@ -87,7 +113,7 @@ async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_h
     everything = (expires, long_kept, held, waits, moved_up)
     assert (await context.content.read(everything)).keys() == {long_kept, held, waits, moved_up}
     assert {each.sha256 async for each in context.files.list()} == {shared.sha256}
-    assert (await context.control_state()).revoked_links == {expires}
+    assert (await context.control_state()).expired_file_links == {expires}
     await pipeline.until(lambda: [(n.count, n.held) for n in pipeline.notices("ContentExpired")] == [(1, 1)])
 
     await keep(context, only(held), "lee", "settled", release=True)

@@ -106,6 +106,14 @@ def test_a_port_in_use_is_named_before_anything_starts(tmp_path):
     assert not (tmp_path / ".waybill/kafka").exists()
 
 
+def test_a_live_site_whose_staff_would_have_no_link_to_answer_by_does_not_start(tmp_path):
+    with Site(tmp_path, "smtp://127.0.0.1:1", PROVIDERS__MAIN__KIND="smtp") as site:
+        for command in ("reload", "up", "run worker", "run intake", "run admin"):
+            done = site.attempt(*command.split())
+            assert (done.returncode, "needs intake.public_url" in done.stderr) == (2, True)
+    assert not (tmp_path / ".waybill/kafka").exists()
+
+
 def test_with_nothing_running_commands_say_what_to_do(tmp_path):
     with Site(tmp_path, "http://127.0.0.1:1", ADMIN__TOKEN="token") as site:
         projector, status = site.attempt("run", "projector"), site.attempt("status", "--json")

@@ -1,6 +1,7 @@
 """A form is acknowledged, or it escalates: once, never early, and whatever fails meanwhile."""
 
 import asyncio
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
@@ -15,9 +16,11 @@ from tests.simulation.test_outages import break_provider
 from tests.simulation.world import DAY, HOUR
 from waybill.consumers.shard import cases, duties, linking
 from waybill.consumers.shard.recall import NotYetError, Recall, nothing_stored
+from waybill.control import Control
 from waybill.domain.cases import Case
 from waybill.domain.commands import Action
 from waybill.domain.control import Restored
+from waybill.domain.links import read_ack_token
 from waybill.sandbox import Fault
 from waybill.schemas import topics
 
@@ -330,6 +333,26 @@ async def test_discarding_the_first_email_of_a_form_that_has_escalated_does_not_
     assert mailed(world)[-2:] == ["duty", "director"]
     assert ends(world.history.of_kind("EscalationEnded")) == [("director", "unacknowledged", "end_of_chain")]
     assert await answer(world, Action.ACKNOWLEDGE, form) is None
+
+
+@pytest.mark.parametrize(("paused_days", "within"), [(0, "10m"), (0, "90d"), (60, "10m")])
+@simulated
+async def test_a_link_outlasts_the_sending_of_its_email_and_its_deadline(paused_days, within):
+    world = CaseWorld(shards=1, intake={"public_url": "https://forms.example.com"}, content_retention="1h")
+    world.configure(queues={"emergency": {"acknowledge_within": within}})
+    await world.pause("emergency")
+    await world.start_workers()
+    pinned = world.acknowledged[await report(world)].request.event
+    await world.loop.doze(paused_days * DAY + 1, wakings=1)
+    await world.resume("emergency")
+    (email,) = await world.until(world.mail)
+    (token,) = re.findall(r"/ack/([\w-]+)", email.json["text"])
+    control = Control(world.log)
+    await control.catch_up()
+    link = read_ack_token(control.state.signing_keys, token)
+    needed_until = max(world.now(), pinned.at + pinned.acknowledge_within_ms)
+    expired = [link.has_expired(needed_until + days * DAY * 1_000, retention_ms=0) for days in (28, 36)]
+    assert expired == [False, True]
 
 
 async def discard_the_one_in(world, queue):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from waybill.admin.context import AdminContext
 from waybill.admin.deletion_checks import until_audit_is_current, with_repeats
 from waybill.admin.legal_holds import holds
-from waybill.domain.control import LinksRevoked
+from waybill.domain.control import FileLinksExpired, LinksRevoked
 from waybill.domain.events import FilesExpired
 from waybill.journal import record_events
 from waybill.schemas import topics
@@ -27,8 +27,14 @@ async def delete_files(context: AdminContext, files: Iterable[str], stored_befor
 
 
 async def revoke_links(context: AdminContext, ids: Iterable[str]) -> None:
-    """A file that another form also names stays in the store, where a link in old mail would find it."""
     if fresh := [LinksRevoked(key) for key in ids if key not in context.control.state.revoked_links]:
+        await context.control.publish(fresh)
+
+
+async def expire_file_links(context: AdminContext, ids: set[str]) -> None:
+    """A file that another form also names stays in the store, where a link in old mail would find it."""
+    state = context.control.state
+    if fresh := [FileLinksExpired(key) for key in ids - state.expired_file_links - state.revoked_links]:
         await context.control.publish(fresh)
 
 

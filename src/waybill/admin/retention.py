@@ -5,7 +5,13 @@ from collections.abc import AsyncIterator
 from waybill.admin.content_lookup import is_past_retention, retention_of, rows_of, with_linked
 from waybill.admin.context import AdminContext
 from waybill.admin.deletion_checks import audit_knows_every_form, until_audit_is_current, with_repeats
-from waybill.admin.file_deletion import delete_files, files_only_of, record_expiry, revoke_links
+from waybill.admin.file_deletion import (
+    delete_files,
+    expire_file_links,
+    files_only_of,
+    record_expiry,
+    revoke_links,
+)
 from waybill.config.retention import shortest_retention_ms
 from waybill.content.segment import Entry, Summary
 from waybill.domain.events import ContentExpired
@@ -28,7 +34,7 @@ async def delete_forms(context: AdminContext, ids: set[str], stored_before: int)
     forwards = {
         entry.id for entry in await context.content.entries_of(linked - ids)
     }  # each has its own retention
-    await revoke_links(context, linked - forwards)
+    await expire_file_links(context, linked - forwards)
     await context.content.delete(ids)
     return gone
 
@@ -38,7 +44,9 @@ async def delete_erased(context: AdminContext) -> None:
     that a restore or a repair has put back."""
     erased = {row["delivery_id"] for row in await context.store.rows("scan", query("erased"))}
     if left := await context.content.entries_of(await with_repeats(context, erased)):
-        await delete_forms(context, {entry.id for entry in left}, _settled_before(context))
+        ids = {entry.id for entry in left}
+        await revoke_links(context, ids)
+        await delete_forms(context, ids, _settled_before(context))
 
 
 async def delete_expired(context: AdminContext) -> None:

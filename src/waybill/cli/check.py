@@ -25,12 +25,10 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate the settings and templates, and run the routing examples. Connects to nothing."""
-    from waybill.config.advice import unanswerable, warnings
+    from waybill.config.advice import warnings
     from waybill.config.load import settings_revision
 
     settings, templates = load_checked(config)
-    if faults := [f"{config}: {fault}" for fault in unanswerable(settings)]:
-        raise SettingsError("\n".join(faults))
     choices = _check_page(settings, page) if page else {}
     revision = settings_revision(settings).revision
     if as_json:
@@ -49,6 +47,7 @@ def check(
 
 
 def load_checked(config: Path) -> tuple["Settings", Mapping[str, "TemplateRevision"]]:
+    from waybill.config.advice import require_answerable
     from waybill.config.examples import failed_examples
     from waybill.config.load import load_settings
     from waybill.templates import load_templates
@@ -57,6 +56,7 @@ def load_checked(config: Path) -> tuple["Settings", Mapping[str, "TemplateRevisi
     templates = load_templates(settings)
     if failures := [f"{config}: {failure}" for failure in failed_examples(settings)]:
         raise SettingsError("\n".join(failures))
+    require_answerable(settings, config)
     return settings, templates
 
 

@@ -2,23 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from waybill.config.endpoint import SAMPLE_PHONE
 from waybill.config.settings import Settings
 from waybill.domain.control import URGENT
+from waybill.errors import SettingsError
 
 _OLD_RULE = "gas-or-fire"
 _OLD_NIGHT_RULE = "after-hours"
 
 
 def unanswerable(settings: Settings) -> Iterator[str]:
-    """`check` refuses these. A running site goes on, since escalating every form is better than taking none."""
+    """No role starts or reloads with these. Commands that only read or back up a site still work."""
     for name, queue in settings.queues.items():
         if queue.acknowledge_within and not settings.public_url:
             yield (
                 f"queues.{name}.acknowledge_within: on a live site this needs intake.public_url. Without it the "
                 "emails have no link to acknowledge them, so every form would escalate."
             )
+
+
+def require_answerable(settings: Settings, config: Path) -> None:
+    if faults := [f"{config}: {fault}" for fault in unanswerable(settings)]:
+        raise SettingsError("\n".join(faults))
 
 
 def warnings(settings: Settings) -> Iterator[str]:

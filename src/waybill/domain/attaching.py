@@ -29,6 +29,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     public_url: str = ""
     keys: Mapping[str, SigningKey] = {}
     shard: int = 0
+    now: int = 0
     is_email: bool = True
     redirect_to: str = ""
 

@@ -190,6 +190,12 @@ class LinksRevoked(Struct, frozen=True):
     delivery_id: str
 
 
+class FileLinksExpired(Struct, frozen=True):
+    """An expired delivery's links serve no file, even one that another form still names. It can still be answered."""
+
+    delivery_id: str
+
+
 class ContentStored(Struct, frozen=True, kw_only=True):
     """The content store holds what the shard's `requests` had below `offset` at the time `at`.
     The last record that was copied tells whether a damaged log has used those offsets again."""
@@ -228,6 +234,7 @@ Entry = (
     | Restored
     | SigningKey
     | LinksRevoked
+    | FileLinksExpired
     | Suppression
     | ContentStored
 )
@@ -246,7 +253,7 @@ def subject_of(entry: Entry) -> str:
             return entry.queue
         case Hold() | Refusals() | Setback() | Pace() | AlertMail():
             return entry.provider
-        case LinksRevoked():
+        case LinksRevoked() | FileLinksExpired():
             return entry.delivery_id
         case Suppression():
             return entry.digest
@@ -276,6 +283,7 @@ class ControlState:
         self.restored_at = 0
         self.signing_keys: dict[str, SigningKey] = {}
         self.revoked_links: set[str] = set()
+        self.expired_file_links: set[str] = set()
         self.suppressions: dict[str, Suppression] = {}
         self.content_stored: dict[int, ContentStored] = {}
 
@@ -313,6 +321,8 @@ class ControlState:
                 self.signing_keys[entry.name] = entry
             case LinksRevoked():
                 self.revoked_links.add(entry.delivery_id)
+            case FileLinksExpired():
+                self.expired_file_links.add(entry.delivery_id)
             case Suppression():
                 self.suppressions[entry.digest] = entry
             case ContentStored():
@@ -337,6 +347,8 @@ class ControlState:
                 return bool(self.signing_keys)  # any one will do
             case LinksRevoked():
                 return entry.delivery_id in self.revoked_links
+            case FileLinksExpired():
+                return entry.delivery_id in self.expired_file_links
             case _:
                 return False
 

@@ -5,6 +5,7 @@ from waybill.domain.control import (
     ControlState,
     CurrentTemplate,
     Entry,
+    FileLinksExpired,
     Format,
     LinksRevoked,
     Pause,
@@ -26,6 +27,7 @@ def lasting_entries(control_state: ControlState) -> list[Entry]:
         *(CaughtUp(queue=queue, until=until) for queue, until in control_state.caught_up.items()),
         *control_state.signing_keys.values(),
         *map(LinksRevoked, control_state.revoked_links),
+        *map(FileLinksExpired, control_state.expired_file_links),
         *control_state.suppressions.values(),
     ]
 

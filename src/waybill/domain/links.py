@@ -9,12 +9,16 @@ from typing import NamedTuple
 from waybill.domain.content import File
 from waybill.domain.control import SigningKey
 from waybill.domain.events import DeliveryRequested
+from waybill.domain.holds import DAY_MS
 
 FILES_PATH = "/files/"
 ACK_PATH = "/ack/"
 LOOK_UP_PATH = "/emails/"  # on the admin listener
 
 _MAC_BYTES = 16
+_WEEK_MS = 7 * DAY_MS
+_SHORTEST_LIFE_MS = 5 * _WEEK_MS
+"""Of an acknowledgement link. Its page shows no content, and a repair can take weeks to be done."""
 
 
 class FileLink(NamedTuple):
@@ -32,8 +36,11 @@ class AckLink(NamedTuple):
     case_id: str  # the form's first delivery, which may be this one
     queue: str
     reference: str
-    due_at: int  # when it was accepted, or was to be sent
+    counts_from: int
     shard: int
+
+    def has_expired(self, now: int, retention_ms: int) -> bool:
+        return now - self.counts_from >= max(retention_ms, _SHORTEST_LIFE_MS)
 
 
 def file_url(public_url: str, keys: Mapping[str, SigningKey], link: FileLink) -> str:
@@ -49,14 +56,19 @@ def read_file_token(keys: Mapping[str, SigningKey], token: str) -> FileLink | No
     return FileLink(delivery_id, int(accepted_at), File(filename, "", int(size), sha256))
 
 
-def ack_url(public_url: str, keys: Mapping[str, SigningKey], pinned: DeliveryRequested, shard: int) -> str:
-    """The same on every try. It names the shard, so that the page works while the audit is down."""
+def ack_url(
+    public_url: str, keys: Mapping[str, SigningKey], pinned: DeliveryRequested, shard: int, now: int = 0
+) -> str:
+    """It names the shard, so that the page works while the audit is down. Its life starts later by each whole
+    week that the email has waited, so an email that is rendered again under its key keeps its bytes."""
+    due_at = max(pinned.at, pinned.send_at)
+    waited = max(0, now - due_at) // _WEEK_MS * _WEEK_MS
     parts = (
         pinned.delivery_id,
         pinned.case_id,
         pinned.queue,
         pinned.reference,
-        max(pinned.at, pinned.send_at),
+        due_at + max(waited, pinned.acknowledge_within_ms),
         shard,
     )
     return public_url + ACK_PATH + sign(keys, "ack", _joined(parts))
@@ -66,8 +78,8 @@ def read_ack_token(keys: Mapping[str, SigningKey], token: str) -> AckLink | None
     parts = (verified(keys, "ack", token) or b"").decode()[:-1].split("\0")
     if len(parts) != len(AckLink._fields):  # another producer's id can hold anything
         return None
-    delivery_id, case_id, queue, reference, due_at, shard = parts
-    return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(due_at), int(shard))
+    delivery_id, case_id, queue, reference, counts_from, shard = parts
+    return AckLink(delivery_id, case_id or delivery_id, queue, reference, int(counts_from), int(shard))
 
 
 def look_up_token(keys: Mapping[str, SigningKey], sender: str, email_id: str) -> str:

@@ -21,7 +21,7 @@ from waybill.audit import Audit
 from waybill.cli.wiring.feed import open_feed
 from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.cli.wiring.projector import project
-from waybill.cli.wiring.publishing import load_pinner
+from waybill.cli.wiring.publishing import load_role_pinner
 from waybill.consumers.projector.loop import Projector
 from waybill.content.archiver import Archiver
 from waybill.content.ownership import OwnedBlobs
@@ -92,12 +92,12 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
 
 
 def run_admin(config: Path) -> None:
-    first = load_pinner(config)
+    first = load_role_pinner(config)
 
     async def main() -> None:
         async with open_admin(first) as admin:
             stopped = asyncio.Event()
-            on_signals(stop=stopped.set, reload=lambda: admin.reload(load_pinner(config)))
+            on_signals(stop=stopped.set, reload=lambda: admin.reload(load_role_pinner(config)))
             await until_stopped(stopped, *admin.tasks)
 
     run_role(main, "admin")

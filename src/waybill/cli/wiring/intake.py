@@ -16,7 +16,7 @@ from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
 from waybill.adapters.spam_check import HttpVerifier
 from waybill.cli.wiring.process import on_signals, run_role
-from waybill.cli.wiring.publishing import load_pinner
+from waybill.cli.wiring.publishing import load_role_pinner
 from waybill.config.values import local_address
 from waybill.producers.endpoint.app import Endpoint
 from waybill.producers.pinning import Pinner
@@ -54,10 +54,10 @@ async def open_intake(pinner: Pinner) -> AsyncIterator[RunningIntake]:
 
 
 def run_intake(config: Path) -> None:
-    first = load_pinner(config)
+    first = load_role_pinner(config)
 
     async def reload(endpoint: Endpoint) -> None:
-        pinner = await asyncio.to_thread(load_pinner, config)
+        pinner = await asyncio.to_thread(load_role_pinner, config)
         await endpoint.reload(pinner)
         for name in _READ_AT_START:
             if attrgetter(name)(pinner.settings) != attrgetter(name)(first.settings):

@@ -14,7 +14,7 @@ import structlog
 
 from waybill.adapters.clock import SystemClock
 from waybill.cli.wiring.process import configure_logging
-from waybill.config.advice import unanswerable
+from waybill.config.advice import require_answerable
 from waybill.config.kafka import KafkaSettings
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
@@ -96,9 +96,8 @@ def _take(request: Path) -> bool:
 def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervisor]:
     """Whatever can be refused is refused before anything starts."""
     load_templates(settings)
+    require_answerable(settings, config)
     configure_logging("up")
-    for fault in unanswerable(settings):  # no reason to refuse forms
-        logger.error("deadline_unanswerable", cause=fault)
     keep_private(settings.data_dir)
     restarts, clock = Restarts(settings.data_dir), SystemClock()
     with (

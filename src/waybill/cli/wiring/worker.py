@@ -14,6 +14,7 @@ from waybill.adapters.providers import open_provider
 from waybill.adapters.repeats import IndexFolder
 from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role
+from waybill.config.advice import require_answerable
 from waybill.config.intake import FileSettings
 from waybill.config.load import load_settings
 from waybill.config.settings import Settings
@@ -82,11 +83,13 @@ def _reloaded(config: Path) -> Settings:
     settings = load_settings(config)
     if settings.templates_dir.exists():
         load_templates(settings)
+    require_answerable(settings, config)
     return settings
 
 
 def run_worker(config: Path, health: str) -> None:
     settings = load_settings(config)
+    require_answerable(settings, config)
 
     async def main() -> None:
         async with AsyncExitStack() as resources:

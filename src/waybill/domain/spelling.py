@@ -19,9 +19,9 @@ _PIECE = re.compile(r".{1,100}(?:\s|\Z)|.{100}", re.DOTALL)
 
 
 def caseless(text: str) -> str:
-    if text.isascii():
+    if (text := text.replace("’", "'")).isascii():
         return text.lower()
-    return "".join([normalize("NFKC", piece) for piece in _PIECE.findall(text)]).casefold().replace("’", "'")
+    return "".join([normalize("NFKC", piece) for piece in _PIECE.findall(text)]).casefold()
 
 
 def fold(text: str) -> str:

@@ -4,9 +4,9 @@ import re
 
 from stringzilla import contains
 
-# Each is looked for only if one of its words is there, which is many times quicker.
+# Each is looked for only in the sentences that have one of its words, which is many times quicker.
 _ALWAYS = [
-    (kind, word, re.compile(rf"\b(?:{phrases})\b", re.MULTILINE))
+    (kind, word, re.compile(rf"\b(?:{phrases})\b"))
     for kind, word, phrases in (
         ("gas", "gas", "smell gas|smells (?:of|like) gas|(?:theres|there is|have) a gas leak|huele a gas"),
         ("fire", "fire", "(?:is|are|its) on fire|(?:theres|there is) a fire(?: in| on| at| *$)"),
@@ -27,7 +27,12 @@ def certain_kind(plain_text: str) -> str:
     """One that is denied, or only supposed, is left to the model. A comma ends a denial: it leaves two spaces."""
     for kind, word, pattern in _ALWAYS:
         if contains(plain_text, word):
-            for found in pattern.finditer(plain_text):
-                if not _DENIAL.search(plain_text, max(0, found.start() - _DENIAL_REACH), found.start()):
+            for sentence in plain_text.split("\n"):
+                if word in sentence and _affirms(sentence, pattern):
                     return kind
     return ""
+
+
+def _affirms(sentence: str, pattern: re.Pattern[str]) -> bool:
+    starts = [found.start() for found in pattern.finditer(sentence)]
+    return any(not _DENIAL.search(sentence, max(0, at - _DENIAL_REACH), at) for at in starts)

@@ -110,7 +110,7 @@ class Scorer:
         return np.array([[table.get(row, {}).get(name, 0) for name in names] for row in names], np.int16)
 
     def _concepts(self, bits: Array) -> Array:
-        return np.unpackbits(bits.view(np.uint8), 1, len(self._lexicon.names))
+        return np.unpackbits(bits.view(np.uint8), 1, len(self._lexicon.names)).view(bool)
 
     def _damped(self, lengths: Array) -> Array:
         return np.fromiter(map(self._damping.__getitem__, lengths.tolist()), float)

@@ -63,7 +63,8 @@ def plain(text: str) -> str:
     """In lower case, a sentence to a line, without accents, links, addresses or any punctuation but `?`."""
     if "@" in text or "://" in text or "www." in text:
         text = _LINK.sub(" ", text)
-    return text.replace("?", " ?\n").translate(_PLAIN)
+    # ASCII is translated ten times as fast, and a phone's apostrophe is often all that is not.
+    return text.replace("’", "").replace("?", " ?\n").translate(_PLAIN)
 
 
 def passages(plain_text: str) -> list[Passage]:

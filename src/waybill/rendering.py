@@ -182,7 +182,11 @@ def _subject_line(text: str) -> str:
 
 
 def _ack_url(pinned: DeliveryRequested, terms: Terms) -> str:
-    return ack_url(terms.public_url, terms.keys, pinned, terms.shard, terms.now) if terms.has_links else ""
+    return (
+        ack_url(terms.public_url, terms.keys, pinned, terms.shard, terms.now)
+        if terms.has_links and terms.may_answer
+        else ""
+    )
 
 
 def receipt_variables(pinned: DeliveryRequested, content: Content) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from tests.e2e.test_erasing import ANN, DAY, post, sent, stored
 from tests.support.disk_search import files_holding
 from tests.support.waiting import eventually
 from waybill.admin.content_lookup import content_of, rows_of
+from waybill.admin.content_viewing import read_content
 from waybill.admin.deletion_checks import until_audit_is_current
 from waybill.admin.legal_holds import holds
 from waybill.admin.operations.action_request import ActionRequest
@@ -83,6 +84,16 @@ async def test_a_kept_forward_can_still_be_answered_once_its_original_and_its_fi
         assert (await http.post(url + path, data={"action": "disown"}, timeout=60)).status_code == 200
     await eventually(lambda: sandbox.emails[-1].email.to == pipeline.settings.queues["review"].to, timeout=40)
     assert (await context.control_state()).expired_file_links & {original, forward.delivery_id} == {original}
+
+
+async def test_reading_a_form_gives_no_link_to_answer_it_by_since_a_viewer_may_not_act(
+    pipeline, context, sandbox
+):
+    form = await post(pipeline, ANN, category="leasing")
+    await sent(context, 1)
+    reading = await read_content(context, form, "a viewer")
+    assert "/ack/" in sandbox.emails[0].email.text and "Hello" in reading.text
+    assert "/ack/" not in reading.text + reading.html
 
 
 async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_held(

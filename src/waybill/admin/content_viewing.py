@@ -144,6 +144,6 @@ def file_terms(context: AdminContext, row: Row) -> Terms:
         max_email_bytes=provider.max_email_size,
         public_url=settings.public_url,
         keys=context.control.state.signing_keys,
-        shard=row["shard"],
+        may_answer=False,
         is_email=provider.is_email,
     )

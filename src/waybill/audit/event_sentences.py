@@ -55,7 +55,6 @@ _CASE_REASONS = {
 _OBSTACLES = {
     "end_of_chain": "there is no further queue to tell",
     "no_content": "its content is no longer kept",
-    "discarded": "its email to that queue was discarded",
     "restored": "a restore may have lost what happened at its deadline",
 }
 
@@ -150,6 +149,8 @@ def _case_sentence(event: Json) -> str:
             return f'Answered "Not ours" {_by(event)}'
         case "EscalationCancelled":
             return f"Its deadline no longer runs, because it was {event['reason']}."
+        case "EscalationEnded" if event["obstacle"] == "discarded":
+            return f"Escalation ended in the {event['queue']} queue: its message there was discarded."
         case "EscalationEnded":
             obstacle = _OBSTACLES.get(event["obstacle"], event["obstacle"])
             return f"Escalation ended in the {event['queue']} queue: {_because(event)}, and {obstacle}."

@@ -30,6 +30,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     keys: Mapping[str, SigningKey] = {}
     shard: int = 0
     now: int = 0
+    may_answer: bool = True  # whether its reader gets the link that acknowledges it
     is_email: bool = True
     redirect_to: str = ""
 

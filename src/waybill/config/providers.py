@@ -169,7 +169,7 @@ class ProviderSettings(Section):
         local_part, _, domain = address.rpartition("@")
         return str(Address(unquote(name), local_part, domain))
 
-    @field_validator("api_key", "webhook_secret")
+    @field_validator("api_key", "webhook_secret", "session_token", check_fields=False)
     @classmethod
     def _secret(cls, given: SecretStr) -> SecretStr:
         secret = given.get_secret_value().strip()

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 import structlog
 from msgspec import Struct
-from pydantic import Field
+from pydantic import Field, SecretStr
 
 from waybill.adapters.providers import email_parts as parts
 from waybill.adapters.providers.feedback import decode, ref_of, verify_password
@@ -53,6 +53,8 @@ class Settings(ProviderSettings):
     """`ses`: the AWS region, like `eu-west-2`."""
     access_key_id: str = Field(pattern=r"^\w+$")
     """`ses`: the id of an IAM access key. Its secret is `api_key`."""
+    session_token: SecretStr = SecretStr("")
+    """`ses`: the token of a temporary key. Waybill does not renew it. Best given in the environment."""
     configuration_set: str = ""
     """`ses`: the configuration set that publishes feedback, unless it is the identity's default."""
 
@@ -114,18 +116,19 @@ def signature_headers(
 ) -> dict[str, str]:
     """Signature Version 4. AWS's own signer needs Python 3.12, and botocore is larger than all of Waybill."""
     url, stamp = urlsplit(settings.url + path), now.strftime("%Y%m%dT%H%M%SZ")
-    headers = f"host:{url.netloc}\nx-amz-date:{stamp}\n"
-    request = "\n".join([method, quote(url.path), "", headers, "host;x-amz-date", sha256(body).hexdigest()])
+    headers = {"host": url.netloc, "x-amz-date": stamp}
+    if settings.session_token:
+        headers["x-amz-security-token"] = settings.session_token.get_secret_value()
+    lines, names = "".join(f"{name}:{value}\n" for name, value in headers.items()), ";".join(headers)
+    request = "\n".join([method, quote(url.path), "", lines, names, sha256(body).hexdigest()])
     scope = [stamp[:8], settings.region, "ses", "aws4_request"]
     text = "\n".join(["AWS4-HMAC-SHA256", stamp, "/".join(scope), sha256(request.encode()).hexdigest()])
     key = f"AWS4{settings.api_key.get_secret_value()}".encode()
     for step in [*scope, text]:
         key = hmac.digest(key, step.encode(), "sha256")
     credential = "/".join([settings.access_key_id, *scope])
-    authorization = (
-        f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders=host;x-amz-date, Signature={key.hex()}"
-    )
-    return {"host": url.netloc, "x-amz-date": stamp, "authorization": authorization}
+    authorization = f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders={names}, Signature={key.hex()}"
+    return headers | {"authorization": authorization}
 
 
 def _failure(reply: HttpReply, sender: str) -> Refusal:

@@ -304,8 +304,9 @@ class Shard:
             decision = apply_steps(call.members, steps, call.frozen)
             self._partitions.record(decision)
             self._limits.reserves.settle(call.frozen, decision, reply.used_today or 0)
-            if not setup.settings.redirect_all_to:  # or the refusal is of another address
-                announce(refused_for_good(decision, self._config.control_state, setup.staff))
+            announce(
+                refused_for_good(call.members[0], steps[0], reply, self._config.control_state, setup.staff)
+            )
 
     def _situation(self, call: InFlightRequest) -> Situation:
         config, provider, now = self._config, call.frozen.provider, self.time.now()

@@ -58,6 +58,8 @@ class Breaker:
         reply = replace(reply, outcome=outcome)
         found: list[Announcement] = [refusals] if refusals and refusals != history.unexplained.known else []
         pace = history.rate.next_pace(call, reply, now)
+        if isinstance(outcome, Processed):
+            outcome = outcome.account_fault or outcome
         if not outcome.replayed or isinstance(outcome, Processed):  # a replayed refusal is old news
             found += self._next_hold(call, outcome, now) + self._next_setback(call, outcome, now)
         if pace and any(isinstance(each, Hold) and not each.lifted_at for each in found):

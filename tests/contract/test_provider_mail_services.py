@@ -11,6 +11,9 @@ from urllib.parse import parse_qs
 
 import pytest
 import requests
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
@@ -231,6 +234,35 @@ async def test_each_result_of_a_postmark_batch_belongs_to_its_own_email():
     assert (recorder.requests[0].path, refused.accepted, refused.error_name) == ("/email/batch", False, "406")
     assert (sent.message_id, sent.refused_recipients) == ("m2", ("b@example.com",))
     assert (await send(provider, *pair, email("d3"))).in_doubt
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "account_fault"),
+    [(405, None, True), (405, MESSAGE, True), (400, None, True), (400, MESSAGE, False), (300, None, False)],
+)
+async def test_the_rest_of_a_partly_accepted_postmark_batch_is_not_blamed_for_the_account(
+    code, message, account_fault
+):
+    results = [{"Message": "OK", "MessageID": "m1"}, {"ErrorCode": code, "Message": "No."}]
+    provider = open_provider(settings_of("postmark"), Recorder(200, results))
+    sent, refused = (await send(provider, email("d1"), email("d2", message=message))).verdicts
+    assert (sent.accepted, refused.accepted, refused.account_fault) == (True, False, account_fault)
+
+
+async def test_a_session_token_is_sent_to_ses_and_signed_as_botocore_would():
+    await send(
+        open_provider(settings := settings_of("ses", session_token="token/1=\n"), recorder := Recorder())
+    )
+    (request,) = recorder.requests
+    theirs = AWSRequest("POST", settings.url + request.path, data=request.body)
+    theirs.context["timestamp"] = theirs.headers["x-amz-date"] = request.headers["x-amz-date"]
+    theirs.headers["x-amz-security-token"] = request.headers["x-amz-security-token"]
+    signer = SigV4Auth(Credentials("AKIAEXAMPLE", "key-1", "token/1="), "ses", "eu-west-2")
+    signature = signer.signature(signer.string_to_sign(theirs, signer.canonical_request(theirs)), theirs)
+    assert request.headers["x-amz-security-token"] == "token/1=" not in repr(settings)
+    assert request.headers["authorization"].endswith(
+        f"host;x-amz-date;x-amz-security-token, Signature={signature}"
+    )
 
 
 async def test_a_programs_unknown_sender_may_be_its_own_fault_and_not_the_accounts():

@@ -180,7 +180,11 @@ class _Smtp:
     async def send(self, key, body, count, files):
         await self._on_a_connection(self._api.send(key, body, count, files))
         reply = _LAST_REPLY.get()
-        return Reply(reply if isinstance(reply, Refusal) else _as_smtp(reply, self._service.cryptic))
+        outcome = reply if isinstance(reply, Refusal) else _as_smtp(reply, self._service.cryptic)
+        is_unknown = isinstance(outcome, Refusal) and outcome.error_name == "5.1.1"
+        return (
+            Reply(outcome, unknown_addresses=tuple(json.loads(body)["to"])) if is_unknown else Reply(outcome)
+        )
 
     async def _on_a_connection(self, work):
         service = self._service

@@ -77,6 +77,22 @@ async def test_an_address_that_an_smtp_server_does_not_know_is_not_tried_again()
     assert len(in_force(world.history.control_state)) == 1
 
 
+@pytest.mark.parametrize("removed_meanwhile", [False, True])
+@simulated
+async def test_a_refusal_of_the_redirects_address_suppresses_nobody(removed_meanwhile):
+    world = World(kinds=["smtp"], queues=QUEUES, redirect_all_to="qa@example.com")
+    world.main.account.configure(refused_addresses=["qa@example.com"], latency=3)
+    await world.start_workers()
+    ids = await send(world, to=(BOB,))
+    await world.until(lambda: world.main.exchanges)
+    if removed_meanwhile:
+        world.configure(redirect_all_to="")
+        await world.nodes[0].reload()
+    (track,) = await world.finished(ids)
+    await asyncio.sleep(0.1)
+    assert (track.last.error_name, in_force(world.history.control_state)) == ("5.1.1", [])
+
+
 @pytest.mark.parametrize(
     ("limits", "outside"), [({}, 20), ({"daily_reserve": 10}, 15), ({"staff_reserve": 30}, 10)]
 )

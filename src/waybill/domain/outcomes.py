@@ -41,7 +41,7 @@ def decide(
 ) -> Sequence[Step]:
     """One step for each member, in their order."""
     if isinstance(outcome, Processed):
-        return _processed(members, frozen, outcome, given.now)
+        return _processed(members, frozen, outcome, given)
     given = given._replace(policy=given.policy.within(given.queue.objective_ms))
     if outcome.in_doubt:
         frozen = frozen.doubted()
@@ -86,9 +86,10 @@ def lapse(members: Sequence[Delivery], frozen: FrozenRequest, queue: QueueDefini
 
 
 def _processed(
-    members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed, now: int
+    members: Sequence[Delivery], frozen: FrozenRequest, outcome: Processed, given: Situation
 ) -> list[Step]:
     steps: list[Step] = []
+    now = given.now
     for member, verdict in zip(members, outcome.verdicts, strict=True):
         if verdict.accepted:
             sent = Sent(
@@ -104,11 +105,10 @@ def _processed(
                 and _for_the_audit(member, verdict.refused_recipients),
             )
             steps.append(sent)
+        elif verdict.account_fault:  # the request is over, so the email leaves it even if it was in doubt
+            steps += _refused([member], replace(frozen, doubt_since=0), outcome.refusal_of(verdict), given)
         else:
-            cause = Refusal(
-                reason=Reason.REJECTED, status=outcome.status, error_name=verdict.error_name, remembered=True
-            )
-            steps.append(_fail(member, Reason.REJECTED, frozen.provider, cause, now))
+            steps.append(_fail(member, Reason.REJECTED, frozen.provider, outcome.refusal_of(verdict), now))
     return steps
 
 

@@ -13,6 +13,7 @@ class Verdict(Struct, frozen=True, gc=False):
     message_id: str = ""
     error_name: str = ""
     refused_recipients: tuple[str, ...] = ()
+    account_fault: bool = False  # it was not accepted, through no fault of its own
 
 
 class Processed(Struct, frozen=True, kw_only=True):
@@ -21,6 +22,15 @@ class Processed(Struct, frozen=True, kw_only=True):
     verdicts: tuple[Verdict, ...]
     status: int = 200
     replayed: bool = False
+
+    def refusal_of(self, verdict: Verdict) -> "Refusal":
+        reason = Reason.ACCOUNT_FAULT if verdict.account_fault else Reason.REJECTED
+        return Refusal(reason=reason, status=self.status, error_name=verdict.error_name, remembered=True)
+
+    @property
+    def account_fault(self) -> "Refusal | None":
+        """If the account gave out part of the way through a batch."""
+        return next((self.refusal_of(each) for each in self.verdicts if each.account_fault), None)
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
@@ -56,6 +66,7 @@ class Reply(Struct, frozen=True):
     limit: int | None = None  # requests a second
     remaining: int | None = None
     used_today: int | None = None  # emails
+    unknown_addresses: tuple[str, ...] = ()  # the server says that these recipients do not exist
 
 
 class Traits(Struct, frozen=True, kw_only=True):

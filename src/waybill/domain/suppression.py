@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from waybill.domain.content import Content
 from waybill.domain.control import ControlState, Suppression
-from waybill.domain.events import Failed
+from waybill.domain.events import Failed, Sent, Step
 from waybill.domain.headers import parse_mailbox
-from waybill.domain.work import Decision
+from waybill.domain.replies import Reply
+from waybill.domain.work import Delivery
 
 OUTSIDE_ADDRESS = "(outside address)"
 """Stands in the audit for an address that is content."""
-_NO_SUCH_MAILBOX = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
-"""The enhanced status codes (RFC 3463 and 7505) with which a server refuses an address for good."""
 
 
 def bare(mailbox: str) -> str:
@@ -45,15 +44,14 @@ def suppress(
     return entries
 
 
-def refused_for_good(decision: Decision, state: ControlState, staff: Container[str]) -> list[Suppression]:
-    """For outside mail to one address, which an SMTP server has said does not exist."""
-    match decision.events, decision.kept.members:
-        case [Failed() as failed], [member] if member.goes_outside and failed.error_name in _NO_SUCH_MAILBOX:
-            if len(addresses := addresses_of(member.content)) == 1:
-                return suppress(
-                    state, staff, addresses, reason="bounced", delivery_id=failed.delivery_id, at=failed.at
-                )
-    return []
+def refused_for_good(
+    first: Delivery, step: Step, reply: Reply, state: ControlState, staff: Container[str]
+) -> list[Suppression]:
+    """For outside mail, once it is sent or has failed. A redirect's address is none of the email's own."""
+    if not (reply.unknown_addresses and first.goes_outside and isinstance(step, Sent | Failed)):
+        return []
+    unknown = {*map(bare, reply.unknown_addresses)} & {*map(bare, addresses_of(first.content))}
+    return suppress(state, staff, unknown, reason="bounced", delivery_id=step.delivery_id, at=step.at)
 
 
 def in_force(state: ControlState, address: str | None = None) -> list[Suppression]:

@@ -29,10 +29,10 @@ from waybill.domain.replies import Processed, Refusal, Verdict
 from waybill.domain.tokens import token
 
 _MAX_BATCH = 20  # it takes 500, but a lost reply leaves every one of them to a person
-# The token, the sender's signature, credits, approval, and the stream.
-_ACCOUNT_CODES = (10, 400, 401, 405, 412, 413, 1235, 1236)
+_ACCOUNT_CODES = (10, 405, 412, 413, 1235, 1236)  # the token, credits, approval, and the stream
+_SENDER_CODES = (400, 401)  # its signature
 _INACTIVE_RECIPIENT = 406
-_blames_the_sender = re.compile(r"(Invalid|Error parsing) 'From'").match
+_names_the_sender = re.compile(r"(Invalid|Error parsing) 'From'").match
 _BOUNCES = {
     **dict.fromkeys(("Transient", "DnsError"), "delayed"),
     **dict.fromkeys(("HardBounce", "BadEmailAddress"), "bounced"),
@@ -65,7 +65,11 @@ class _Result(Struct, rename="pascal"):
 
     @property
     def blames_the_account(self) -> bool:
-        return self.error_code in _ACCOUNT_CODES or bool(self.error_code and _blames_the_sender(self.message))
+        return self.error_code in _ACCOUNT_CODES or self.blames_the_sender
+
+    @property
+    def blames_the_sender(self) -> bool:
+        return self.error_code in _SENDER_CODES or bool(self.error_code and _names_the_sender(self.message))
 
 
 class _Server(Struct, rename="pascal"):
@@ -139,7 +143,12 @@ def _verdicts(reply: HttpReply, emails: list[FrozenEmail]) -> Processed | Refusa
 def _verdict(result: _Result, frozen: FrozenEmail) -> Verdict:
     """Only the words of a success say that some recipients were left out."""
     if result.error_code:
-        return Verdict(False, error_name=str(result.error_code))
+        own_sender = result.blames_the_sender and frozen.email.message  # a program chose it
+        return Verdict(
+            False,
+            error_name=str(result.error_code),
+            account_fault=result.blames_the_account and not own_sender,
+        )
     inactive = re.split(r"\.?[\s,]+", result.message.lower().partition("inactive addresses:")[2])
     refused = tuple(each for each in parts.envelope_of(frozen.email) if each.lower() in inactive)
     return Verdict(True, token(result.id), refused_recipients=refused)

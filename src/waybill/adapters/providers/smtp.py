@@ -23,7 +23,7 @@ from waybill.adapters.providers.link import (
     upload_seconds,
 )
 from waybill.adapters.providers.mime import UNUSABLE_ADDRESS, FrozenEmail, frozen
-from waybill.adapters.providers.smtp_replies import Stage, advice, classify
+from waybill.adapters.providers.smtp_replies import Stage, advice, classify, is_unknown_address
 from waybill.adapters.tls import tls_context
 from waybill.config.providers import ProviderSettings
 from waybill.config.values import PositiveDuration
@@ -111,10 +111,12 @@ class Provider:
         exchange = _Exchange(self._pool, self._settings, outgoing.address)
         outcome = await exchange.run(envelope_of(outgoing.email), message)
         self._note_size_limit()
+        unknown = tuple(each for each, refusal in exchange.refused.items() if is_unknown_address(refusal))
         if isinstance(outcome, Refusal):
-            return Reply(blaming_the_email(outcome) if outgoing.email.message else outcome)
+            blamed = blaming_the_email(outcome) if outgoing.email.message else outcome
+            return Reply(blamed, unknown_addresses=unknown)
         verdict = Verdict(True, outgoing.message_id(key), refused_recipients=outcome)
-        return Reply(Processed(verdicts=(verdict,), status=250))
+        return Reply(Processed(verdicts=(verdict,), status=250), unknown_addresses=unknown)
 
     async def check_key(self, recipient: str = "") -> str | None:
         """Goes as far as a recipient, since Postfix rules on the EHLO name and the sender only then.
@@ -154,6 +156,7 @@ class _Exchange:
         self._stage = Stage.OPENING
         self._in_use: SMTP | None = None
         self.advice = ""
+        self.refused: dict[str, Refusal] = {}  # by recipient
 
     async def run(self, recipients: Sequence[str], message: bytes) -> tuple[str, ...] | Refusal:
         """Gives the recipients that were refused. With no message it stops once they are accepted."""
@@ -176,7 +179,10 @@ class _Exchange:
             return error.refusal
         except SMTPResponseException as error:
             await self._reset()
-            return self._classify(error)
+            refusal = self._classify(error)
+            if len(recipients) == 1:  # some servers rule on a recipient only once they have the email
+                self.refused[recipients[0]] = refusal
+            return refusal
         except (SMTPException, OSError, ValueError) as error:
             stage = self._stage
             return broken_link(error, in_doubt=stage is Stage.FINAL_DOT, uploading=stage is Stage.MESSAGE)
@@ -210,7 +216,7 @@ class _Exchange:
         """Only a mailbox that is refused for good is left out. Any other refusal stops the whole email,
         since a later try could not go to some recipients alone."""
         self._begin_stage(Stage.RECIPIENT, self._timeout_s)
-        refused: dict[str, Refusal] = {}
+        refused = self.refused
         for recipient in recipients:
             try:
                 await connection.rcpt(recipient)

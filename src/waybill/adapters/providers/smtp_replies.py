@@ -27,6 +27,8 @@ def _any_of(*patterns: str) -> Callable[[str], object]:
 
 
 _LOGIN_CODES = (530, 534, 535, 538)
+_NO_SUCH_MAILBOX = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
+"""The enhanced status codes (RFC 3463 and 7505) with which a server refuses an address for good."""
 _MAX_WORDS_LENGTH = 1_000
 _ADDRESS = re.compile(r"\S*@\S+")
 _enhanced_code = re.compile(r"[245]\.[0-9]{1,3}\.[0-9]{1,3}(?![0-9.])").match
@@ -97,6 +99,10 @@ def classify(stage: Stage, code: int, text: str) -> Refusal:
         may_be_the_email=bool(may_be_the_email),
         may_be_the_files=of_this_email and stage is not Stage.RECIPIENT and code in (452, 552),
     )
+
+
+def is_unknown_address(refusal: Refusal) -> bool:
+    return refusal.reason is Reason.REJECTED and refusal.error_name in _NO_SUCH_MAILBOX
 
 
 def advice(text: str, ehlo_name: str) -> str:

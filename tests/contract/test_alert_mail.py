@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.sandbox import SandboxServer
+from tests.support.smtp import DROP, SmtpServer
 from tests.support.starter import starter
 from waybill.admin.notify.mail import AlertMailer
 from waybill.admin.status import Alert, Status
@@ -133,3 +134,18 @@ async def test_alert_mail_counts_against_ordinary_mail_and_leaves_the_reserve_al
         30, "bounces", "kafka_down", kafka_fault="down"
     )
     assert len(sandbox.alerts) == 1
+
+
+@pytest.mark.parametrize("first_reply", ["250 2.0.0 Queued", "451 4.3.0 Try later", DROP])
+async def test_an_smtp_server_carries_an_alert_once_even_if_it_defers_it_or_its_reply_is_lost(
+    tmp_path, sandbox, first_reply
+):
+    sandbox.configure(api_key="another")
+    with SmtpServer() as server:
+        server.script(".", first_reply)
+        add = f'[providers.office]\nkind = "smtp"\nurl = "{server.url}"\nsender = "forms@example.com"'
+        await Office(tmp_path, sandbox, add=add).live_through(5, "provider_hold main")
+    (alert,) = server.alerts
+    assert (alert.recipients, server.emails) == (["review@example.com"], [])
+    assert alert.message["subject"].startswith("[Waybill alert] provider_hold")
+    assert "Bad." in alert.message.get_content()

@@ -2,8 +2,10 @@
 
 import time
 from datetime import datetime
+from zipfile import ZipFile
 
 import lz4.frame
+import pytest
 
 from tests.support.disk_search import files_holding
 from tests.support.site import Site
@@ -21,13 +23,24 @@ SETTINGS = {
 }
 
 
+def backed_up(site, folder):
+    """A new backup, unpacked."""
+    site.run("backup", file := str(folder.with_suffix(".zip")))
+    with ZipFile(file) as archive:
+        archive.extractall(folder)
+    return folder
+
+
 def test_compression_does_not_hide_the_marker_from_this_search(tmp_path):
     frame = lz4.frame.compress(b"zq7m, marker, " * 9 + MARKER + b"x" * 99)
     (tmp_path / "file").write_bytes(b"head" + frame + b"tail")
     assert MARKER not in frame and files_holding(tmp_path, MARKER) == ["file"]
 
 
-def test_an_erased_person_leaves_the_disk_by_the_receipts_date_whatever_the_retention(tmp_path, sandbox):
+@pytest.mark.timeout(400)
+def test_an_erased_person_leaves_the_disk_and_later_backups_by_the_receipts_date_whatever_the_retention(
+    tmp_path, sandbox
+):
     sandbox.script(Fault(status=422, containing="refused", times=None))
     with Site(tmp_path, sandbox.url, **SETTINGS) as site:
         site.up()
@@ -63,6 +76,7 @@ def test_an_erased_person_leaves_the_disk_by_the_receipts_date_whatever_the_rete
         assert site.json("erasures", first["receipt_id"]) == first
         assert "Erased: the content of 1 deliveries" in site.run("erase", mention, "--reason", "request 17")
 
+        assert files_holding(backed_up(site, tmp_path / "before"), MARKER)
         (last,) = site.json("keep", sent, "--release", "--reason", "settled")["erasures"]
         receipt = site.json("erasures", last)
         assert (receipt["deliveries"], receipt["files"], receipt["delayed_by"]) == ([sent], 1, [])
@@ -75,6 +89,8 @@ def test_an_erased_person_leaves_the_disk_by_the_receipts_date_whatever_the_rete
         gone_by = datetime.fromisoformat(receipt["gone_by"]).timestamp()
         wait_until(lambda: time.time() > gone_by or not files_holding(data, MARKER), 120, interval=1)
         assert files_holding(data, MARKER) == []
+        after = backed_up(site, tmp_path / "after")
+        assert files_holding(after, MARKER) == [] != files_holding(after / "content", b"refused 0")
 
         assert site.story(others_spam, state="discarded")["events"][-1]["action"] == "expire"
         wait_until(lambda: not files_holding(data, b"an expiring"), interval=1)

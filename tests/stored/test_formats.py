@@ -8,8 +8,54 @@ import pytest
 
 from tests.stored.killer import Killer, store_of
 from tests.stored.rig import embedded_pipeline
+from tests.support.disk_search import unpacked
 from waybill.adapters.clock import SystemClock
+from waybill.adapters.files import FileStore
+from waybill.admin.retention import delete_erased, delete_expired
+from waybill.cli.wiring.admin import open_admin
 from waybill.domain.control import FORMAT_VERSION, Pause
+from waybill.domain.events import Erased
+from waybill.journal import event_writes
+from waybill.schemas import topics
+from waybill.upkeep.patience import patiently
+
+
+def unpack(version, folder, monkeypatch, later_ms):
+    """Gives its facts, and sets the clock to that long after it was written."""
+    with zipfile.ZipFile(Path(__file__).with_name(f"format-{version}.zip")) as archive:
+        archive.extractall(folder)
+    facts, real_now = json.loads((folder / "facts.json").read_text()), SystemClock.now
+    shift = facts["at"] + later_ms - real_now(None)
+    monkeypatch.setattr(SystemClock, "now", lambda self: real_now(self) + shift)
+    return facts
+
+
+@pytest.mark.timeout(400)
+async def test_no_erased_or_expired_form_of_format_1_is_ever_written_to_the_store(
+    tmp_path, sandbox, monkeypatch
+):
+    ids, written, write = unpack(1, tmp_path, monkeypatch, 15 * 86_400_000)["ids"], [], FileStore.write
+
+    async def noting(store, data):
+        written.append(unpacked(data).lower())
+        return await write(store, data)
+
+    monkeypatch.setattr(FileStore, "write", noting)
+    async with embedded_pipeline(tmp_path, sandbox) as pipeline:
+        await patiently(lambda: pipeline.log.prepare([topics.EVENTS]), 120)
+        erased = Erased(
+            delivery_id=ids["failed"], ref="request", at=pipeline.now(), actor="ops", note="asked"
+        )
+        await pipeline.log.append(event_writes([erased], 0))
+        pipeline.configure(admin={"listen": "127.0.0.1:0"})
+        async with open_admin(pipeline.writer.pinner) as admin:
+            await patiently(admin.context.control_state, 120)
+            await patiently(admin.context.archiver.save, 120)
+            carried = {state for state in ids if f"this one is {state}.".encode() in b"".join(written)}
+            assert ids.keys() - carried == {"failed", "sent", "discarded"}
+            await delete_erased(admin.context)
+            await delete_expired(admin.context)
+    assert (await store_of(pipeline).read(ids.values())).keys() == {ids[state] for state in carried}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -17,14 +63,8 @@ from waybill.domain.control import FORMAT_VERSION, Pause
 async def test_a_stored_folder_opens_and_its_work_finishes_however_its_start_is_killed(
     version, tmp_path, sandbox, monkeypatch
 ):
-    with zipfile.ZipFile(Path(__file__).with_name(f"format-{version}.zip")) as archive:
-        archive.extractall(tmp_path)
-    facts = json.loads((tmp_path / "facts.json").read_text())
-    ids, real_now = facts["ids"], SystemClock.now
-    shift = (
-        facts["at"] + 15 * 60_000 - real_now(None)
-    )  # past its delays, and within the provider's key memory
-    monkeypatch.setattr(SystemClock, "now", lambda self: real_now(self) + shift)
+    facts = unpack(version, tmp_path, monkeypatch, 15 * 60_000)  # past its delays, within the key memory
+    ids = facts["ids"]
 
     async with embedded_pipeline(tmp_path, sandbox) as pipeline:
         with monkeypatch.context() as patch:

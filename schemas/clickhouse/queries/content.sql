@@ -1,7 +1,7 @@
 -- What retention, erasure and legal holds ask of the audit.
 
 -- name: legal_holds
-SELECT delivery_id, max(at) AS since,
+SELECT delivery_id, max(at) AS since, argMax(ref, at) AS latest_ref, argMax(shard, at) AS latest_shard,
     argMax(JSONExtractString(details, 'actor'), at) AS actor,
     argMax(JSONExtractString(details, 'note'), at) AS note,
     argMax(type, at) = 'LegalHoldPlaced' AS is_held

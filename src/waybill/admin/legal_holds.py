@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from waybill.admin.context import AdminContext
 from waybill.audit.wording import iso
-from waybill.schemas.clickhouse import query
+from waybill.domain.events import LegalHoldPlaced
+from waybill.schemas.clickhouse import Store, query
 
 
 class LegalHold(Struct, frozen=True):
@@ -22,3 +23,21 @@ async def holds(context: AdminContext, ids: Collection[str] | None = None) -> di
         for row in await context.store.rows("scan", query("legal_holds"))
         if row["is_held"] and (ids is None or row["delivery_id"] in ids)
     }
+
+
+async def placings(store: Store) -> list[tuple[int, LegalHoldPlaced]]:
+    """The event of each hold in force, with its shard. Writing one again changes nothing."""
+    return [
+        (
+            row["latest_shard"],
+            LegalHoldPlaced(
+                delivery_id=row["delivery_id"],
+                ref=row["latest_ref"],
+                at=row["since"],
+                actor=row["actor"],
+                note=row["note"],
+            ),
+        )
+        for row in await store.rows("scan", query("legal_holds"))
+        if row["is_held"]
+    ]

@@ -12,6 +12,7 @@ from waybill.admin.file_deletion import (
     record_expiry,
     revoke_links,
 )
+from waybill.admin.legal_holds import holds
 from waybill.config.retention import shortest_retention_ms
 from waybill.content.segment import Entry, Summary
 from waybill.domain.events import ContentExpired
@@ -42,11 +43,33 @@ async def delete_forms(context: AdminContext, ids: set[str], stored_before: int)
 async def delete_erased(context: AdminContext) -> None:
     """An erasure deletes for itself. This is for one that was cut short, or made in format 1, and for a form
     that a restore or a repair has put back."""
-    erased = {row["delivery_id"] for row in await context.store.rows("scan", query("erased"))}
-    if left := await context.content.entries_of(await with_repeats(context, erased)):
+    if left := await context.content.entries_of(await _erased(context)):
         ids = {entry.id for entry in left}
         await revoke_links(context, ids)
         await delete_forms(context, ids, _settled_before(context))
+
+
+async def erased_or_expired(context: AdminContext, entries: list[Entry]) -> set[str]:
+    """Those of the forms that the next sweep would delete."""
+    await until_audit_is_current(context)
+    now, moved = context.clock.now(), await _moved(context)
+    due = {entry.id for entry in entries if _is_due(context, entry, moved, now)}
+    expired = (await _judge(context, due))[0] if due else set()
+    return expired | (await _erased(context) & {entry.id for entry in entries})
+
+
+async def _erased(context: AdminContext) -> set[str]:
+    rows = await context.store.rows("scan", query("erased"))
+    return await with_repeats(context, {row["delivery_id"] for row in rows})
+
+
+async def _moved(context: AdminContext) -> dict[str, str]:
+    """The present queue of each form that was reassigned."""
+    return {row["delivery_id"]: row["queue"] for row in await context.store.rows("scan", query("reassigned"))}
+
+
+def _is_due(context: AdminContext, entry: Entry, moved: dict[str, str], now: int) -> bool:
+    return now - entry.at >= retention_of(context, moved.get(entry.id, entry.queue))
 
 
 async def delete_expired(context: AdminContext) -> None:
@@ -71,23 +94,21 @@ def _settled_before(context: AdminContext) -> int:
 
 async def _due(context: AdminContext) -> AsyncIterator[set[str]]:
     """The forms that are older than their queue's retention, a batch at a time."""
-    now = context.clock.now()
-    moved = {
-        row["delivery_id"]: row["queue"] for row in await context.store.rows("scan", query("reassigned"))
-    }
+    now, moved = context.clock.now(), await _moved(context)
 
     def has_due(summary: Summary) -> bool:
         return any(now - at >= retention_of(context, queue) for queue, at in summary.oldest.items())
 
-    def is_due(entry: Entry) -> bool:
-        return now - entry.at >= retention_of(context, moved.get(entry.id, entry.queue))
-
     # A summary knows only the queue that a form came to, which may keep it for longer than its present one.
     longest = max(retention_of(context, queue) for queue in {"", *context.control.state.queues})
     hastened = {key for key, queue in moved.items() if retention_of(context, queue) < longest}
-    due = {entry.id for entry in await context.content.entries_of(hastened) if is_due(entry)}
+    due = {
+        entry.id
+        for entry in await context.content.entries_of(hastened)
+        if _is_due(context, entry, moved, now)
+    }
     async for entries in context.content.entries(has_due):
-        due.update(entry.id for entry in entries if is_due(entry))
+        due.update(entry.id for entry in entries if _is_due(context, entry, moved, now))
         if len(due) >= _FORMS_AT_ONCE:
             yield due
             due = set()
@@ -112,4 +133,5 @@ async def _judge(context: AdminContext, due: set[str]) -> tuple[set[str], set[st
     repeats = firsts.keys() - forms
     # A restore can leave forms that the log never had, and a worker may have found one unreadable.
     strays = due - rows.keys() if is_complete else set()
-    return (finished - held) | repeats | strays, held
+    held |= (await holds(context, strays)).keys() if strays else set()
+    return (finished | repeats | strays) - held, held

@@ -52,13 +52,17 @@ def restore(
     from waybill.config.load import load_settings
 
     settings = load_settings(config)
-    manifest, aside = run_restore(settings, file, replace)
+    manifest, aside, held = run_restore(settings, file, replace)
     if as_json:
-        print_json({"at": _moment(manifest.at), "replaced": aside and str(aside)})
+        print_json({"at": _moment(manifest.at), "replaced": aside and str(aside), "held": held})
         return
     print(f"Restored the backup of {_moment(manifest.at)} to {settings.data_dir}.")
     print("Work that was open in it may have gone since, so it will be parked. After `waybill up`, list it")
     print("with `waybill find --reason outcome_unknown`.")
+    if held is None:
+        print("No earlier audit could be read, so place again any legal hold that was made after the backup.")
+    elif held:
+        print(f"The legal holds that were in force are kept. Deliveries held: {len(held):,}.")
     if settings.clickhouse.url:
         print("Then run `waybill rebuild`: the ClickHouse server still holds events from after the backup.")
     if aside:

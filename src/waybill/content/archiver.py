@@ -1,16 +1,16 @@
 """Copies `requests` into the content store, and tells the workers how much of it they may trim."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from zlib import crc32
 
 from msgspec.structs import replace
 
-from waybill.content.segment import StoredForm
+from waybill.content.segment import Entry, StoredForm
 from waybill.content.store import ContentStore
 from waybill.control import Control
-from waybill.domain.content import Request
+from waybill.domain.content import Content, Request
 from waybill.domain.control import ContentStored
 from waybill.journal import read_next, scan
 from waybill.ports import Bounds, Clock, Log, Place, Reader, Record
@@ -23,10 +23,21 @@ _LONGEST_REST_MS = 1_000
 
 
 class Archiver:
-    """Copying a form twice is harmless, so after a crash it goes on from what it last told the workers."""
+    """Copying a form twice is harmless, so after a crash it goes on from what it last told the workers.
 
-    def __init__(self, store: ContentStore, log: Log, control: Control, clock: Clock) -> None:
+    Format 1 left erased and expired forms in Kafka. `gone` says which of its forms those are.
+    """
+
+    def __init__(
+        self,
+        store: ContentStore,
+        log: Log,
+        control: Control,
+        clock: Clock,
+        gone: Callable[[list[Entry]], Awaitable[set[str]]] | None = None,
+    ) -> None:
         self.store = store
+        self._gone = gone
         self._log = log
         self._control = control
         self._clock = clock
@@ -85,9 +96,11 @@ class Archiver:
         async for records in scan(
             reader, place, max(span.start, self._copied[shard].last_offset + 1), span.end
         ):
-            for record in records:
-                for form in _forms(shard, record):
-                    await self._add(form)
+            forms = [_forms(shard, record) for record in records]
+            gone = await self._gone_among([form for some in forms for form in some])
+            for record, some in zip(records, forms, strict=True):
+                for form in some:
+                    await self._add(_emptied(form) if form.entry.id in gone else form)
                 self._copied[shard] = ContentStored(
                     shard=shard,
                     offset=record.offset + 1,
@@ -99,6 +112,11 @@ class Archiver:
             await asyncio.sleep(min(rest, _LONGEST_REST_MS) / 1_000)
             began = self._clock.elapsed()
         self._copied[shard] = replace(self._copied[shard], offset=span.end, at=now)
+
+    async def _gone_among(self, forms: list[StoredForm]) -> set[str]:
+        header = codec.current(Request).header
+        old = [form.entry for form in forms if not form.record.startswith(header)]
+        return await self._gone(old) if old and self._gone else set()
 
     async def _add(self, form: StoredForm) -> None:
         if self.store.is_full:
@@ -113,6 +131,12 @@ class Archiver:
             await self._control.publish(news)
             for each in news:
                 self._control.state.apply(each)
+
+
+def _emptied(form: StoredForm) -> StoredForm:
+    """Its entry stays, so that retention finds its uploads and records the deletion."""
+    event = codec.decode(form.record, Request).event
+    return StoredForm(form.entry, b"", codec.encode(Request(event, Content())))
 
 
 def _nothing_copied(shard: int) -> ContentStored:

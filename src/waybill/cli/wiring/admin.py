@@ -15,6 +15,7 @@ from waybill.adapters.server import serving
 from waybill.admin.app import admin_app
 from waybill.admin.context import AdminContext
 from waybill.admin.maintenance import Maintenance
+from waybill.admin.retention import erased_or_expired
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens, main_token
 from waybill.audit import Audit
@@ -61,7 +62,7 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
 
         area = partial(FileStore, settings.files, settings.data_dir)
         content = ContentStore(OwnedBlobs(area(area=CONTENT), area(area=OWNER), opened_state))
-        context = AdminContext(
+        context: AdminContext = AdminContext(
             log=log,
             control=control,
             clock=clock,
@@ -70,7 +71,9 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
             audit=Audit(store, log, clock),
             files=files,
             content=content,
-            archiver=Archiver(content, log, control, clock),
+            archiver=Archiver(
+                content, log, control, clock, lambda entries: erased_or_expired(context, entries)
+            ),
         )
         poller = StatusPoller(context)
         async with serving(admin_app(context, poller, tokens), settings.admin.listen, "admin.listen") as port:

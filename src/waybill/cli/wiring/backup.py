@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from waybill.adapters.backups import Backups, locate
+from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
+from waybill.admin.legal_holds import placings
 from waybill.config.settings import Settings
 from waybill.content.ownership import require_no_other_owner
 from waybill.content.store import copy_segments
 from waybill.control import Control
 from waybill.domain.control import ControlState, Restored
+from waybill.domain.events import LegalHoldPlaced
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError, WaybillError
+from waybill.journal import event_writes
 from waybill.upkeep.archive import Archive, Manifest, write_archive
 from waybill.upkeep.backup import StoredFile, members
 from waybill.upkeep.folder import (
@@ -89,8 +93,16 @@ def _delete_oldest(backups: Backups, names: list[str], spared: int) -> list[str]
     return [backups.path_of(name) for name in oldest]
 
 
-def run_restore(settings: Settings, source: str, replace: bool) -> tuple[Manifest, Path | None]:
-    """Also gives the folder in which the log that it replaced is kept, if there was one."""
+class Restore(NamedTuple):
+    manifest: Manifest
+    aside: Path | None  # where the log that it replaced is kept
+    held: list[str] | None  # the deliveries whose legal holds it carried over, if there was an audit to read
+
+
+_Holds = Sequence[tuple[int, LegalHoldPlaced]]
+
+
+def run_restore(settings: Settings, source: str, replace: bool) -> Restore:
     _require_embedded(settings)
     data_dir, prefix = settings.data_dir, settings.kafka.topic_prefix
     backups, name = locate(source, settings.files, data_dir)
@@ -109,16 +121,27 @@ def run_restore(settings: Settings, source: str, replace: bool) -> tuple[Manifes
                 require_no_roles(settings)
             remove_leftovers(data_dir)
             aside = data_dir / f"replaced-{_stamp()}"
-            restore(archive, data_dir, prefix, partial(_make_ready, settings, manifest), aside)
-    return manifest, aside if aside.exists() else None
+            holds = asyncio.run(_holds_in_force(settings))
+            restore(archive, data_dir, prefix, partial(_make_ready, settings, manifest, holds or ()), aside)
+    held = None if holds is None else sorted(hold.delivery_id for _, hold in holds)
+    return Restore(manifest, aside if aside.exists() else None, held)
+
+
+async def _holds_in_force(settings: Settings) -> _Holds | None:
+    """Damage to the audit may be the very reason for the restore, so it must not stop one."""
+    if settings.clickhouse.url or (settings.data_dir / "clickhouse/store/metadata").is_dir():
+        with suppress(WaybillError):
+            async with aclosing(ClickHouse(settings.clickhouse, settings.data_dir)) as audit:
+                return await placings(audit)
+    return None
 
 
 def _stamp() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
 
 
-def _make_ready(settings: Settings, manifest: Manifest, staged: Path) -> None:
-    log = _mark_restored(settings, manifest, staged)
+def _make_ready(settings: Settings, manifest: Manifest, holds: _Holds, staged: Path) -> None:
+    log = _mark_restored(settings, manifest, holds, staged)
     if settings.files.url:
         asyncio.run(_move_to_the_bucket(settings, staged, log))
 
@@ -132,11 +155,11 @@ async def _move_to_the_bucket(settings: Settings, staged: Path, log: ControlStat
             path.unlink()
 
 
-def _mark_restored(settings: Settings, manifest: Manifest, staged: Path) -> ControlState:
+def _mark_restored(settings: Settings, manifest: Manifest, holds: _Holds, staged: Path) -> ControlState:
     try:
         with Broker(staged, settings.kafka.maven_url):
             # This machine's clock may be behind that of the one which made the backup.
-            return asyncio.run(_publish_restored(settings, staged, manifest.at + 1))
+            return asyncio.run(_publish_restored(settings, staged, manifest.at + 1, holds))
     except UnavailableError as error:
         log = staged / "kafka" / "broker.log"
         if not log.exists():
@@ -151,10 +174,16 @@ def run_mark_restored(settings: Settings) -> None:
     asyncio.run(_publish_restored(settings, settings.data_dir))
 
 
-async def _publish_restored(settings: Settings, data_dir: Path, not_before: int = 0) -> ControlState:
+async def _publish_restored(
+    settings: Settings, data_dir: Path, not_before: int = 0, holds: _Holds = ()
+) -> ControlState:
     async with aclosing(KafkaLog(settings.kafka, data_dir)) as log:
         await patiently((control := Control(log)).open, 90)
         await control.publish([restored := Restored(max(SystemClock().now(), not_before))])
+        if holds:
+            await log.append(
+                [write for shard, hold in holds for write in event_writes([hold], shard % log.shards)]
+            )
     control.state.apply(restored)
     return control.state
 

@@ -201,6 +201,16 @@ async def test_a_value_that_no_form_has_gets_the_nearest_and_a_variant_is_pointe
     assert await offered("oak court") == []
 
 
+async def test_a_count_by_field_has_each_form_once_and_no_repeat(world):
+    first, repeat, other = (Trail(T0 + n, audit_fields={"Wing": wing}) for n, wing in enumerate("AAB"))
+    await world.log.append([first.request(), repeat.request()])
+    await world.project(other)
+    wanted = Filters(audit_fields={"wing": "a"})
+    assert await world.audit.count(wanted) == 2
+    await world.project(first.attempted(5).sent(9).remark(e.Duplicate, 1, repeat.id))
+    assert (await listed(world.audit, wanted), await world.audit.count(wanted)) == ([first.id], 1)
+
+
 def chance_trails(dice, start):
     """A form and its forwards, with any steps that the state before allows."""
     spam = dice.random() < 0.15

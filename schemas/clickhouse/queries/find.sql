@@ -1,4 +1,4 @@
--- Ids from `low` up to but not including `high` are a span. No query here reads more than one.
+-- Ids from `low` up to but not including `high` are a span. No query here holds more than one.
 -- `$lead` picks events of which every wanted delivery has one.
 
 -- name: span_edge
@@ -40,6 +40,11 @@ SETTINGS max_threads = $threads
 
 -- name: count
 SELECT count() AS count FROM deliveries WHERE $conditions
+
+-- name: count_requests
+-- For a `$lead` that alone decides. It holds no rows, so it needs no span.
+SELECT count() AS count FROM event_rows FINAL WHERE $lead AND standing != 'void'
+SETTINGS max_threads = 2
 
 -- name: check_sql
 SELECT

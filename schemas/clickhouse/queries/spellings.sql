@@ -9,7 +9,15 @@ SELECT DISTINCT name AS word FROM field_values
 -- name: held_field_values
 -- It passes over only what cannot be the value meant, so that a field with many values gives few rows.
 SELECT DISTINCT name, value FROM field_values
-WHERE name IN {names:Array(String)} AND letters IN ({letters:String}, '?')
+WHERE name IN {names:Array(String)} AND (letters IN {letters:Array(String)} OR letters = '?')
+
+-- name: a_form_with_value
+-- No row replaces a logged one with other fields, so it needs no FINAL.
+SELECT 1 AS found FROM event_rows
+WHERE type = 'DeliveryRequested' AND standing = 'logged' AND link = ''
+    AND hasAny(mapValues(audit_fields), {values:Array(String)})
+    AND arrayExists(name -> audit_fields[name] IN {values:Array(String)}, {names:Array(String)})
+LIMIT 1
 
 -- name: common_field_values
 -- Among the newest forms, less spam, whose values could otherwise crowd the list.

@@ -55,15 +55,32 @@ async def rules_meant(store: Store, typed: str) -> list[str]:
 
 async def field_meant(store: Store, name: str, value: str) -> Field:
     names, wanted = await names_meant(store, name), fold_choice(value)
-    asked = {"names": names, "letters": re.sub("[^a-z0-9]", "", fold(value))}
-    rows = await store.rows("scan", query("held_field_values"), asked)
-    alike = [row for row in rows if fold_choice(row["value"]) == wanted]
+    alike = [row for row in await _spellings(store, names, value) if fold_choice(row["value"]) == wanted]
     return [(each, [row["value"] for row in alike if row["name"] == each]) for each in names]
+
+
+async def _spellings(store: Store, names: list[str], value: str) -> list[Row]:
+    """Among them are all that are the same answer as the value, and all that have its letters."""
+    letters = [re.sub("[^a-z0-9]", "", fold(value)), _letters(value)]
+    return await store.rows("scan", query("held_field_values"), {"names": names, "letters": letters})
+
+
+async def _is_held_one_way(store: Store, names: list[str], value: str) -> bool:
+    """The usual case, which needs no count of every form's values."""
+    wanted, letters = fold_choice(value), _letters(value)
+    spellings = [row["value"] for row in await _spellings(store, names, value)]
+    if any(_letters(each) == letters and fold_choice(each) != wanted for each in spellings):
+        return False
+    asked = {"names": names, "values": [each for each in spellings if fold_choice(each) == wanted]}
+    return bool(asked["values"] and await store.rows("scan", query("a_form_with_value"), asked))
 
 
 async def offer(store: Store, name: str, value: str) -> Offer:
     """For a value that no delivery has, the nearest. For another, those that only punctuation sets apart."""
-    asked = {"names": await names_meant(store, name), "typed": value[:_COMPARED]}
+    names = await names_meant(store, name)
+    if await _is_held_one_way(store, names, value):
+        return Offer(name, value, True, {})
+    asked = {"names": names, "typed": value[:_COMPARED]}
     rows, wanted = await store.rows("scan", query("nearest_field_values"), asked), fold_choice(value)
     others = [row for row in rows if fold_choice(row["value"]) != wanted]
     if is_held := len(others) < len(rows):

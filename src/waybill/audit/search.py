@@ -59,6 +59,11 @@ class Search:
     async def count(self, filters: Filters, now: int) -> int:
         if filters.on_verdict:
             return sum([count.forms async for count in self.counts(filters, now)])
+        clauses = await self._clauses(filters, now)
+        if filters.ids is None and clauses.by_request:
+            sql = query("count_requests", lead=clauses.lead)
+            [row] = await self._store.rows("scan", sql, clauses.parameters)
+            return int(row["count"])
         total = 0
         async for conditions, _, parameters in self.slices(filters, now):
             [row] = await self._store.rows("scan", query("count", conditions=conditions), parameters)

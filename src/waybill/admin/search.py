@@ -64,13 +64,18 @@ async def hits(
 
 
 async def _pages(found: AsyncIterator[list[str]], after: str, newest_first: bool) -> AsyncIterator[list[str]]:
+    """Only the last is short, since asking the audit about a few forms costs as much as about a page of them."""
     size = _FIRST_PAGE
+    page: list[str] = []
     async for ids in found:
-        unseen = [key for key in ids if not after or (key < after if newest_first else key > after)]
-        start = 0
-        while page := unseen[start : start + size]:
-            yield page
-            start, size = start + size, min(4 * size, _LARGEST_PAGE)
+        for key in ids:
+            if not after or (key < after if newest_first else key > after):
+                page.append(key)
+            if len(page) == size:
+                yield page
+                page, size = [], min(4 * size, _LARGEST_PAGE)
+    if page:
+        yield page
 
 
 def _hit(row: Row, content: Content, words: str) -> Row:

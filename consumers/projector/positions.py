@@ -105,10 +105,11 @@ class Pass:
 
     async def _pass_admitted(self, bounds: Mapping[Place, Bounds]) -> None:
         """A worker admits in order, so all before the last request that it mentioned are dealt with."""
-        parameters = {"after": self._admissions_seen, "since": self._admitted_since}
-        rows = await self._store.rows("write", query("admitted"), parameters)
-        self._admissions_seen = self._writer.batch
-        self._admitted |= {row["shard"]: row["next"] for row in rows}
+        if self._writer.admissions_batch > self._admissions_seen:
+            parameters = {"after": self._admissions_seen, "since": self._admitted_since}
+            rows = await self._store.rows("write", query("admitted"), parameters)
+            self._admissions_seen = self._writer.batch
+            self._admitted |= {row["shard"]: row["next"] for row in rows}
         for place, (start, end) in bounds.items():
             if place.topic == topics.REQUESTS:
                 passed = max(self._admitted.get(place.shard, 0), self._writer.set_aside.get(place.shard, 0))

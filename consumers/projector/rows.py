@@ -40,6 +40,7 @@ class RowWriter:
         self._clock = clock
         self._columns = columns
         self.batch = batch
+        self.admissions_batch = 0  # the last that told of forms which a worker admitted
         self.set_aside: dict[int, int] = {}  # by shard, the offset after the last unreadable request
 
     @classmethod
@@ -104,6 +105,8 @@ class RowWriter:
         values = avro.fields_as_columns(layout.schema, self._columns)
         values |= {"type": f"'{layout.cls.__name__}'", "standing": "'logged'"}
         await self._insert(layout.schema, arrays, values)
+        if layout.cls is DeliveryRequested:
+            self.admissions_batch = self.batch
         if layout.cls is Duplicate:
             await self._insert(layout.schema, arrays, _REPEAT)
 

@@ -18,6 +18,7 @@ from waybill.errors import SettingsError, UnavailableError, WaybillError
 _JVM_OPTIONS = (
     "-Xms64m",
     "-XX:+UseSerialGC",
+    "-XX:+UseCompactObjectHeaders",
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",

@@ -51,7 +51,7 @@ _DISK: Properties = {
 _FOOTPRINT: Properties = {
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
-    "log.cleaner.dedupe.buffer.size": 8 * _MIB,
+    "log.cleaner.dedupe.buffer.size": 2 * _MIB,
     "num.network.threads": 2,
     "num.io.threads": 4,
     "background.threads": 2,

@@ -8,7 +8,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from waybill.disk import write_private
 from waybill.errors import SettingsError, WaybillError
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def main_token(settings: "Settings", *, make: bool = False) -> str:
     try:
         if make and not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_private(path, _new_token() + "\n")
+            _write(path, _new_token() + "\n")
         token = path.read_text().strip()
     except FileNotFoundError:
         raise WaybillError(
@@ -109,7 +108,7 @@ class Tokens:
         return FileLock(self._path.with_suffix(".lock"))
 
     def _save(self, principals: list[Principal]) -> None:
-        write_private(self._path, json.dumps([principal._asdict() for principal in principals], indent=2))
+        _write(self._path, json.dumps([principal._asdict() for principal in principals], indent=2))
 
 
 def _new_token() -> str:
@@ -118,3 +117,9 @@ def _new_token() -> str:
 
 def _digest(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _write(path: Path, text: str) -> None:
+    from waybill.disk import write_private  # slow to load, and most commands only read a token
+
+    write_private(path, text)

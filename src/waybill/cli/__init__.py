@@ -1,5 +1,7 @@
 """The commands. A module here adds its own with `@app.command()`; `wiring/` joins adapters to stages."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -15,6 +17,9 @@ def register_commands() -> None:
 
 
 def main() -> None:
+    # A brief command would spend a quarter of its time looking for garbage among what it imports.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a visitor's script may not be the terminal's
     register_commands()

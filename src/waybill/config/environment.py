@@ -36,8 +36,8 @@ def kind_at(key: Key) -> Any:
     """The type of the setting at a key, or None if there is no such setting."""
     kind: Any = Settings
     for step in key:
-        if names := names_in(kind):
-            kind = fields_in(kind)[step].annotation if step in names else None
+        if fields := fields_in(kind, step):
+            kind = fields[step].annotation if step in fields else None
         else:
             kind = get_args(kind)[-1] if get_origin(kind) in (dict, list) else None
         while get_origin(kind) is Annotated:
@@ -49,8 +49,9 @@ def names_in(kind: Any) -> list[str]:
     return list(fields_in(kind))
 
 
-def fields_in(kind: Any) -> dict[str, FieldInfo]:
-    if kind is ProviderSettings:
+def fields_in(kind: Any, wanted: str | int = "") -> dict[str, FieldInfo]:
+    """Loading every kind of provider is slow, and needless if the one field `wanted` is common to them."""
+    if kind is ProviderSettings and wanted not in kind.model_fields:
         return fields_of_every_kind()
     return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
 
@@ -73,7 +74,7 @@ def _set(document: dict[str, Any], words: list[str], text: str) -> list[Key]:
 
 def _step(node: Any, word: str, kind: Any) -> str | int:
     """A variable's name cannot hold a hyphen, so `_` stands for one. An item of a list goes by its `name`."""
-    names = names_in(kind)
+    names = list(fields_in(kind, word))
     if names and word not in names:
         raise ValueError(f"there is no setting named {word}. {did_you_mean(word, names)}")
     if isinstance(node, dict) and (names or get_origin(kind) is dict):

@@ -169,6 +169,7 @@ class Shard:
                     if self._gather_ms and not leaving:
                         await asyncio.sleep(self._gather_ms / 1_000)
                     await self._parts.wake.wait()
+                    await self._in_flight.gather_replies()
             for task in self._tasks:
                 if task.done():
                     task.result()

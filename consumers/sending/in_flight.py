@@ -25,6 +25,8 @@ _MAX_BYTES = 32 * 1024 * 1024
 _GROWTH = 6
 """Roughly how many times its own size a form takes, once it is rendered and encoded."""
 _PROMPT_REPLY_MS = 500
+_TOGETHER_MS = 20
+"""About as long as a commit takes, which a reply that has just missed one must wait anyway."""
 _UNPROVEN_IN_FLIGHT = 4
 """Single emails would otherwise all go at once, and leave none to fill a batch."""
 _NOT_STARTED = Refusal(reason=Reason.UNREACHABLE, error_name="not_started", ours=True)
@@ -99,6 +101,14 @@ class InFlight:
         call = InFlightRequest(members, frozen, provider, weight, self._clock.elapsed())
         self._all.append(call)
         self._connections(frozen.provider).use(self._answered, call)
+
+    async def gather_replies(self) -> None:
+        """Lets requests that left together, each on its own connection, share their next transaction."""
+        calls = [call for call in self.open if call.provider and call.provider.traits.connections]
+        if answered := [call.launched_at for call in calls if call.reply]:
+            together = [call for call in calls if call.launched_at <= min(answered) + _TOGETHER_MS]
+            if awaited := [call.task for call in together if call.task and not call.reply]:
+                await asyncio.wait(awaited, timeout=_TOGETHER_MS / 1_000)
 
     def take_answered(self) -> list[tuple[InFlightRequest, Reply]]:
         answered = []

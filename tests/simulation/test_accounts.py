@@ -263,3 +263,14 @@ async def test_with_no_keys_a_crash_leaves_in_doubt_only_what_was_on_the_wire(pr
     assert parked == on_the_wire
     assert 0 < len(parked) <= 4 * world.main.max_batch
     await judge(world)
+
+
+@simulated
+async def test_single_emails_that_left_together_share_their_next_transaction():
+    world = World(shards=1, kinds=["smtp"], providers={"main": {"connections": 8}})
+    world.main.account.configure(rate=None)
+    await world.submit(140)
+    await world.start_workers()
+    await judge(world)
+    departures = {event.at for event in world.history.of_kind("Attempted")}
+    assert len(departures) <= 140 / 5

@@ -47,13 +47,17 @@ async def hits(
     """
     shown = {after}
     left = limit or sys.maxsize
+    is_unfiltered = filters == Filters(zone=filters.zone)
     async for page in _pages(_stored(context, words, newest_first), after, newest_first):
-        forms = {key for key, row in (await rows_of(context, page)).items() if is_retained(context, row)}
-        wanted = (await with_linked(context, forms) if linked else forms) - shown
-        which = replace(filters, ids=tuple(wanted if filters.ids is None else wanted & set(filters.ids)))
-        rows = [
-            row async for row in context.audit.find(which, limit=left, newest_first=newest_first, after=after)
-        ]
+        forms = {key: row for key, row in (await rows_of(context, page)).items() if is_retained(context, row)}
+        wanted = (await with_linked(context, forms) if linked else set(forms)) - shown
+        found = {key: forms[key] for key in wanted & forms.keys()} if is_unfiltered else {}
+        unread = wanted - found.keys() if filters.ids is None else wanted & set(filters.ids)
+        which = replace(filters, ids=tuple(unread))
+        async for row in context.audit.find(which, limit=left, newest_first=newest_first, after=after):
+            found[row["id"]] = row
+        ids = [key for key in sorted(found, reverse=newest_first) if _follows(key, after, newest_first)]
+        rows = [found[key] for key in ids[:left]]
         kept = await stored_contents(context, rows)
         for row in rows:
             if row["id"] in kept:
@@ -69,13 +73,17 @@ async def _pages(found: AsyncIterator[list[str]], after: str, newest_first: bool
     page: list[str] = []
     async for ids in found:
         for key in ids:
-            if not after or (key < after if newest_first else key > after):
+            if _follows(key, after, newest_first):
                 page.append(key)
             if len(page) == size:
                 yield page
                 page, size = [], min(4 * size, _LARGEST_PAGE)
     if page:
         yield page
+
+
+def _follows(key: str, after: str, newest_first: bool) -> bool:
+    return not after or (key < after if newest_first else key > after)
 
 
 def _hit(row: Row, content: Content, words: str) -> Row:

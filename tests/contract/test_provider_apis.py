@@ -1,8 +1,10 @@
 """The HTTP providers against the sandbox, and against servers that misbehave below its level."""
 
 import asyncio
+import gc
 import gzip
 import json
+import sys
 import tracemalloc
 
 import pytest
@@ -203,6 +205,22 @@ async def test_a_timeout_before_the_request_left_is_not_doubt():
         async with opened("resend", url, timeout="200ms") as provider:
             outcome = await send(provider)
     assert (outcome.reason, outcome.error_name, outcome.in_doubt) == (Reason.UNREACHABLE, "timeout", False)
+
+
+@pytest.mark.parametrize("size", [1_000, 600_000])
+async def test_a_body_is_freed_with_its_reply_and_not_left_to_the_collector(size):
+    body = b"x" * size
+    references = sys.getrefcount(body)
+    async with (
+        answering(whole(b'{"id":"x"}')) as (port, _),
+        opened("resend", f"http://127.0.0.1:{port}") as provider,
+    ):
+        gc.disable()
+        try:
+            assert (await provider.send("key", body, 1, [])).outcome.verdicts[0].accepted
+            assert sys.getrefcount(body) == references
+        finally:
+            gc.enable()
 
 
 async def test_a_compressed_reply_is_read():

@@ -52,6 +52,10 @@ class _Upload:
             self.whole = start + _CHUNK_BYTES >= len(self._body)
             yield self._body[start : start + _CHUNK_BYTES]
 
+    def free(self) -> None:
+        """httpx leaves each request in a reference cycle, and the collector may be a minute away."""
+        self._body = b""
+
 
 class HttpTransport:
     """Each request's path is added to `url`."""
@@ -85,6 +89,8 @@ class HttpTransport:
             uploading = upload.began and not upload.whole
             proxied = self._proxied and not upload.began
             return reply or broken_link(error, in_doubt=upload.whole, uploading=uploading, proxied=proxied)
+        finally:
+            upload.free()
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -19,6 +19,7 @@ from tests.unit.test_feedback import SECRET, report, signed
 from waybill.domain.events import Feedback, SpamCheckFailed
 from waybill.domain.submission import MAX_FILE_BYTES
 from waybill.producers.endpoint.exchange import SHARED_BYTES
+from waybill.producers.feedback import MAX_WEBHOOK_BYTES
 
 JSON = {"content-type": "application/json"}
 MULTIPART = {"content-type": "multipart/form-data; boundary=B"}
@@ -413,7 +414,7 @@ def test_only_a_signed_webhook_becomes_an_event(intake):
         intake.post("/webhooks/main", content=body),
         intake.post("/webhooks/main", content=body, headers=signed(body, age_s=600)),
         intake.post("/webhooks/main", content=b"[", headers=signed(b"[")),
-        intake.post("/webhooks/main", content=b"x" * 300_000),
+        intake.post("/webhooks/main", content=b"x" * (MAX_WEBHOOK_BYTES + 1)),
         intake.post("/webhooks/other", content=body, headers=signed(body)),
     ]
     assert [response.status_code for response in refused] == [401, 401, 400, 413, 404]

@@ -212,11 +212,15 @@ async def test_the_first_example_runs(config, written, monkeypatch):
 def post_to_django(module, forms):
     import django
     from django.conf import settings
-    from django.test import Client
+    from django.test import Client, override_settings
 
-    settings.configure(ROOT_URLCONF="example", ALLOWED_HOSTS=["testserver"], SECRET_KEY="test")
-    django.setup()
-    with module.publisher:
+    if not settings.configured:
+        settings.configure(SECRET_KEY="test")
+        django.setup()
+    with (
+        module.publisher,
+        override_settings(ROOT_URLCONF="example", ALLOWED_HOSTS=["testserver"]),
+    ):
         replies = [Client().post("/contact", {**form, **photos}) for form, photos in forms]
     return [(reply.status_code, reply.json()) for reply in replies]
 

@@ -99,7 +99,7 @@ async def test_the_official_clients_work_with_only_their_base_url_changed(site, 
             await asyncio.to_thread(resend.Batch.send, batch)
 
         if not django_settings.configured:
-            django_settings.configure()
+            django_settings.configure(SECRET_KEY="test")
             django.setup()
         message = AnymailMessage("Olá", "Texto", "Loja São <shop@example.com>", ["di@outside.example"])
         message.attach("b.csv", "1,2", "text/csv")

@@ -77,7 +77,8 @@ class Cases:
         """Gives the copies, the receipt and the timers that go with a delivery from `requests`."""
         if delivery.content.message:  # a program's email is no report
             return []
-        pinned, made = delivery.pinned, list[Delivery]()
+        pinned = delivery.pinned
+        made: list[Delivery] = []
         is_watched = pinned.acknowledge_within_ms or pinned.escalate_to
         if pinned.case_id:
             fields = first_fields(pinned, pinned.at)

@@ -24,6 +24,8 @@ from waybill.domain.events import SPAM_CHECK_UNAVAILABLE, SpamCheckFailed
 from waybill.domain.submission import Submission
 from waybill.journal import record_events
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-token-for-this-test-only"
 
 

@@ -20,6 +20,8 @@ from waybill.admin.operations.pause import pause, resume
 from waybill.admin.retention import delete_expired
 from waybill.cli.wiring.admin import open_admin
 
+pytestmark = pytest.mark.slow
+
 TWILIO = {"kind": "twilio", "sender": "+15005550006", "account_sid": "AC1", "api_key": "hush-1"}
 
 

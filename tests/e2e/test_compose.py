@@ -29,6 +29,8 @@ from waybill.adapters import clickhouse_engines
 from waybill.embedded.claims import LOOPBACK
 from waybill.starter import write_starter
 
+pytestmark = pytest.mark.slow
+
 SECRETS = ("KAFKA_PASSWORD", "CLICKHOUSE_PASSWORD", "AUDITOR_PASSWORD", "ADMIN_TOKEN")
 
 

@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 from waybill.domain.suppression import suppress
 from waybill.sandbox import Fault
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 MARKUP = "<img src=/planted onerror=alert(1)>"
 QUEUES = {

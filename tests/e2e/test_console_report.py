@@ -17,7 +17,7 @@ from tests.support.upkeep import run
 from waybill.audit.wording import milliseconds
 from waybill.journal import record_events
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
 OFFICE, BROWSER = "America/New_York", "Europe/London"
 HOUSE = "St. Mary's House"

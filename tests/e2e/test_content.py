@@ -30,6 +30,8 @@ from waybill.errors import SettingsError, UnavailableError
 from waybill.ports import Place, Write
 from waybill.schemas import topics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def admin(pipeline):

@@ -26,6 +26,8 @@ from waybill.schemas import topics
 from waybill.stream import read_log
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400_000
 
 
@@ -293,5 +295,5 @@ async def test_running_readers_notice_a_cut_that_has_filled_again(log, crash):
             await anext(stream)
     await control.catch_up()
     await (fresh := Control(log)).catch_up()
-    assert control.state.pauses == fresh.control_state.pauses == {"leasing": held, "review": refill}
+    assert control.state.pauses == fresh.state.pauses == {"leasing": held, "review": refill}
     assert [(notice.topics, notice.recovered) for notice in await damage_notices(log)] == [(("control",), 1)]

@@ -21,6 +21,8 @@ from waybill.producers.request_writer import RequestWriter
 from waybill.sandbox.ledger import Ledger
 from waybill.upkeep import drill, verdicts
 
+pytestmark = pytest.mark.slow
+
 
 async def test_each_kind_of_429_is_waited_out_and_no_provider_or_topic_is_touched(
     tmp_path, kafka_settings, log, sandbox

@@ -19,6 +19,8 @@ from waybill.errors import ChangedError
 from waybill.sandbox import Fault
 from waybill.schemas import topics
 
+pytestmark = pytest.mark.slow
+
 ANN = "straße@example.org"
 DAY = 86_400_000
 

@@ -12,6 +12,8 @@ from tests.support.site import Site
 from tests.support.waiting import wait_until
 from waybill.sandbox import Fault
 
+pytestmark = pytest.mark.slow
+
 ADDRESS = "zq7marker@example.org"
 MARKER = b"zq7marker"
 SETTINGS = {
@@ -37,7 +39,6 @@ def test_compression_does_not_hide_the_marker_from_this_search(tmp_path):
     assert MARKER not in frame and files_holding(tmp_path, MARKER) == ["file"]
 
 
-@pytest.mark.timeout(400)
 def test_an_erased_person_leaves_the_disk_and_later_backups_by_the_receipts_date_whatever_the_retention(
     tmp_path, sandbox
 ):

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing, closing
 
+import pytest
 from kafka import KafkaAdminClient
 
 from tests.e2e.test_rights import RIGHTS, Rights, said
@@ -19,6 +20,8 @@ from waybill.journal import record_events, scan
 from waybill.ports import Place
 from waybill.schemas import codec
 from waybill.upkeep.patience import patiently
+
+pytestmark = pytest.mark.slow
 
 
 async def test_each_right_that_the_feed_lacks_is_named_and_nothing_is_lost_or_doubled_meanwhile(tmp_path):

@@ -185,7 +185,7 @@ def test_the_proxy_example_serves_forms_over_tls_and_limits_each_visitor(intake,
         )
         thanks = post(files={"photo": bytes(5_000_000)}, headers=BROWSER)
         assert (thanks.url.scheme, "Your reference" in thanks.text) == ("https", True)
-        refused = post(files={"video": bytes(210_000_000)}, headers=BROWSER)
+        refused = post(files={"video": bytes(210_000_000)}, headers=BROWSER, timeout=60)
         assert (refused.status_code, "Behind the proxy" in refused.text) == (413, True)
         assert post(headers={"x-forwarded-for": "192.0.2.1"}).status_code == 429
         assert second.post("/forms/contact", data={"message": "Another"}).status_code == 202

@@ -19,6 +19,8 @@ from waybill.producers.endpoint.triage import EMERGENCIES_OVER_LIMIT, SUSPECT_FI
 from waybill.producers.pinning import Pinner
 from waybill.templates import load_templates
 
+pytestmark = pytest.mark.slow
+
 MB = 1_000_000
 GAS = {"category": "repair", "message": "I smell gas in the kitchen"}
 TAP = {"category": "repair", "message": "The kitchen tap drips"}

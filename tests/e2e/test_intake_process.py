@@ -8,12 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import httpx
+import pytest
 
 from tests.support.intake import BROWSER, head, kept
 from tests.support.starter import kafka_section, starter
 from tests.support.waiting import wait_until
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import free_ports
+
+pytestmark = pytest.mark.slow
 
 FORM = {"email": "ann@example.com", "category": "plumbing", "message": "my-private-words"}
 

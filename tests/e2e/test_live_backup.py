@@ -15,6 +15,8 @@ from tests.support.site import Site
 from tests.support.waiting import wait_until
 from waybill.upkeep.snapshot import snapshot
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"aws_access_key_id": "test", "aws_secret_access_key": "test", "region_name": "us-east-1"}
 
 

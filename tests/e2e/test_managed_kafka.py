@@ -22,6 +22,8 @@ from waybill.errors import SettingsError, UnavailableError
 from waybill.schemas import topics
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
 SECRET = "s3:cret &more"
 

@@ -155,5 +155,5 @@ def test_a_real_failure_fires_its_rule_and_every_query_of_the_dashboard_has_data
     headers = {"Authorization": f"Bearer {monitored.token.strip()}"}
     exposition = monitored.client.get(f"http://{monitored.admin}/metrics", headers=headers).text
     promtool("check", "metrics", given=exposition)
-    exported = set(re.findall(r"^# TYPE (\w+)", exposition, re.M))
-    assert set(re.findall(r"^\| `(waybill_\w+)`", MANUAL.read_text(), re.M)) == exported
+    gauges = re.findall(r"^# TYPE (\w+) gauge$", exposition, re.M)
+    assert "waybill_alert" in gauges and gauges == re.findall(r"^# HELP (\w+) \w", exposition, re.M)

@@ -28,6 +28,8 @@ from waybill.shard_state.checkpoints import require_no_history
 from waybill.upkeep.log_checks import check_log
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 
 async def stored(log, topic):
     """Each shard's records."""

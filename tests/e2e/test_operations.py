@@ -350,7 +350,7 @@ def test_every_route_but_the_health_checks_needs_a_token_and_a_viewer_cannot_act
     ]
     for method, path in [*routes, ("get", "/api/openapi.json"), ("get", "/")]:
         assert site.http.request(method, site.admin + path).status_code == 401, path
-    reading = ("/api/find", "/api/export", "/api/report", "/api/offers", "/api/sql")
+    reading = {f"/api/{name}" for name in ("find", "search", "export", "case", "report", "offers", "sql")}
     acting = [path for method, path in routes if method == "post" and path not in reading]
     assert {site.api(path, {}, token=viewer).status_code for path in acting} == {403}
     assert "waybill_queue_open" in site.api("/metrics", token=viewer).text

@@ -11,6 +11,8 @@ from tests.support.site import Site
 from tests.support.waiting import wait_until
 from waybill.embedded.claims import free_ports
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def chat():

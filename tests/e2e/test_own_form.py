@@ -5,9 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from tests.support.own_form import blocks, own_form
 from tests.support.site import Site
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
 
 AUDIT = (Path(__file__).parents[2] / "docs/audit.md").read_text()
 

@@ -9,6 +9,8 @@ from tests.support.site import Site
 from tests.support.starter import own_topics
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 SECRET = "whsec_" + base64.b64encode(b"a secret for these tests").decode()
 
 

@@ -18,6 +18,8 @@ from waybill.cli.wiring.admin import open_admin
 from waybill.cli.wiring.backup import run_backup
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(500)
 async def test_what_was_held_after_the_backup_outlives_its_retention(tmp_path, sandbox, monkeypatch):

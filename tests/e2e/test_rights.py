@@ -27,6 +27,8 @@ from waybill.ports import Place, Write
 from waybill.schemas import topics
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (Path(__file__).parents[2] / "docs/kafka.md").read_text()
 RIGHTS = re.findall(r"^\| (Topic|Group|TransactionalId) \| `(\w+)` \|", MANUAL, re.MULTILINE)
 

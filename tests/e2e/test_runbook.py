@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from msgspec.structs import replace
 
 from tests.support.site import Site
@@ -14,6 +15,8 @@ from waybill.domain.submission import Submission
 from waybill.ports import Write
 from waybill.sandbox import Fault
 from waybill.schemas import codec, topics
+
+pytestmark = pytest.mark.slow
 
 RUNBOOK = (Path(__file__).parents[2] / "docs/runbook.md").read_text()
 SECRET = "whsec_" + base64.b64encode(b"a secret for these tests").decode()

@@ -19,6 +19,8 @@ from waybill.journal import event_writes
 from waybill.schemas import topics
 from waybill.upkeep.patience import patiently
 
+pytestmark = pytest.mark.slow
+
 
 def unpack(version, folder, monkeypatch, later_ms):
     """Gives its facts, and sets the clock to that long after it was written."""
@@ -30,7 +32,6 @@ def unpack(version, folder, monkeypatch, later_ms):
     return facts
 
 
-@pytest.mark.timeout(400)
 async def test_no_erased_or_expired_form_of_format_1_is_ever_written_to_the_store(
     tmp_path, sandbox, monkeypatch
 ):
@@ -59,7 +60,6 @@ async def test_no_erased_or_expired_form_of_format_1_is_ever_written_to_the_stor
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.timeout(400)
 async def test_a_stored_folder_opens_and_its_work_finishes_however_its_start_is_killed(
     version, tmp_path, sandbox, monkeypatch
 ):

@@ -11,7 +11,7 @@ from tests.support.site import WAYBILL, Site
 from tests.support.waiting import wait_until
 from waybill.sandbox import Fault
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

@@ -12,17 +12,21 @@ from tests.stored.rig import embedded_pipeline
 from tests.support.upkeep import run_json, site
 from waybill.admin.deletion_checks import until_audit_is_current
 from waybill.admin.legal_holds import holds
+from waybill.admin.operations.erase import erase
 from waybill.admin.operations.keep import keep
 from waybill.admin.retention import delete_expired
 from waybill.cli.wiring.admin import open_admin
 from waybill.cli.wiring.backup import run_backup
+from waybill.domain.submission import Submission
 from waybill.upkeep.patience import patiently
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(500)
-async def test_what_was_held_after_the_backup_outlives_its_retention(tmp_path, sandbox, monkeypatch):
+async def test_a_hold_after_the_backup_stops_retention_and_erasure_until_released(
+    tmp_path, sandbox, monkeypatch
+):
     folder, file = tmp_path / "site", tmp_path / "backup.zip"
 
     @asynccontextmanager
@@ -40,7 +44,8 @@ async def test_what_was_held_after_the_backup_outlives_its_retention(tmp_path, s
         await pipeline.start_worker()
         await pipeline.finished(*(ids := [await pipeline.submit() for _ in range(2)]))
         await asyncio.to_thread(run_backup, pipeline.settings, str(file))
-        ids.append(await pipeline.submit())
+        form = Submission({"category": "repair", "message": "after the backup", "email": "late@example.org"})
+        ids.append((await pipeline.writer.accept("contact", form)).id)
         await sent(context, 3)
         await keep(context, only(*(held := ids[1:])), "lee", "a claim")
         await context.archiver.save()
@@ -56,4 +61,10 @@ async def test_what_was_held_after_the_backup_outlives_its_retention(tmp_path, s
         assert {key: hold.note for key, hold in (await holds(context)).items()} == dict.fromkeys(
             held, "a claim"
         )
+        receipt = await erase(context, "late@example.org", "lee", "request 17")
+        assert (receipt.held, receipt.deliveries) == (ids[2:], [])
+        assert (await context.content.read(held)).keys() == set(held)
+        released = await keep(context, only(ids[2].lower()), "lee", "settled", release=True)
+        assert released.deliveries == ids[2:]
+        assert (await context.content.read(held)).keys() == (await holds(context)).keys() == {ids[1]}
     assert restored["held"] == sorted(held)

@@ -11,6 +11,7 @@ from waybill.admin.context import AdminContext, checked_note
 from waybill.admin.deletion_checks import until_audit_is_current, whole_cases, with_repeats
 from waybill.admin.erasure_search import Found, clear_unreadable, find_person
 from waybill.admin.file_deletion import files_only_of, revoke_links
+from waybill.admin.legal_holds import holds
 from waybill.admin.operations import erasure_receipts
 from waybill.admin.operations.erasure_receipts import Receipt as Receipt
 from waybill.admin.operations.erasure_receipts import Unstoppable as Unstoppable
@@ -57,6 +58,8 @@ async def erase_released(context: AdminContext) -> list[str]:
         if free := [key for key, row in rows.items() if not row["erased"] and not row["legal_hold"]]:
             receipt = await _erase(context, "", waiting["actor"], waiting["note"], free, on_record=True)
             issued.append(receipt.receipt_id)
+        if strays := set(waiting["held"]) - rows.keys():  # left by a restore, with no delivery to withdraw
+            await delete_forms(context, strays - (await holds(context, strays)).keys(), context.clock.now())
     return issued
 
 
@@ -112,6 +115,7 @@ class _Erasure:
         receipt.held = [
             key for key, row in rows.items() if (row["case_id"] or key) in held and key not in before
         ]
+        receipt.held += await holds(context, everything.keys() - rows.keys())  # forms that a restore left
         shards = {key: shard for key, shard in everything.items() if key not in receipt.held}
         receipt.deliveries, receipt.erased_before = sorted(shards.keys() - before.keys()), list(before)
         receipt.mentions = [key for key in found.mentions if key not in everything]

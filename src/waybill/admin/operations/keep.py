@@ -4,17 +4,19 @@ import os
 from collections import defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from waybill.admin.content_lookup import is_retained, rows_of
 from waybill.admin.context import AdminContext, checked_note
 from waybill.admin.deletion_checks import until_audit_is_current, whole_cases
+from waybill.admin.legal_holds import placings
 from waybill.admin.operations.erase import erase_released
 from waybill.admin.selection import Selection, checked_filters
 from waybill.domain.events import Event, LegalHoldPlaced, LegalHoldReleased
-from waybill.domain.ids import RANDOM_BYTES, new_id
+from waybill.domain.ids import RANDOM_BYTES, new_id, normalise_reference
 from waybill.errors import SettingsError
 from waybill.journal import event_writes
-from waybill.schemas.clickhouse import Row, query
+from waybill.schemas.clickhouse import query
 
 
 class HoldResult(Struct, kw_only=True):
@@ -46,33 +48,50 @@ async def keep(
     await context.control_state()
     async with context.deleting:
         await until_audit_is_current(context)
+        strays, selection = await _held_strays(context, selection) if release else ({}, selection)
         named = [row["id"] async for row in context.audit.find(await checked_filters(context, selection))]
         rows = await rows_of(context, await whole_cases(context, named))
         unchanged = {key for key, row in rows.items() if row["legal_hold"] != release}
         gone = {key for key in rows.keys() - unchanged if not is_retained(context, rows[key])}
-        changed = sorted(rows.keys() - unchanged - gone)
+        changed = strays | {key: rows[key]["shard"] for key in rows.keys() - unchanged - gone}
         if changed and not dry_run:
-            await _record(context, [rows[key] for key in changed], actor, note, release)
+            await _record(context, changed, actor, note, release)
             await until_audit_is_current(context)
         erasures = await erase_released(context) if release and not dry_run else []
     return HoldResult(
         dry_run=dry_run,
         release=release,
-        deliveries=changed,
+        deliveries=sorted(changed),
         unchanged=sorted(unchanged),
         gone=sorted(gone),
         erasures=erasures,
     )
 
 
-async def _record(context: AdminContext, rows: list[Row], actor: str, note: str, release: bool) -> None:
+async def _held_strays(context: AdminContext, selection: Selection) -> tuple[dict[str, int], Selection]:
+    """A restore can leave a held form that the log never had, so that only its hold knows its id.
+
+    Gives the shard of each such form that is named, and the selection without them.
+    """
+    if not (typed := selection.filters.ids):
+        return {}, selection
+    wanted = set(map(normalise_reference, typed))
+    held = {hold.delivery_id: n for n, hold in await placings(context.store) if hold.delivery_id in wanted}
+    strays = {key: held[key] for key in held.keys() - (await rows_of(context, held)).keys()}
+    rest = tuple(each for each in typed if normalise_reference(each) not in strays)
+    return strays, replace(selection, filters=replace(selection.filters, ids=rest))
+
+
+async def _record(
+    context: AdminContext, shards: dict[str, int], actor: str, note: str, release: bool
+) -> None:
     """The latest of a delivery's holds and releases stands, so this one is dated after all the others."""
     earlier = [row["since"] for row in await context.store.rows("scan", query("legal_holds"))]
     at = max(context.clock.now(), max(earlier, default=0) + 1)
     kind, ref = LegalHoldReleased if release else LegalHoldPlaced, new_id(at, os.urandom(RANDOM_BYTES))
     by_shard: dict[int, list[Event]] = defaultdict(list)
-    for row in rows:
-        by_shard[row["shard"]].append(kind(delivery_id=row["id"], ref=ref, at=at, actor=actor, note=note))
+    for key, shard in sorted(shards.items()):
+        by_shard[shard].append(kind(delivery_id=key, ref=ref, at=at, actor=actor, note=note))
     await context.log.append(
         [write for shard, events in by_shard.items() for write in event_writes(events, shard)]
     )

@@ -76,12 +76,15 @@ async def test_a_worker_that_joins_takes_a_share_and_interrupts_nothing(pipeline
 
 
 async def test_a_scheduled_delivery_waits_for_its_time(pipeline, sandbox):
-    send_at = datetime.now(UTC) + timedelta(seconds=2.5)
-    delivery_id = await pipeline.submit(send_at=send_at)
     await pipeline.start_worker()
+    await pipeline.finished(
+        *await pipeline.submit_many(8)
+    )  # so that the worker's start uses up none of the wait
+    send_at = datetime.now(UTC) + timedelta(seconds=6)
+    delivery_id = await pipeline.submit(send_at=send_at)
     await pipeline.finished(delivery_id)
     assert pipeline.steps(delivery_id)[0].reason == "scheduled"
-    assert sandbox.requests[0].at >= send_at.timestamp()
+    assert sandbox.requests[-1].at >= send_at.timestamp()
 
 
 async def test_an_undecodable_record_stops_no_partition(pipeline, sandbox):

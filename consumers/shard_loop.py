@@ -168,6 +168,8 @@ class Shard:
                 async with asyncio.timeout(self.time.nap()):
                     if self._gather_ms and not leaving:
                         await asyncio.sleep(self._gather_ms / 1_000)
+                    if self._parts.wake.is_set():  # waiting would then give no other task a turn
+                        await asyncio.sleep(0)
                     await self._parts.wake.wait()
                     await self._in_flight.gather_replies()
             for task in self._tasks:

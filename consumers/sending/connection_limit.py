@@ -56,12 +56,20 @@ class Connections:
         place.urgent, place.asked_in_this_step = urgent, True
         place.asked_at = self._wanted_at = self._clock.elapsed()
         order = sorted(self._line, key=lambda a: (not self._line[a].admitted, not self._line[a].urgent))
-        allowed = self._granted - (self._granted > 1 and not urgent)
-        place.admitted = len(self._users) + order.index(asker) < allowed
+        place.admitted = self._fits(order.index(asker), urgent=urgent)
         return place.admitted
 
-    def use(self, asker: Asker, user: object) -> None:
-        self._line.pop(asker, None)
+    def has_spare(self) -> bool:
+        """For a user who joins no line, and so wakes nobody by giving up."""
+        self._wanted_at = self._clock.elapsed()
+        return self._fits(len(self._line), urgent=False)
+
+    def _fits(self, ahead: int, *, urgent: bool) -> bool:
+        return len(self._users) + ahead < self._granted - (self._granted > 1 and not urgent)
+
+    def use(self, asker: Asker | None, user: object) -> None:
+        if asker:
+            self._line.pop(asker, None)
         self._users.add(user)
         if self.ticket and self._turn_began is None:
             self._turn_began = self._clock.elapsed()

@@ -96,15 +96,10 @@ class HealthCheck:
     def _check(self, name: str, provider: Provider) -> asyncio.Task[str | None] | None:
         """It needs one of the account's connections, but keeps no place in line for it."""
         connections = self._accounts[name].connections
-        if provider.traits.connections and not connections.ask(_no_wake, urgent=False):
-            connections.leave(_no_wake)
+        if provider.traits.connections and not connections.has_spare():
             return None
         check = asyncio.create_task(provider.check_key())
         self._checks.append(check)
-        connections.use(_no_wake, check)
+        connections.use(None, check)
         check.add_done_callback(connections.release)
         return check
-
-
-def _no_wake() -> None:
-    """Shard 0 takes a step every second."""

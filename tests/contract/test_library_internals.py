@@ -17,6 +17,8 @@ RELIED_ON = {
     "kafka.net.compat:KafkaNetClient": 0x5C6E506F,
     "kafka.net.manager:KafkaConnectionManager._connect": 0xE2FF3BAC,
     "kafka.net.manager:KafkaConnectionManager._do_bootstrap": 0xB1201ECC,
+    "kafka.net.manager:KafkaConnectionManager._build_transport": 0x07682141,
+    "kafka.net.transport:KafkaTCPTransport._read_from_sock": 0xC2BC5100,
     "kafka.net.selector:NetworkSelector._poll_once": 0xEF1F6300,
     "kafka.cluster:ClusterMetadata.leader_epoch_for_partition": 0x429E9F49,
     "kafka:KafkaProducer.commit_transaction": 0x2358FC95,

@@ -137,6 +137,17 @@ async def test_a_wrong_secret_or_password_is_named_and_not_shown(cluster, issuer
             assert "mistyped" not in await complaint(log, words)
 
 
+async def test_a_wrong_password_is_named_though_the_broker_hangs_up_after_its_refusal(cluster, tmp_path):
+    named = 0
+    async with aclosing(KafkaCluster(plain(cluster, tmp_path, password="mistyped"), tmp_path)) as log:
+        await complaint(log, "Kafka refused the login")  # the broker is up
+        for _ in range(12):
+            with pytest.raises(UnavailableError) as raised:
+                await log.existing()
+            named += "Kafka refused the login" in str(raised.value)
+    assert named >= 9  # a busy machine may time out first
+
+
 def test_the_client_secret_for_a_local_identity_provider_goes_to_no_proxy(issuer, monkeypatch):
     kafka = KafkaSettings(
         sasl_mechanism="OAUTHBEARER",

@@ -56,6 +56,7 @@ class _Network:
         # The setting never reaches the metadata, so each new topic would cost the default's 100 ms.
         self.made.cluster.config["retry_backoff_ms"] = max(config["retry_backoff_ms"], 10)
         _stop_at_a_refused_login(self.made._manager)
+        _read_last_answers(self.made._manager)
         return self.made
 
 
@@ -85,6 +86,24 @@ def _stop_at_a_refused_login(manager: Any) -> None:
             manager._auth_failures[node.node_id] = refusal
 
     manager._connect = noting_refusal
+
+
+def _read_last_answers(manager: Any) -> None:
+    """kafka-python drops an answer if the broker hangs up straight after it, as it does after a refused login."""
+    build = manager._build_transport
+
+    async def keeping_answers(node: Any, **options: Any) -> Any:
+        transport = await build(node, **options)
+        receive = transport._sock_recv
+
+        def answer_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error  # the next read finds the socket closed
+
+        transport._sock_recv = answer_first
+        return transport
+
+    manager._build_transport = keeping_answers
 
 
 def commit_within(producer: Any, seconds: float) -> None:

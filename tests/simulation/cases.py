@@ -83,14 +83,12 @@ class CaseWorld(World):
 
 async def judge_cases(world):
     """To be called once the faults have stopped. It lets every deadline pass first."""
+    calm = 0
     for _ in range(200):
         await run_out(world)
-        seen = len(world.history.events)
-        if (
-            not (timers := await world.timers())
-            and _all_answered(world)
-            and seen == len(world.history.events)
-        ):
+        seen, timers = len(world.history.events), await world.timers()
+        calm = calm + 1 if not timers and _all_answered(world) and seen == len(world.history.events) else 0
+        if calm == 2:  # one look can miss a timer that moves to another tier meanwhile
             break
         wait = (min((timer.next_attempt_at for timer in timers), default=0) - world.now()) / 1_000
         await (world.loop.doze(wait - 2, wakings=1) if wait > 20 else asyncio.sleep(max(wait, 0) + 3))

@@ -191,7 +191,8 @@ def _as_pinned(world, track, accepted):
 def _is_doubtful(attempt):
     """Its reply was unclear, or its worker failed before the reply was recorded."""
     if getattr(attempt.outcome, "error_name", "") == "interrupted":
-        return attempt.by.last_mishap >= attempt.committed_at
+        # A commit can land after its worker has died.
+        return attempt.by.dead or attempt.by.last_mishap >= attempt.committed_at
     return attempt.exchange is not None and attempt.exchange.doubtful
 
 

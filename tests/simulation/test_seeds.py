@@ -22,7 +22,7 @@ from waybill.domain.work import FrozenRequest
 from waybill.sandbox import Fault
 
 
-@pytest.mark.parametrize("seed", [*range(30), 161, 851, 1332, 1475])
+@pytest.mark.parametrize("seed", [*range(30), 161, 851, 1332, 1458, 1475, 1968])
 def test_the_guarantees_hold(seed):
     play(seed)
 

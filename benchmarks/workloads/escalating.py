@@ -9,6 +9,12 @@ from benchmarks.rig import Options, fresh_rig
 from benchmarks.systems.waybill import Waybill
 
 _MARGIN_S = 10
+_REQUEST = "The cupboard hinge is loose, and I would like someone to look at it next week. " * 4
+
+
+def _ordinary(fields: Fields) -> Fields:
+    """Some of the usual forms read as emergencies, which go to on-call at once and so would count as early."""
+    return fields | {"message": f"{fields['message'].split()[0]} {_REQUEST}"}
 
 
 def escalation(options: Options) -> Figures:
@@ -37,7 +43,7 @@ def escalation(options: Options) -> Figures:
                     time.sleep(max(0, began + window_s * number / count - time.monotonic()))
                 # Waybill keeps milliseconds, so the deadline may be rounded down by one.
                 due_at[rig.forms.issued] = time.monotonic() + within_s - 0.001
-                yield rig.forms.next_fields()
+                yield _ordinary(rig.forms.next_fields())
 
         with Meter(rig.processes) as meter:
             waybill.submit_many(evenly())

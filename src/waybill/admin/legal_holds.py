@@ -18,10 +18,12 @@ class LegalHold(Struct, frozen=True):
 
 async def holds(context: AdminContext, ids: Collection[str] | None = None) -> dict[str, LegalHold]:
     """On those deliveries, or else on any."""
+    if ids is not None and not ids:
+        return {}
     return {
-        row["delivery_id"]: LegalHold(row["actor"], row["note"], iso(row["since"]))
-        for row in await context.store.rows("scan", query("legal_holds"))
-        if row["is_held"] and (ids is None or row["delivery_id"] in ids)
+        hold.delivery_id: LegalHold(hold.actor, hold.note, iso(hold.at))
+        for _, hold in await placings(context.store)
+        if ids is None or hold.delivery_id in ids
     }
 
 

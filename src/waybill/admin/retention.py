@@ -133,5 +133,5 @@ async def _judge(context: AdminContext, due: set[str]) -> tuple[set[str], set[st
     repeats = firsts.keys() - forms
     # A restore can leave forms that the log never had, and a worker may have found one unreadable.
     strays = due - rows.keys() if is_complete else set()
-    held |= (await holds(context, strays)).keys() if strays else set()
+    held |= (await holds(context, strays)).keys()
     return (finished | repeats | strays) - held, held

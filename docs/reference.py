@@ -71,15 +71,19 @@ Bodies are JSON of up to 2 MiB, and `GET /api/openapi.json` describes them.
 | `GET /metrics` | Prometheus gauges |
 | `GET /healthz`, `GET /readyz` | 200 when alive; 200 when Kafka and ClickHouse answer, and no job keeps failing |"""
 
+
 def pages() -> dict[str, str]:
     lines = {"settings.md": _settings(), "commands.md": _commands(), "http.md": _http()}
     return {name: "\n".join([*page, "", _GENERATED, ""]) for name, page in lines.items()}
 
+
 def _cell(text: str | None) -> str:
     return " ".join((text or "").split()).replace("|", "\\|")
 
+
 def _settings() -> list[str]:
     return [_SETTINGS, *_section("Top level", (), Settings)][:-1]
+
 
 def _section(title: str, key: tuple[str, ...], model: type[BaseModel]) -> list[str]:
     rows, below = [], []
@@ -95,6 +99,7 @@ def _section(title: str, key: tuple[str, ...], model: type[BaseModel]) -> list[s
             rows.append(f"| `{name}` | {_default(field)} | {_cell(field.description)} |")
     return [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows, "", *below]
 
+
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
@@ -104,6 +109,7 @@ def _default(field: FieldInfo) -> str:
     for serializer in (item for item in field.metadata if isinstance(item, PlainSerializer)):
         value = serializer.func(value)
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
 
 def _commands() -> list[str]:
     register_commands()
@@ -124,6 +130,7 @@ def _commands() -> list[str]:
         *(f"| `{_usage(option)}` | {_cell(option.help)} |" for option in filters.values()),
     ]
 
+
 def _synopsis(name: str, command: Any, filters: set[str]) -> str:
     words = [_argument(p) for p in command.params if p.param_type_name == "argument"]
     options = _options(command)
@@ -133,17 +140,21 @@ def _synopsis(name: str, command: Any, filters: set[str]) -> str:
     words += [_usage(option) if option.required else f"[{option.opts[0]}]" for option in options]
     return " ".join([name, *words])
 
+
 def _argument(argument: Any) -> str:
     name = argument.metavar or argument.name.upper()
     return name if argument.required else f"[{name}]" + "..." * (argument.nargs == -1)
+
 
 def _options(command: Any) -> list[Any]:
     options = (p for p in command.params if p.param_type_name == "option")
     return [option for option in options if option.name not in ("config", "as_json")]
 
+
 def _usage(option: Any) -> str:
     value = option.metavar or "VALUE"
     return option.opts[0] + ("" if option.is_flag else f" {value}")
+
 
 def _http() -> list[str]:
     routes = api(None, None).routes
@@ -151,6 +162,7 @@ def _http() -> list[str]:
         _HTTP,
         *(f"| `{min(r.methods)} {r.path}` | {_cell(inspect.getdoc(r.endpoint))} |" for r in routes),
     ]
+
 
 if __name__ == "__main__":
     for filename, text in pages().items():

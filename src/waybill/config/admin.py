@@ -22,7 +22,7 @@ class AlertSettings(Section):
     webhook_url: SecretStr = SecretStr("")
     """Called, in Slack's format, when an alert fires and when it clears."""
     heartbeat_url: SecretStr = SecretStr("")
-    """Fetched once in six `interval`s while all is well, for a monitor that notices silence."""
+    """Fetched while all is well, every sixth `interval`, for a monitor that notices silence."""
     interval: PositiveDuration = 10_000
     """How often alerts are evaluated."""
 

@@ -58,7 +58,7 @@ class IntakeSettings(Section):
     listen: Listen = "127.0.0.1:8080"
     """Where forms are posted."""
     public_url: Annotated[str, AfterValidator(_public_url)] = ""
-    """Where visitors reach this listener, and so where links in mail point. In a trial, the default is `listen`."""
+    """Intake's public address, used for links in mail. Until the site is live, the default is `listen`."""
     admin_url: Annotated[str, AfterValidator(_public_url)] = ""
     """Where this listener reaches admin's, to answer `GET /emails/{id}`. The default is `admin.listen`."""
     rate_limit: int = Field(default=60, ge=0)

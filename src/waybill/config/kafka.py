@@ -18,7 +18,7 @@ class KafkaSettings(Section):
     listen: str = ""
     """The embedded broker's loopback `host:port`, for other programs. `username` and `password` are its login."""
     partitions: int | None = Field(default=None, ge=1, le=256)
-    """The number of shards, fixed when the topics are made: 2 if embedded, otherwise 4."""
+    """Partitions (shards) in each topic, fixed once it is made: 2 if embedded, otherwise 4."""
     topic_prefix: str = Field(default="waybill.", pattern=r"^[A-Za-z0-9._-]{0,100}$")
     """Starts the name of every topic, the consumer group and the transactional ids."""
     tls: bool = False

@@ -100,7 +100,7 @@ class ProviderSettings(Section):
     daily_reserve: int = Field(default=0, ge=0)
     """The last emails of `daily_quota`, which only emergencies may use."""
     staff_reserve: int | None = Field(default=None, ge=0)
-    """Emails a day kept for staff mail. By default half of what `daily_reserve` leaves, if there is any such mail."""
+    """Emails a day that receipts and the send API leave for staff. Default: half the quota after `daily_reserve`."""
 
     @property
     def is_email(self) -> bool:

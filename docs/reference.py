@@ -1,6 +1,9 @@
 """Writes the reference pages from the code: `uv run python -m docs.reference`."""
 
+import ast
 import inspect
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -12,6 +15,7 @@ from waybill.admin.api import api
 from waybill.cli import app, register_commands
 from waybill.cli.app import TASKS
 from waybill.config.environment import fields_in, kind_at, names_in
+from waybill.config.providers import KINDS, ProviderSettings, module_of
 from waybill.config.settings import Settings
 
 FOLDER = Path(__file__).parent
@@ -96,8 +100,25 @@ def _section(title: str, key: tuple[str, ...], model: type[BaseModel]) -> list[s
             heading = f"`[[{path}]]`" if get_origin(kind) is list else f"`[{path}.NAME]`"
             below += _section(heading, (*key, name, "0"), item)
         else:
-            rows.append(f"| `{name}` | {_default(field)} | {_cell(field.description)} |")
+            rows.append(f"| `{name}` | {_default(field)} | {_cell(_meaning(model, name))} |")
     return [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows, "", *below]
+
+
+def _meaning(model: type[BaseModel], name: str) -> str:
+    """A setting that only some kinds of provider have is described by the first of them."""
+    kinds = [module_of(kind).Settings for kind in KINDS] if model is ProviderSettings else []
+    owner = next(each for each in (model, *kinds) if name in each.model_fields)
+    return next(_docstrings(base)[name] for base in owner.__mro__ if name in _docstrings(base))
+
+
+@cache
+def _docstrings(model: type) -> dict[str, str]:
+    [definition] = ast.parse(inspect.getsource(model)).body
+    return {
+        field.target.id: after.value.value
+        for field, after in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
 
 
 def _default(field: FieldInfo) -> str:

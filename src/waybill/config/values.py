@@ -74,6 +74,7 @@ Name = Annotated[str, AfterValidator(_name)]
 
 
 class Section(BaseModel):
-    """A field's docstring is its entry in the settings reference."""
+    """A field's docstring is its entry in the settings reference. Only the reference reads it, since that
+    means parsing the source."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)

@@ -25,7 +25,7 @@ from waybill.config.load import load_settings, settings_revision
 from waybill.config.taxonomy import routing_of
 from waybill.domain.hazards.detector import Detector, Verdict
 from waybill.domain.hazards.model import Model
-from waybill.domain.hazards.text import passages, plain
+from waybill.domain.hazards.text import Memo, passages, plain
 from waybill.domain.hazards.weights import damping
 from waybill.domain.routing import route_given
 
@@ -288,3 +288,17 @@ def test_check_warns_a_live_site_of_the_sample_phone_number(tmp_path):
 def test_route_shows_the_kind_of_hazard(tmp_path):
     shown = CliRunner().invoke(app, ["route", f"message={FLOOD}", "--config", str(starter(tmp_path))]).stdout
     assert ["Hazard", "flood"] in [line.split() for line in shown.splitlines()]
+
+
+def test_a_large_batch_of_short_and_long_texts_is_judged_as_each_is_alone():
+    detector = Detector(hazards.shipped_model(), {})
+    short = [message.text for message in read(FOLDER / "messages/english-a.tsv")[::12]]
+    texts = [*short, *(" ".join(short[start : start + 25]) for start in range(0, len(short), 10))]
+    Random(1).shuffle(texts)
+    assert detector.judge_all(texts) == list(map(detector.judge, texts))
+
+
+def test_words_that_never_recur_do_not_fill_the_memory():
+    remembered = Memo(str)
+    assert [remembered[number] for number in range(60_000)] == list(map(str, range(60_000)))
+    assert len(remembered) <= 25_000

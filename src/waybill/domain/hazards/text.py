@@ -13,7 +13,7 @@ Passage = list[str]
 LONGEST_WORD = 30
 _LONGEST_PASSAGE = 26
 _WINDOW, _STEP = 20, 14
-_REMEMBERED = 10_000
+_REMEMBERED = 25_000
 _LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]+|(?:https?://|www\.)\S+")
 _SPECIAL = {
     **dict.fromkeys(".!;\n。।", "\n"),
@@ -57,14 +57,20 @@ def _plain_character(code: int) -> str | None:
 
 
 _PLAIN = Memo(_plain_character)
+_PLAIN_ASCII = bytes(ord(_plain_character(code) or " ") for code in range(128)) + bytes(range(128, 256))
+_DROPPED_ASCII = bytes(code for code in range(128) if not _plain_character(code))
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f][^a-zA-Z]*")
 
 
 def plain(text: str) -> str:
     """In lower case, a sentence to a line, without accents, links, addresses or any punctuation but `?`."""
     if "@" in text or "://" in text or "www." in text:
         text = _LINK.sub(" ", text)
-    # ASCII is translated ten times as fast, and a phone's apostrophe is often all that is not.
-    return text.replace("’", "").replace("?", " ?\n").translate(_PLAIN)
+    text = text.replace("’", "").replace("?", " ?\n")
+    # Bytes are translated many times as fast, and most text has few characters that are not ASCII.
+    if not text.isascii():
+        text = _BEYOND_ASCII.sub(lambda run: run[0].translate(_PLAIN), text)
+    return text.encode().translate(_PLAIN_ASCII, _DROPPED_ASCII).decode()
 
 
 def passages(plain_text: str) -> list[Passage]:

@@ -1,6 +1,9 @@
 """The model as it is stored. `training/` makes it. Its weights are integers, so every machine agrees."""
 
-from math import sqrt
+from collections.abc import Callable
+from functools import cache
+from operator import itemgetter
+from typing import Any
 
 from msgspec import Struct
 
@@ -34,11 +37,17 @@ class ModelFile(Struct, frozen=True, kw_only=True):
     doubtful: int
 
 
-def pieces(word: str) -> list[str]:
-    marked = f"<{word}>"
-    return [marked[start : start + size] for size in (3, 4, 5) for start in range(len(marked) - size + 1)]
+def pieces(word: str) -> tuple[str, ...]:
+    return _cutter(len(word) + 2)(f"<{word}>") if len(word) > 1 else (f"<{word}>",)
 
 
-def damping(words: int) -> float:
-    """Without it, the more words there were, the surer the model would be."""
-    return sqrt(12 / (words + 3))
+@cache
+def _cutter(length: int) -> Callable[[str], tuple[str, ...]]:
+    return itemgetter(
+        *(slice(start, start + size) for size in (3, 4, 5) for start in range(length - size + 1))
+    )
+
+
+def damping(words: Any) -> Any:
+    """For a count, or an array of them. Without it, the more words there were, the surer the model would be."""
+    return (12 / (words + 3)) ** 0.5

@@ -29,8 +29,7 @@ validates them. An unknown key is an error that suggests the nearest one.
 - The environment overrides any setting, as in `WAYBILL_QUEUES__LEASING__MAX_ATTEMPTS=5`. Give a list with commas, or
   as JSON. Name a rule by its `name`, with `_` for a hyphen: `WAYBILL_RULES__AFTER_HOURS__TO`.
 - Relative paths start at the settings file. Durations are written `500ms`, `2s`, `30m`, `4h` or `14d`.
-- There must be a queue named `review`. [Routing](routing.md) explains rules and examples, and
-  [Operations](operations.md#changing-settings) says what a change does to waiting work.
+- There must be a queue named `review`. See also [Changing settings](operations.md#changing-settings).
 """
 
 _COMMANDS = """# Commands
@@ -42,7 +41,7 @@ or not found, and 2 for wrong usage or settings. `waybill COMMAND --help` explai
 
 _FILTERS = """## Filters
 
-A delivery must meet all that are given.
+A delivery must match every filter given.
 
 | Option | Meaning |
 |---|---|"""
@@ -53,7 +52,7 @@ Errors are `application/problem+json`, with the cause in `detail`.
 
 ## Intake
 
-[Forms](forms.md) has the formats, the limits and what a browser gets.
+[Forms](forms.md) has the formats and limits.
 
 | Route | Answer |
 |---|---|

@@ -16,7 +16,7 @@ class AdminSettings(Section):
 
 class AlertSettings(Section):
     to: Several[Address] = []
-    """Who is mailed alerts. Left out, it is the review queue's recipients unless a webhook works; `[]` is nobody."""
+    """Who is mailed alerts. By default the review queue's recipients, unless a webhook works. `[]` is nobody."""
     daily_limit: int = Field(default=20, ge=1)
     """The most emails of alerts in any 24 hours."""
     webhook_url: SecretStr = SecretStr("")

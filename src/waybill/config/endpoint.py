@@ -60,7 +60,7 @@ class IntakeSettings(Section):
     public_url: Annotated[str, AfterValidator(_public_url)] = ""
     """Intake's public address, used for links in mail. Until the site is live, the default is `listen`."""
     admin_url: Annotated[str, AfterValidator(_public_url)] = ""
-    """Where this listener reaches admin's, to answer `GET /emails/{id}`. The default is `admin.listen`."""
+    """Where intake reaches `admin`, to answer `GET /emails/{id}`. The default is `admin.listen`."""
     rate_limit: int = Field(default=60, ge=0)
     """Submissions a minute from one address; 0 is off."""
     trusted_proxies: Several[Annotated[str, AfterValidator(_network)]] = []
@@ -68,7 +68,7 @@ class IntakeSettings(Section):
     allowed_origins: Several[Annotated[str, AfterValidator(_origin)]] = []
     """Your sites. `_next` may lead to them, and once any is listed, only their scripts may post."""
     emergency_phone: str = Field(default="", max_length=100)
-    """Your on-call number. Visitors see it on every page, and first of all after an emergency."""
+    """Your on-call number. Visitors see it on every page, and at the top after an emergency."""
     timeout: PositiveDuration = 30_000
     """How long a visitor may take over a request's headers, or stall in its body."""
     spam_check: SpamCheckSettings = SpamCheckSettings()

@@ -34,7 +34,7 @@ class QueueSettings(Section):
     objective: PositiveDuration = 14_400_000
     """Alert when work cannot go out within this. Backoff stops growing at an eighth of it."""
     max_attempts: int = Field(default=20, ge=1)
-    """Attempts before a dead letter. Probes, an account's faults and a short `objective`'s extra tries do not count."""
+    """Attempts before it fails. Tries during a hold, or added to meet a short `objective`, do not count."""
     max_age: PositiveDuration = 86_400_000
     """How long to go on retrying, from the first attempt or the end of the last pause or hold."""
     provider: str = ""
@@ -50,7 +50,7 @@ class QueueSettings(Section):
     acknowledge_within: PositiveDuration | None = None
     """How long a form may go unacknowledged. In an escalation, the default is the previous queue's."""
     escalate_to: str = ""
-    """The queue that gets a form which is unacknowledged, bounces or fails. With none, that is an alert."""
+    """The queue that gets a form which is unacknowledged, bounces or fails. Without one, an alert fires."""
     content_retention: PositiveDuration | None = None
     """In place of the top-level setting."""
     promise: str = Field(default="", max_length=500)

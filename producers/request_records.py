@@ -1,7 +1,7 @@
 """Packing pinned requests into records: a list for each shard, since Kafka's cost is by the record."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from waybill.domain.content import Urgent
 from waybill.ports import Write
@@ -13,18 +13,19 @@ _LIST_BYTES = 512 * 1024
 
 
 def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
-    """An emergency is alone in its record, so that a worker can admit it ahead of a backlog. The others
+    """Emergencies have lists of their own, so that a worker can admit them ahead of a backlog. The others
     keep their order."""
-    by_shard: dict[int, list[Pinned]] = defaultdict(list)
-    writes, signals = [], []
+    urgent: dict[int, list[Pinned]] = defaultdict(list)
+    others: dict[int, list[Pinned]] = defaultdict(list)
     for pinned in batch:
-        if pinned.goes_first:
-            writes.append(pinned.write(shards))
-            signals.append(_signal(pinned, writes[-1].shard))
-        else:
-            by_shard[pinned.shard(shards)].append(pinned)
-    writes += [_record(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
-    return writes + signals
+        (urgent if pinned.goes_first else others)[pinned.shard(shards)].append(pinned)
+    first, rest = _lists_by_shard(urgent), _lists_by_shard(others)
+    signals = [_signal(members[0], shard) for members, shard in first]
+    return [_record(members, shard) for members, shard in first + rest] + signals
+
+
+def _lists_by_shard(by_shard: Mapping[int, list[Pinned]]) -> list[tuple[list[Pinned], int]]:
+    return [(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
 
 
 def _record(members: Sequence[Pinned], shard: int) -> Write:

@@ -16,7 +16,7 @@ _CLOCKS_DIFFER_MS = 100
 
 
 class Found(NamedTuple):
-    record: Record
+    record: Record  # the whole of it, which may be a list
     request: Request
 
 
@@ -30,10 +30,11 @@ async def find_request(
 ) -> Found | None:
     end, clue = (await log.bounds([place]))[place].end, delivery_id.encode()
     async for records in scan(reader, place, start, min(end, start + most)):
-        for record in codec.split_requests([record for record in records if clue in record.value]):
-            request = read_request(record) if clue in record.value else None
-            if request and request.event.delivery_id == delivery_id:
-                return Found(record, request)
+        for record in (record for record in records if clue in record.value):
+            for member in codec.split_requests([record]):
+                request = read_request(member) if clue in member.value else None
+                if request and request.event.delivery_id == delivery_id:
+                    return Found(record, request)
     return None
 
 

@@ -35,7 +35,7 @@ class Overtaking:
         self._head: _Head | None = None
 
     async def run(self, *, behind: bool) -> bool:
-        """Admits one emergency at most, and says whether another may be waiting."""
+        """Admits one record of emergencies at most, and says whether another may be waiting."""
         signal = self._next_signal()
         if signal is None or not behind or len(self._admission.ahead) >= _MOST_AHEAD:
             return False

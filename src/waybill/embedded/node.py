@@ -20,6 +20,7 @@ _JVM_OPTIONS = (
     "-XX:+UseSerialGC",
     "-XX:+UseCompactObjectHeaders",
     "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=0.2",  # requests are few and large, so their code is slow to count as hot
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "--enable-native-access=ALL-UNNAMED",

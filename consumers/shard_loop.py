@@ -182,7 +182,7 @@ class Shard:
         self._settle()
         await self._admit()
         self._cases.replace_lost_timers()
-        await relay(self._partitions, self.time, lambda batch: self._cases.ripen(batch, self._commands.names))
+        await relay(self._partitions, self.time, lambda ripe: self._cases.ripen(ripe, self._commands.names))
         if self._parts.number == 0:  # one shard checks for all
             self._worker.announcer.announce(self._worker.health_check.run())
         if self._commands.has_taken_up(self._commands_end):

@@ -20,7 +20,7 @@ def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
     for pinned in batch:
         (urgent if pinned.goes_first else others)[pinned.shard(shards)].append(pinned)
     first, rest = _lists_by_shard(urgent), _lists_by_shard(others)
-    signals = [_signal(members[0], shard) for members, shard in first]
+    signals = [_signal(members[-1], shard) for members, shard in first]
     return [_record(members, shard) for members, shard in first + rest] + signals
 
 

@@ -35,6 +35,8 @@ class CachedDecoder:
         self._shapes: list[_Shape] = []
 
     def learn(self, event: DeliveryRequested) -> None:
+        if event.case_id:  # no other is like it
+            return
         ((_, _, before_key, _, after_key, offset, _, after_reference),) = self._encoder.rows([event])
         shape = _Shape(before_key, after_key + offset, after_reference, event)
         if all(known[:3] != shape[:3] for known in self._shapes):

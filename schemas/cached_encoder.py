@@ -14,7 +14,19 @@ from typing import Any
 from fastavro import parse_schema, schemaless_writer
 from msgspec import msgpack
 
-_OWN_FIELDS = frozenset(("delivery_id", "delivery_key", "reference", "provider_message_id", "at", "offset"))
+_OWN_FIELDS = frozenset(
+    (
+        "delivery_id",
+        "delivery_key",
+        "reference",
+        "provider_message_id",
+        "ref",
+        "via",
+        "at",
+        "due_at",
+        "offset",
+    )
+)
 _REMEMBERED = 256
 
 _Part = tuple[Callable[[Any], Any], Callable[[Any], bytes]]

@@ -26,8 +26,16 @@ TIERS_MS = {
     "delay.1h": 3_600_000,
     "delay.6h": 21_600_000,
 }
+_SHORTEST_MS = min(TIERS_MS.values())
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
+
+
+def tier_for(wait_ms: int) -> str:
+    """The longest that overshoots the wait by no more than the shortest lasts. So a tier's head keeps no other
+    delivery waiting for longer than that, and a wait of just under 30 s is not made up of small ones."""
+    most = max(wait_ms, 0) + _SHORTEST_MS
+    return next(tier for tier, ms in reversed(TIERS_MS.items()) if ms <= most)
 
 
 def queue(name: str) -> str:

@@ -1,5 +1,6 @@
 """The state of a shard's cases, in a local index that follows its `events`. Memory holds only one step's."""
 
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import cast
 
@@ -23,6 +24,7 @@ class CaseIndex:
         self._index = index
         self._transaction = transaction
         self._changed: dict[str, Case] = {}
+        self._expected: dict[str, Case] = {}
         self._early: list[CaseRemark] = []
 
     async def catch_up(self, log: Log, *, list_open: bool) -> list[str]:
@@ -43,9 +45,14 @@ class CaseIndex:
         self.is_ready, self._early = True, []
         return [*open_cases]
 
+    def expect(self, delivery_ids: Iterable[str]) -> None:
+        """One look-up for all that a step is about to ask for."""
+        keys = {each.encode(): each for each in delivery_ids}
+        self._expected = {keys[k]: _decode(e.digest) for k, e in self._index.find(keys).items() if e.digest}
+
     def find(self, delivery_id: str) -> Case | None:
         """By the id of any of its deliveries."""
-        if case := self._changed.get(delivery_id):
+        if case := self._changed.get(delivery_id) or self._expected.get(delivery_id):
             return case
         key = delivery_id.encode()
         if (entry := self._index.find([key]).get(key)) is None:
@@ -85,7 +92,7 @@ class CaseIndex:
             for key, case in self._changed.items()
         }
         self._index.add(entries, covered)
-        self._changed = {}
+        self._changed, self._expected = {}, {}
 
 
 def _remarks_in(record: Record) -> list[CaseRemark]:

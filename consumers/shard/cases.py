@@ -152,21 +152,27 @@ class Cases:
 
     # What time does
 
-    async def ripen(self, batch: DeliveryBatch, named_by_commands: NamedByCommands) -> DeliveryBatch:
+    async def ripen(
+        self, batches: list[DeliveryBatch], named_by_commands: NamedByCommands
+    ) -> list[DeliveryBatch]:
         """Replaces each timer that is due with what it leads to. A command that was written first goes first."""
-        now, members, due = self._time.now(), list[Delivery](), list[Delivery]()
+        now = self._time.now()
+        due = [m.pinned.case for b in batches for m in b.members if m.timer and m.next_attempt_at <= now]
+        held = await self._held_back(due, named_by_commands) if due and self.is_ready else set()
+        return [self._ripened(batch, held, now) for batch in batches]
+
+    def _ripened(self, batch: DeliveryBatch, held: set[str], now: int) -> DeliveryBatch:
+        members: list[Delivery] = []
         for member in batch.members:
             if member.timer and member.next_attempt_at <= now:
-                due.append(member)
+                members += self._later(member) if member.pinned.case in held else self._handle(member, now)
             elif not (member.timer and self._is_needless(member, now)):
                 members.append(member)
-        held = await self._held_back(due, named_by_commands) if due and self.is_ready else set()
-        for reminder in due:
-            members += self._later(reminder) if reminder.pinned.case in held else self._handle(reminder, now)
         return DeliveryBatch(tuple(members), batch.frozen)
 
-    async def _held_back(self, due: list[Delivery], named_by_commands: NamedByCommands) -> set[str]:
-        found = [self._index.get(reminder.pinned.case) for reminder in due]
+    async def _held_back(self, due: list[str], named_by_commands: NamedByCommands) -> set[str]:
+        self._index.expect(due)
+        found = map(self._index.get, due)
         case_of = {each: case.case_id for case in found for each in (case.case_id, *case.links)}
         return {case_of[each] for each in await named_by_commands(case_of)}
 

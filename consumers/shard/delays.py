@@ -13,9 +13,10 @@ _BYTES_PER_TIER = 1024 * 1024
 async def relay(
     partitions: PartitionQueues,
     time: ShardTime,
-    run_timers: Callable[[DeliveryBatch], Awaitable[DeliveryBatch]],
+    run_timers: Callable[[list[DeliveryBatch]], Awaitable[list[DeliveryBatch]]],
 ) -> None:
-    for topic in reversed(topics.TIERS_MS):
+    ripe = []
+    for topic in topics.TIERS_MS:
         partition, moved = partitions.by_topic[topic], 0
         while head := await partition.head():
             wait = head.ripe_at - time.steady()
@@ -23,4 +24,8 @@ async def relay(
                 time.wake_in(wait)
                 break
             moved += head.size
-            partitions.place(await run_timers(partitions.take(partition)))
+            ripe.append(partitions.take(partition))
+    if ripe:
+        for batch in await run_timers(ripe):
+            partitions.place(batch)
+        time.wake_in(-1)  # to find when those that wait again will be ripe

@@ -13,6 +13,7 @@ from waybill.config.taxonomy import route_to
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.shard.queues import PartitionQueues
 from waybill.domain.cases import DISOWNED, FIRST_TURN, UNACKNOWLEDGED, Case, RemarkFields
+from waybill.domain.content import Request
 from waybill.domain.events import (
     Cause,
     CopyFailed,
@@ -27,6 +28,7 @@ from waybill.domain.routing import REVIEW, Route
 from waybill.domain.suppression import without_suppressed
 from waybill.domain.timers import Timer, timer
 from waybill.domain.work import Delivery
+from waybill.schemas import codec
 
 _RECEIPT_BYTES = 1_000
 
@@ -169,7 +171,7 @@ class Linker:
             pinned = replace(pinned, acknowledge_within_ms=within_ms)
         self._record(pinned)
         self._record(link_event(pinned, fields, reason))
-        return Delivery(pinned, form.content, form.size)
+        return Delivery(pinned, form.content, form.size, codec.encode(Request(pinned, form.content)))
 
 
 def first_fields(pinned: DeliveryRequested, at: int) -> RemarkFields:

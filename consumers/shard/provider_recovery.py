@@ -59,9 +59,8 @@ class BringForward:
         if not at or not self._is_new(news, provider, at):
             return []
         longest = self._longest_backoff(urgent=urgent)
-        return [
-            tier for tier, ms in topics.TIERS_MS.items() if ms <= longest and self._is_within(at, longest)
-        ]
+        last = topics.TIERS_MS[topics.tier_for(longest)]
+        return [tier for tier, ms in topics.TIERS_MS.items() if ms <= last and self._is_within(at, longest)]
 
     def _is_new(self, news: str, provider: str, latest: object) -> bool:
         before, self._seen[news, provider] = self._seen.get((news, provider)), latest

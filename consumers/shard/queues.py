@@ -15,7 +15,6 @@ from waybill.shard_state.checkpoints import resume_from
 from waybill.shard_state.numbering import DamageError, stamp_of
 
 _READ_AHEAD_BYTES = 256 * 1024
-_LONGEST_FIRST = sorted(topics.TIERS_MS.items(), key=lambda tier: -tier[1])
 
 Filter = Callable[[DeliveryBatch], DeliveryBatch]
 
@@ -207,11 +206,10 @@ class PartitionQueues:
 
 
 def _topic_for(delivery: Delivery, in_doubt: bool, now: int) -> str:
-    """A wait goes in the longest tier that does not overshoot it, so a tier's head is the next to ripen."""
     if delivery.parked:
         return topics.PARKED
     if (wait := delivery.next_attempt_at - now) > 0 or delivery.timer:
-        return next((topic for topic, ms in _LONGEST_FIRST if ms <= wait), _LONGEST_FIRST[-1][0])
+        return topics.tier_for(wait)
     if in_doubt:
         return topics.doubt(delivery.pinned.queue)
     if delivery.pinned.suspect:

@@ -15,6 +15,7 @@ from waybill.ports import Sighting
 _BUFFERED = {"repeats": 40_000, "cases": 2_000}
 """A repeat's key is random, so a small write touches as many pages as a large one. A lost buffer is read again."""
 _MOST_TO_READ_AGAIN = 5_000
+_KEYS_PER_QUERY = 10_000
 
 logger = structlog.get_logger()
 
@@ -68,11 +69,12 @@ class SqliteIndex:
         self._flushed_to = self.covered
 
     def find(self, keys: Collection[bytes]) -> dict[bytes, Sighting]:
+        wanted, stored = [*keys], {}
         with self._guarded():
-            rows = self._db.execute(
-                f"SELECT * FROM sightings WHERE key IN ({','.join('?' * len(keys))})", [*keys]
-            )
-            stored = {row[0]: Sighting(*row[1:]) for row in rows}
+            for start in range(0, len(wanted), _KEYS_PER_QUERY):
+                some = wanted[start : start + _KEYS_PER_QUERY]
+                query = f"SELECT * FROM sightings WHERE key IN ({','.join('?' * len(some))})"
+                stored |= {row[0]: Sighting(*row[1:]) for row in self._db.execute(query, some)}
         return stored | {key: self._buffer[key] for key in self._buffer.keys() & keys}
 
     def add(self, sightings: Mapping[bytes, Sighting], covered: int) -> None:

@@ -103,7 +103,7 @@ async def gone_by(context: AdminContext, ids: list[str]) -> int:
     for some in chunks(ids):
         [longest] = await context.store.rows("scan", query("longest_wait"), {"ids": some})
         waited = max(waited, longest["ms"])
-    in_a_tier = max((ms for ms in topics.TIERS_MS.values() if ms <= waited), default=0)
+    in_a_tier = topics.TIERS_MS[topics.tier_for(waited)] if waited else 0
     deletes = _BROKER_DELETES_MS if settings.kafka.bootstrap_servers else _EMBEDDED_DELETES_MS
     needed = max(in_a_tier, requests_kept_ms(settings))
     return context.clock.now() + needed + _SEGMENT_AGES * settings.kafka.segment_age + deletes

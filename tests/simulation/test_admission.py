@@ -83,26 +83,27 @@ async def test_an_emergency_under_another_form_s_key_is_sent_once():
     assert mailed(world) == [first, report]
 
 
-@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize(("together", "killed"), [(1, False), (1, True), (3, True)])
 @simulated
-async def test_an_emergency_overtakes_a_backlog_that_is_not_yet_admitted(killed):
+async def test_emergencies_overtake_a_backlog_that_is_not_yet_admitted(together, killed):
     world = World(shards=1)
     for _ in range(6):
         await world.submit(500)
         await asyncio.sleep(1)
-    [report] = await world.submit(1, "emergency")
+    reports = await world.submit(together, "emergency")
     offset = world.broker.partitions[Place(topics.REQUESTS, 0)].end - 1
     node = world.start_worker()
-    await world.until(lambda: report in world.history.tracks, every=0.001)
+    await world.until(lambda: reports[0] in world.history.tracks, every=0.001)
     assert len(world.history.tracks) < 1_500
     if killed:
         node.kill()
         world.start_worker()
     await world.finished(world.acknowledged)
     world.history.check()
-    assert mailed(world).count(report) == 1
-    assert mailed(world).index(report) < 1_500
-    assert world.history.tracks[report].pinned.offset == offset
+    for report in reports:
+        assert mailed(world).count(report) == 1
+        assert mailed(world).index(report) < 1_500
+        assert world.history.tracks[report].pinned.offset == offset
 
 
 @pytest.mark.parametrize("contact", ["email", "Your phone"])

@@ -20,14 +20,19 @@ def pin(world, *forms):
 
 
 @simulated
-async def test_a_burst_is_a_few_records_in_order_with_each_emergency_alone():
+async def test_a_burst_is_a_few_records_in_order_with_emergencies_apart():
     world = await started()
-    forms = [*(world.form() for _ in range(130)), world.form("emergency"), world.form(), world.form()]
+    forms = [
+        *(world.form() for _ in range(130)),
+        world.form("emergency"),
+        world.form("emergency"),
+        world.form(),
+    ]
     ids = await world.accept(pin(world, *forms))
     records = world.records(topics.REQUESTS)
-    assert [codec.count_requests(record.value) for record in records] == [1, 100, 32]
+    assert [codec.count_requests(record.value) for record in records] == [2, 100, 31]
     assert [member.value for member in codec.split_requests(records)] == [
-        world.acknowledged[each].value for each in (ids[130], *ids[:130], *ids[131:])
+        world.acknowledged[each].value for each in (*ids[130:132], *ids[:130], ids[132])
     ]
     await world.judge()
     assert world.mailed().keys() == set(ids)

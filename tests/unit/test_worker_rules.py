@@ -18,6 +18,7 @@ from waybill.domain.priority import PriorityScheduler
 from waybill.domain.replies import Processed, Refusal, Traits, Verdict
 from waybill.domain.retry import RetryPolicy, next_delay
 from waybill.domain.work import MAX_BATCH_BYTES, Delivery, FrozenRequest
+from waybill.schemas import topics
 
 NOW, HOUR = 1_800_000_000_000, 3_600_000  # Fri, 15 Jan 2027 08:00:00 GMT
 POLICY = RetryPolicy(1_000, 60_000)
@@ -233,3 +234,11 @@ def test_an_unknown_outcome_needs_an_explicit_choice():
         assert correct(unknown, command(action), NOW) is Objection.NEEDS_CHOICE
     assert request_key([corrected(unknown, "send_again")]) == "a-g1"
     assert correct(corrected(unknown, "erase"), command("send_again"), NOW) is Objection.ERASED
+
+
+@pytest.mark.parametrize(
+    ("wait_ms", "tier"),
+    [(-5, "250ms"), (749, "250ms"), (750, "1s"), (29_749, "10s"), (29_990, "30s"), (10**9, "6h")],
+)
+def test_a_wait_takes_the_longest_tier_that_overshoots_it_by_a_quarter_second_at_most(wait_ms, tier):
+    assert topics.tier_for(wait_ms) == f"delay.{tier}"

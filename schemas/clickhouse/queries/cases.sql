@@ -17,7 +17,7 @@ WHERE delivery_id IN {ids:Array(String)}
 
 -- name: wants_an_answer
 -- A discard that ends a case also cancels its deadline.
-SELECT delivery_id FROM cases WHERE $in_span AND acknowledge_by IS NOT NULL AND acknowledged_at IS NULL
+acknowledge_by IS NOT NULL AND acknowledged_at IS NULL
 
 -- name: links_from
 SELECT delivery_id, ref FROM event_rows
@@ -34,7 +34,7 @@ delivery_id IN (SELECT delivery_id FROM cases WHERE $in_span AND closed_at IS NO
 
 -- name: is_unacknowledged
 NOT erased AND delivery_id IN (
-    $wants_an_answer
+    SELECT delivery_id FROM cases WHERE $in_span AND $wants_an_answer
     AND ($is_overdue OR delivery_id NOT IN (SELECT delivery_id FROM event_rows WHERE $in_span AND send_at > {now:Int64}))
 )
 
@@ -83,9 +83,10 @@ SELECT
     arraySlice(arrayReverseSort(groupArray(delivery_id)), 1, {named:UInt8}) AS ids
 FROM (
     SELECT delivery_id, queue, accepted_at, send_at, attempt_count FROM deliveries
-    WHERE $in_span AND NOT erased AND delivery_id IN ($wants_an_answer)
+    WHERE $in_span AND NOT erased
+        AND delivery_id IN (SELECT delivery_id FROM event_rows WHERE $in_span AND type = 'DeadlineSet')
 ) AS d
-JOIN (SELECT * FROM cases WHERE $in_span) AS c USING delivery_id
+JOIN (SELECT * FROM cases WHERE $in_span AND $wants_an_answer) AS c USING delivery_id
 GROUP BY queue, obstacle, if(attempt_count = 0 AND NOT $is_overdue, send_at, NULL)
 
 -- name: case_faults

@@ -69,7 +69,7 @@ class SqliteIndex:
         self._flushed_to = self.covered
 
     def find(self, keys: Collection[bytes]) -> dict[bytes, Sighting]:
-        wanted, stored = [*keys], {}
+        wanted, stored = [*keys], dict[bytes, Sighting]()
         with self._guarded():
             for start in range(0, len(wanted), _KEYS_PER_QUERY):
                 some = wanted[start : start + _KEYS_PER_QUERY]

@@ -30,10 +30,15 @@ def search(options: Options) -> Figures:
         }
         for name, (words, expected) in searches.items():
             figures[f"{name}, s"] = median(_seconds(waybill, words, expected) for _ in range(5))
-        began = time.monotonic()
-        if len(json.loads(waybill.command("find", "--text", one, "--json"))) != 1:
-            raise NoFigure("`find --text` did not find the one form.")
-        return figures | {"the command, s": time.monotonic() - began}
+        commands = [_command_seconds(waybill, one) for _ in range(5)]
+        return figures | {"the command, s": median(commands), "the command at worst, s": max(commands)}
+
+
+def _command_seconds(waybill: Waybill, one: str) -> float:
+    began = time.monotonic()
+    if len(json.loads(waybill.command("find", "--text", one, "--json"))) != 1:
+        raise NoFigure("`find --text` did not find the one form.")
+    return time.monotonic() - began
 
 
 def _seconds(waybill: Waybill, words: str, expected: int) -> float:

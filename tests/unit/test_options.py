@@ -4,11 +4,13 @@ import re
 import tomllib
 from datetime import datetime
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from waybill import cli
 from waybill.audit.filters import Filters, as_sql
 from waybill.audit.wording import milliseconds
 from waybill.cli import app, register_commands
@@ -55,6 +57,15 @@ def test_since_and_until_take_in_the_whole_of_what_they_name(typed, start, follo
     period = as_sql(Filters(since=typed, until=typed, zone="America/Chicago"), 0, [], []).parameters
     wanted = [milliseconds(datetime.fromisoformat(text)) for text in (start, following)]
     assert [period["since"], period["until"] + 1] == wanted
+
+
+def test_a_command_is_in_the_module_of_its_name_if_there_is_one():
+    register_commands()
+    modules = {module.name for module in iter_modules(cli.__path__)}
+    for name, command in get_command(app).commands.items():
+        if name in modules:
+            parts = getattr(command, "commands", {name: command}).values()
+            assert {part.callback.__module__ for part in parts} == {f"waybill.cli.{name}"}
 
 
 def test_help_lists_every_command_once_under_a_task():

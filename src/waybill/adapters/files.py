@@ -150,9 +150,12 @@ class _Folder:
         return self._path(sha256).read_bytes()
 
     def read_part(self, sha256: str, start: int, length: int) -> bytes:
-        with self._path(sha256).open("rb") as file:
-            file.seek(start)
-            return file.read(length)
+        """A search reads a part of every segment, so this makes as few system calls as it can."""
+        handle = os.open(self._path(sha256), os.O_RDONLY)
+        try:
+            return os.pread(handle, length, start)
+        finally:
+            os.close(handle)
 
     def stored_at(self, sha256: str) -> int:
         return self._path(sha256).stat().st_mtime_ns // 1_000_000
@@ -179,7 +182,7 @@ class _Folder:
         return []
 
     def _path(self, sha256: str) -> Path:
-        return self._root / sha256[:2] / sha256
+        return self._root.joinpath(sha256[:2], sha256)
 
 
 def _make_folder(folder: Path) -> None:

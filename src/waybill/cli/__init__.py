@@ -8,13 +8,16 @@ from importlib import import_module
 from io import TextIOWrapper
 from pkgutil import iter_modules
 
-from waybill.cli.app import app
+from waybill.cli.app import TASKS, app
 from waybill.errors import WaybillError
 
 
-def register_commands() -> None:
-    for module in iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}")
+def register_commands(asked: str = "") -> None:
+    """If the command that is `asked` for has a module of its name, no other is loaded."""
+    modules = [module.name for module in iter_modules(__path__)]
+    is_command = any(asked in names.split() for names in TASKS.values())
+    for name in [asked] if is_command and asked in modules else modules:
+        import_module(f"{__name__}.{name}")
 
 
 def main() -> None:
@@ -24,7 +27,7 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # to look for them reads every package's metadata
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a visitor's script may not be the terminal's
-    register_commands()
+    register_commands(*sys.argv[1:2])
     try:
         app(prog_name="waybill")
     except WaybillError as error:

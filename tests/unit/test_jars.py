@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.wire import name_proxy
 from waybill.embedded.claims import free_port
-from waybill.embedded.jars import Jar, fill_cache, locked_jars
+from waybill.embedded.jar_lock import Jar, locked_jars
+from waybill.embedded.jars import fill_cache
 from waybill.errors import SettingsError, WaybillError
 
 CONTENTS = {f"part{i}": f"classes of part {i}".encode() for i in range(12)}

@@ -1,7 +1,10 @@
 """The two places where ClickHouse can run. They differ in how to connect and how to hand over data."""
 
 import logging
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -57,6 +60,18 @@ _USERS = """<clickhouse>
   </default></users>
 </clickhouse>
 """
+
+
+def load_chdb_without_arrow() -> None:
+    """chdb loads pyarrow if it can: 34 MB that only a Parquet export needs. Call this before starting any
+    thread, since for a moment no other code can import pyarrow either."""
+    if "pyarrow" not in sys.modules:
+        sys.modules["pyarrow"] = None  # type: ignore[assignment]
+        try:
+            with suppress(ImportError):  # opening the engine says what is wrong
+                import_module("chdb.state")
+        finally:
+            del sys.modules["pyarrow"]
 
 
 class Embedded:

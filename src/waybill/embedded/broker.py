@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 from waybill.embedded.address import BrokerAddress, find_broker, record_broker
 from waybill.embedded.claims import LOOPBACK, free_ports, is_port_free
-from waybill.embedded.jars import MAVEN_CENTRAL, fetch_jars
+from waybill.embedded.jar_lock import MAVEN_CENTRAL
+from waybill.embedded.jars import fetch_jars
 from waybill.embedded.node import Node, java_path, new_cluster_id
 from waybill.embedded.properties import Ports, node_properties
 from waybill.errors import UnavailableError

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from waybill.adapters.http_client import http_client
 from waybill.errors import SettingsError, UnavailableError
 
 _TIMEOUT_S = 10
@@ -10,6 +9,8 @@ _TIMEOUT_S = 10
 
 async def call(setting: str, url: str, body: object = None) -> None:
     """A POST of the body, or else a GET. Raises `UnavailableError` unless the answer is a 2xx."""
+    from waybill.adapters.http_client import http_client  # 5 MB, and a site may have no URL to call
+
     try:
         async with (
             asyncio.timeout(_TIMEOUT_S),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from waybill.adapters.clickhouse import ClickHouse
+from waybill.adapters.clickhouse_engines import load_chdb_without_arrow
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
@@ -19,7 +20,6 @@ from waybill.admin.retention import erased_or_expired
 from waybill.admin.status_poller import StatusPoller
 from waybill.admin.tokens import Tokens, main_token
 from waybill.audit import Audit
-from waybill.cli.wiring.feed import open_feed
 from waybill.cli.wiring.process import on_signals, run_role, until_stopped
 from waybill.cli.wiring.projector import project
 from waybill.cli.wiring.publishing import load_role_pinner
@@ -85,6 +85,8 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
                 projector = poller.projector = Projector(log, store, clock)
                 tasks.append(asyncio.create_task(project(projector, writer.open)))
             if settings.feed.topic:
+                from waybill.cli.wiring.feed import open_feed
+
                 feed = open_feed(settings.feed, log, writer.open, partial(poller.faults.relay, "feed"))
                 tasks.append(asyncio.create_task(feed.run()))
             try:
@@ -96,6 +98,8 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
 
 def run_admin(config: Path) -> None:
     first = load_role_pinner(config)
+    if not first.settings.clickhouse.url:
+        load_chdb_without_arrow()
 
     async def main() -> None:
         async with open_admin(first) as admin:

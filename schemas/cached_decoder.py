@@ -6,7 +6,7 @@ the stretches between its ids are known by their bytes. In Avro, no value's byte
 
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from fastavro import schemaless_reader
 from msgspec import convert
@@ -16,15 +16,25 @@ from waybill.domain.content import Content, Field, Request
 from waybill.domain.events import DeliveryRequested
 from waybill.schemas.cached_encoder import CachedEncoder
 
-_REMEMBERED = 16
+_REMEMBERED = 1_024
+"""Each queue, building and kind of hazard makes another shape of event."""
 _LONGEST_NUMBER = 7
 
 
-class _Shape(NamedTuple):
-    before_key: bytes
-    before_reference: bytes
-    after_reference: bytes
-    event: DeliveryRequested
+class _Stretches:
+    """Those that have been seen at one place in an event."""
+
+    def __init__(self) -> None:
+        self._by_length: dict[int, set[bytes]] = {}
+
+    def add(self, stretch: bytes) -> None:
+        self._by_length.setdefault(len(stretch), set()).add(stretch)
+
+    def read(self, data: bytes, at: int) -> tuple[bytes, int]:
+        for length, known in self._by_length.items():
+            if (stretch := data[at : at + length]) in known:
+                return stretch, at + length
+        raise KeyError
 
 
 class CachedDecoder:
@@ -32,35 +42,39 @@ class CachedDecoder:
         """`after_event` is the schema of the rest of a request."""
         self._after_event = after_event
         self._encoder = event_encoder
-        self._shapes: list[_Shape] = []
+        self._forget()
 
     def learn(self, event: DeliveryRequested) -> None:
         if event.case_id:  # no other is like it
             return
+        if len(self._events) >= _REMEMBERED:
+            self._forget()
         ((_, _, before_key, _, after_key, offset, _, after_reference),) = self._encoder.rows([event])
-        shape = _Shape(before_key, after_key + offset, after_reference, event)
-        if all(known[:3] != shape[:3] for known in self._shapes):
-            self._shapes = [shape, *self._shapes[: _REMEMBERED - 1]]
+        self._before_key.add(before_key)
+        self._before_reference.add(after_key + offset)
+        self._after_reference.add(after_reference)
+        self._events[before_key, after_key + offset, after_reference] = event
 
     def decode(self, data: bytes, at: int) -> Request | None:
         """Nothing unless its event is like one that was learned."""
         try:
             delivery_id, at = _string(data, at)
             time, length = _time(data[at : at + _LONGEST_NUMBER])
-            for before_key, before_reference, after_reference, like in self._shapes:
-                if data.startswith(before_key, at + length):
-                    key, end = _string(data, at + length + len(before_key))
-                    if data.startswith(before_reference, end):
-                        reference, end = _string(data, end + len(before_reference))
-                        if data.startswith(after_reference, end):
-                            event = replace(
-                                like, delivery_id=delivery_id, at=time, delivery_key=key, reference=reference
-                            )
-                            end += len(after_reference)
-                            return _text_form(event, data, end) or self._other(event, data[end:])
+            before_key, at = self._before_key.read(data, at + length)
+            key, at = _string(data, at)
+            before_reference, at = self._before_reference.read(data, at)
+            reference, at = _string(data, at)
+            after_reference, at = self._after_reference.read(data, at)
+            like = self._events[before_key, before_reference, after_reference]
+            event = replace(like, delivery_id=delivery_id, at=time, delivery_key=key, reference=reference)
+            return _text_form(event, data, at) or self._other(event, data[at:])
         except Exception:  # reading it whole will say whether it is damaged
             return None
-        return None
+
+    def _forget(self) -> None:
+        self._events: dict[tuple[bytes, bytes, bytes], DeliveryRequested] = {}
+        self._before_key, self._before_reference = _Stretches(), _Stretches()
+        self._after_reference = _Stretches()
 
     def _other(self, event: DeliveryRequested, rest: bytes) -> Request:
         values = cast(dict[str, Any], schemaless_reader(BytesIO(rest), self._after_event, None))
@@ -95,7 +109,7 @@ def _string(data: bytes, at: int) -> tuple[str, int]:
     return data[at + 1 : end].decode(), end
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(16)
 def _time(data: bytes) -> tuple[int, int]:
     return _number(data, 0)
 

@@ -61,3 +61,14 @@ def test_it_accepts_no_damaged_record_that_fastavro_would_read_otherwise():
         for byte in (0, 1, 2, 3, 127, 128, 255):
             damaged = data[:at] + bytes([byte]) + data[at + 1 :]
             assert (found := decode(damaged)) is None or found == codec._read(damaged, (Request,))
+
+
+def test_it_knows_the_forms_of_many_buildings_at_once():
+    content = Content(fields=(Field("message", "Hello"),))
+    requests = [
+        Request(replace(PINNED, queue=queue, audit_fields={"building": f"Court {number}"}), content)
+        for queue in ("leasing", "maintenance")
+        for number in range(200)
+    ]
+    decode = decoder_that_knows(*requests)
+    assert [decode(codec.encode(request)) for request in requests] == requests

@@ -96,6 +96,21 @@ async def test_a_form_counts_once_however_often_it_is_forwarded(world):
     assert await figures(world, "forwards") == await figures(world, "forwards", queue="maintenance") == both
 
 
+async def test_neither_a_programs_email_nor_mail_to_the_visitor_counts_as_a_form(world):
+    trail = partial(Trail, form="no-forms")
+    form = trail().attempted(5).sent(9)
+    emails = [trail(source="api").attempted(5).sent(9), trail(source="api").attempted(5).failed(9)]
+    linked = partial(trail, case_id=form.id, forwarded_from=form.id)
+    receipts = [linked(cause=cause).attempted(5).failed(9) for cause in ("receipt", "closing")]
+    await world.project(form, trail(source="import").attempted(5).sent(9), *emails, *receipts)
+    assert await figures(world, "no-forms") == {"leasing": (2, 0, 0, {})}
+    assert await figures(world, "no-forms", queue="leasing") == {"leasing": (2, 0, 0, {})}
+    assert await world.audit.count(Filters(form="no-forms", outcome="counted")) == 2
+    assert await listed(world.audit, Filters(form="no-forms", outcome="missed")) == []
+    rows = read(await csv_of(world, Filters(ids=tuple(each.id for each in emails))))
+    assert [(row["outcome"], row["counted_in"], row["in_time"]) for row in rows] == [("api", "", "")] * 2
+
+
 async def test_a_miss_stays_with_its_queue_whatever_is_done_later(world):
     late = [Trail(T0 + n, form="misses").attempted(5).deferred(9, 5 * HOUR) for n in range(2)]
     dead = [Trail(T0 + n, form="misses").attempted(5).failed(9) for n in range(2)]

@@ -14,19 +14,20 @@ SELECT
     r.queue AS queue,
     multiIf(
         r.is_linked, if(r.is_forward, 1, 2),
+        r.is_api, 0,
         o.objective_ms = 0 OR x.troubled, 6,
         r.quarantined OR x.quarantined, 3,
         x.discarded, 6,
         s.at > 0, if(s.at <= deadline, 4, 6),
         {now:Int64} <= deadline, 5,
-        6)::Enum8('forward' = 1, 'linked' = 2, 'withheld' = 3, 'met' = 4, 'undecided' = 5, '' = 6) AS outcome,
+        6)::Enum8('api' = 0, 'forward' = 1, 'linked' = 2, 'withheld' = 3, 'met' = 4, 'undecided' = 5, '' = 6) AS outcome,
     o.objective_ms AS objective_ms,
     if(c.acknowledged_ms > 0, intDiv(greatest(c.acknowledged_ms - start, 0) + 500, 1000), NULL) AS acknowledge_seconds,
     if(c.closed_ms > 0, intDiv(greatest(c.closed_ms - start, 0) + 500, 1000), NULL) AS close_seconds
 FROM (
     SELECT
         cityHash64(delivery_id) AS key, cityHash64(settings_revision, queue) AS promise,
-        delivery_id, at, send_at, queue, quarantined, audit_fields,
+        delivery_id, at, send_at, queue, quarantined, audit_fields, source = 'api' AS is_api,
         notEmpty(cause) OR notEmpty(forwarded_from) AS is_linked, empty(cause) OR cause = 'forward' AS is_forward
     FROM event_rows FINAL
     WHERE $request AND standing != 'void' AND $chosen
@@ -62,7 +63,7 @@ LEFT ANY JOIN (
 
 -- name: sifted_rows
 SELECT
-    d.*, toString(v.outcome) AS outcome, if(v.outcome IN ('forward', 'linked'), '', v.queue) AS counted_in, v.objective_ms,
+    d.*, toString(v.outcome) AS outcome, if(v.outcome IN ('api', 'forward', 'linked'), '', v.queue) AS counted_in, v.objective_ms,
     v.acknowledge_seconds, v.close_seconds
 FROM (SELECT * FROM deliveries WHERE $conditions) AS d
 JOIN ($sifted) AS v ON d.delivery_id = v.delivery_id
@@ -74,7 +75,7 @@ SELECT
     dateTrunc({period:String}, toDate(fromUnixTimestamp64Milli(at), {zone:String}))::Date AS period,
     $group AS group,
     outcome,
-    if(outcome IN ('forward', 'linked'), '', any(queue)) AS counted_in,
+    if(outcome IN ('api', 'forward', 'linked'), '', any(queue)) AS counted_in,
     any(objective_ms) AS objective_ms,
     count() AS forms,
     max(at) AS newest,

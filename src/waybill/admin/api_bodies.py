@@ -29,7 +29,8 @@ class Which(_Body):
     possible_hazard: bool = False
     reference: str = Field(default="", description="The visitor's short reference.")
     outcome: str = Field(
-        default="", description="In the report: met, missed, undecided, withheld, counted or forward."
+        default="",
+        description="In the report: met, missed, undecided, withheld, counted, forward, linked or api.",
     )
     counted_in: str = Field(default="", description="The queue that the report counts it under.")
     missed_for: str = Field(default="", description="The cause that the report gives for its miss.")

@@ -22,7 +22,7 @@ from waybill.schemas.clickhouse import query
 UNDELIVERED = ("bounced", "suppressed", "failed")
 FEEDBACK = ("delivered", "delayed", "complained", *UNDELIVERED, "undelivered")
 COUNTED = "counted"
-"""Every outcome that the report counts, which leaves out linked deliveries."""
+"""Every outcome that the report counts, which leaves out linked deliveries and the send API's emails."""
 OUTCOMES = (*Outcome, COUNTED)
 MISS_CAUSES = (*Reason, State.QUARANTINED, *UNDELIVERED, "recipient_refused")
 HANDLING = {

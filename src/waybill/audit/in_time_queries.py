@@ -133,7 +133,7 @@ class Judge:
 
 def _outcomes_meant(word: str) -> list[str]:
     if word == COUNTED:
-        return [outcome.value for outcome in Outcome if outcome not in (Outcome.FORWARD, Outcome.LINKED)]
+        return [each.value for each in (Outcome.MET, Outcome.MISSED, Outcome.UNDECIDED, Outcome.WITHHELD)]
     return [word] if word else [outcome.value for outcome in Outcome]
 
 

@@ -24,6 +24,7 @@ class Outcome(StrEnum):
     WITHHELD = "withheld"
     FORWARD = "forward"  # not a form of its own: it counts with its original
     LINKED = "linked"  # a copy, an escalation or a receipt, which does not count
+    API = "api"  # an email from the send API, which is no form
 
 
 class Fact(Struct, frozen=True, gc=False):

@@ -27,7 +27,11 @@ _TEXT_FILTERS = {
     ),
     "handling": ("--handling", "WORD", "unacknowledged, acknowledged, closed or to_review."),
     "template_revision": ("--revision", "ID", "Uses this template revision."),
-    "outcome": ("--outcome", "WORD", "In the report: met, missed, undecided, withheld, counted or forward."),
+    "outcome": (
+        "--outcome",
+        "WORD",
+        "In the report: met, missed, undecided, withheld, counted, forward, linked or api.",
+    ),
     "counted_in": ("--counted-in", "QUEUE", "Counted under this queue in the report, wherever it is now."),
     "missed_for": ("--missed-for", "CAUSE", "A miss in the report, with this cause."),
     "email": ("--email", "ADDRESS", "From this visitor, while their content is kept."),

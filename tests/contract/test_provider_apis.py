@@ -9,13 +9,14 @@ import tracemalloc
 
 import pytest
 
-from tests.support.providers import email, opened, send, settings_for, upload
+from tests.support.providers import Recorder, email, opened, send, settings_for, upload
 from tests.support.sandbox import SandboxServer
 from tests.support.smtp import Certificates
 from tests.support.waiting import eventually
 from tests.support.wire import answering, name_proxy, whole
 from waybill.adapters.providers import check_key, open_provider
 from waybill.adapters.providers.http import HttpReply
+from waybill.domain.content import Message
 from waybill.domain.events import Reason
 from waybill.errors import SettingsError
 from waybill.sandbox import Account, Fault, Request
@@ -47,6 +48,33 @@ async def test_each_verdict_of_a_batch_belongs_to_its_own_email(sandbox, provide
     ids = {accepted.delivery_id: accepted.id for accepted in sandbox.emails}
     assert [verdict.message_id for verdict in verdicts] == [ids.get(f"d{n}", "") for n in range(100)]
     assert {n for n, verdict in enumerate(verdicts) if not verdict.accepted} == bad
+
+
+@pytest.mark.parametrize(
+    ("sender", "problem", "holds"),
+    [
+        ("", {"message": "The example.com domain is not verified."}, True),
+        ("", {"message": "You can only send testing emails to your own email address."}, True),
+        ("", {"message": "Invalid `from` field."}, True),
+        ("", {"name": "invalid_from_address"}, True),
+        ("", {"message": "Invalid `to` field: from@example.org"}, False),
+        ("Shop <shop@example.com>", {"message": "The example.com domain is not verified."}, True),
+        ("Shop <shop@example.com>", {"message": "Invalid `from` field."}, False),
+        ("shop@example.net", {"message": "The example.net domain is not verified."}, False),
+    ],
+)
+async def test_a_sender_refused_in_part_of_a_batch_is_the_accounts_fault_unless_a_program_chose_it(
+    kind, sender, problem, holds
+):
+    reply = Recorder(200, {"data": [{"id": "a"}], "errors": [{"index": 1, **problem}]})
+    provider = open_provider(settings_for(kind, "http://127.0.0.1"), reply)
+    outcome = await send(
+        provider, email(), email("d2", message=Message(sender=sender, to=("a@x.org",)) if sender else None)
+    )
+    assert [(each.accepted, each.account_fault) for each in outcome.verdicts] == [
+        (True, False),
+        (False, holds),
+    ]
 
 
 def test_a_batch_is_never_frozen_without_its_files(provider):

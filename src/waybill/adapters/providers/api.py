@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from waybill.adapters.providers.api_replies import Dialect, classify
+from waybill.adapters.providers.api_replies import UNVERIFIED_DOMAIN, Dialect, classify
 from waybill.adapters.providers.email_parts import Files, headers_of, tags_of
 from waybill.adapters.providers.feedback import StandardWebhookSettings, decode, verify_standard_webhook
 from waybill.adapters.providers.http import Transport
@@ -20,7 +20,8 @@ from waybill.domain.attaching import full_type, media_type
 from waybill.domain.content import Email
 from waybill.domain.events import Reason
 from waybill.domain.feedback import Callback, Report
-from waybill.domain.replies import Refusal, Reply
+from waybill.domain.headers import parse_mailbox
+from waybill.domain.replies import Processed, Refusal, Reply, Verdict
 
 _usable_key = re.compile(r"[!-~]{1,256}").fullmatch
 _encode = msgspec.json.Encoder().encode
@@ -93,7 +94,17 @@ class ApiProvider(HttpProvider[ProviderSettings]):
             and body.count(b'{"from":%b' % _encode(self.settings.sender)) < count
         ):
             return replace(read, outcome=blaming_the_email(read.outcome))
+        if isinstance(read.outcome, Processed) and read.outcome.account_fault:
+            verdicts = map(self._blamed, read.outcome.verdicts, msgspec.json.decode(body))
+            return replace(read, outcome=replace(read.outcome, verdicts=tuple(verdicts)))
         return read
+
+    def _blamed(self, verdict: Verdict, email: dict[str, str]) -> Verdict:
+        """A From that a program chose is its own fault, unless the account's domain is what was refused."""
+        senders = {email["from"], self.settings.sender}
+        if verdict.error_name == UNVERIFIED_DOMAIN:
+            senders = {parse_mailbox(each)[1].rpartition("@")[2].lower() for each in senders}
+        return verdict if len(senders) == 1 else replace(verdict, account_fault=False)
 
     async def _try_key(self) -> Refusal | None:
         reply = await self._call("GET", "/domains", {**self._login, "accept": "application/json"})

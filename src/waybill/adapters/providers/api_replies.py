@@ -47,9 +47,11 @@ class _Batch(Struct):
 # A bad key or sender has the same status and name as a bad field. Anchored, because the rest of a
 # message can quote what a visitor typed.
 _blames_the_account = re.compile(
-    r"(invalid |missing |the )?[`'\"]?(from|sender|api key)\b|(the )?(\S+ )?domain (\S+ )?is not verified",
+    r"(invalid |missing |the )?[`'\"]?(from|sender|api key)\b"
+    r"|(?P<domain>(the )?(\S+ )?domain (\S+ )?is not verified|you can only send testing emails)",
     re.IGNORECASE,
 ).match
+UNVERIFIED_DOMAIN = "domain_not_verified"
 
 
 def classify(dialect: Dialect, reply: HttpReply, count: int) -> Reply:
@@ -72,12 +74,19 @@ def _success(dialect: Dialect, reply: HttpReply, count: int) -> Processed | Refu
     refused = {error.index: error for error in errors if 0 <= error.index < count}
     if len(refused) != len(errors) or len(accepted) + len(refused) != count:
         return _refusal(dialect, reply, Reason.NO_REPLY, "miscounted_reply")
-    if not accepted and any(_blames_the_account(error.message or "") for error in errors):
-        return replace(_refusal(dialect, reply, Reason.ACCOUNT_FAULT, "sender_refused"), remembered=True)
     verdicts = [Verdict(True, token(email.id)) for email in accepted]
     for index in sorted(refused):
-        verdicts.insert(index, Verdict(False, error_name=token(refused[index].name or "validation_error")))
+        verdicts.insert(index, _refused_member(dialect, refused[index]))
+    if not accepted and any(verdict.account_fault for verdict in verdicts):
+        return replace(_refusal(dialect, reply, Reason.ACCOUNT_FAULT, "sender_refused"), remembered=True)
     return Processed(verdicts=tuple(verdicts), status=reply.status, replayed=_replayed(reply))
+
+
+def _refused_member(dialect: Dialect, problem: _Problem) -> Verdict:
+    blame = _blames_the_account(problem.message or "")
+    name = UNVERIFIED_DOMAIN if blame and blame["domain"] else token(problem.name or "validation_error")
+    is_the_accounts = bool(blame) or dialect.reasons.get(name) is Reason.ACCOUNT_FAULT
+    return Verdict(False, error_name=name, account_fault=is_the_accounts)
 
 
 def _failure(dialect: Dialect, reply: HttpReply) -> Refusal:

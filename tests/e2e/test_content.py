@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.test_erasing import ANN, DAY, post, sent, stored
 from tests.support.disk_search import files_holding
 from tests.support.waiting import eventually
-from waybill.admin.content_lookup import content_of, rows_of
+from waybill.admin.content_lookup import content_of, is_past_retention, rows_of
 from waybill.admin.content_viewing import read_content
 from waybill.admin.deletion_checks import until_audit_is_current
 from waybill.admin.legal_holds import holds
@@ -24,8 +24,10 @@ from waybill.admin.retention import delete_expired
 from waybill.admin.search import hits, search
 from waybill.admin.selection import Selection, checked_filters
 from waybill.audit import Filters
+from waybill.audit.wording import iso
 from waybill.cli.wiring.admin import open_admin
 from waybill.cli.wiring.intake import open_intake
+from waybill.domain.submission import Submission
 from waybill.errors import SettingsError, UnavailableError
 from waybill.ports import Place, Write
 from waybill.schemas import topics
@@ -132,6 +134,36 @@ async def test_each_form_is_kept_for_its_present_queue_and_while_it_is_open_or_h
     await keep(context, only(held), "lee", "settled", release=True)
     await delete_expired(context)
     assert (await context.content.read([held]), await holds(context)) == ({}, {})
+
+
+async def test_a_form_that_is_sent_after_its_retention_is_kept_with_its_files_for_a_week(
+    pipeline, context, monkeypatch
+):
+    given = Submission({"category": "leasing", "message": "Hello"}, [file := await stored(context)])
+    pinned = pipeline.writer.pinner.pin("contact", given, pipeline.now() - 20 * DAY)
+    await pipeline.writer.append([pinned])
+    await sent(context, 1)
+    await context.archiver.catch_up()
+
+    async def kept_after(days):
+        days_pass(context, monkeypatch, days)
+        await delete_expired(context)
+        return [*await context.content.read([pinned.id])], await context.files.names()
+
+    assert await kept_after(6) == ([pinned.id], {file.sha256})
+    assert await kept_after(2) == ([], set())
+
+
+@pytest.mark.parametrize(("cause", "is_kept"), [("copy", True), ("forward", True), ("closing", False)])
+async def test_late_mail_that_a_worker_made_from_a_form_keeps_it_only_if_it_went_to_staff(
+    context, cause, is_kept
+):
+    def sent_days_ago(days, **row):
+        at = iso(context.clock.now() - days * DAY)
+        return {"state": "sent", "queue": "leasing", "accepted_at": at, "sent_at": at, **row}
+
+    linked = sent_days_ago(1, case_id="form", offset=-1, cause=cause)
+    assert is_past_retention(context, sent_days_ago(20), [linked]) is not is_kept
 
 
 async def test_search_and_erasure_follow_a_forms_links_and_leave_other_forms(pipeline, context):

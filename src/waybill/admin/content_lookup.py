@@ -1,6 +1,6 @@
 """Finding a delivery's content in the content store. The audit says whether it may still be shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -18,6 +18,8 @@ from waybill.domain.headers import parse_mailbox, visible
 from waybill.domain.lifecycle import FINAL
 from waybill.errors import SettingsError
 from waybill.schemas.clickhouse import Row
+
+_TIME_TO_READ_MS = 7 * 86_400_000
 
 
 class Sender:
@@ -47,9 +49,19 @@ def retention_of(site: Site, queue: str) -> int:
     return (known.content_retention_ms if known else 0) or site.settings.content_retention
 
 
-def is_past_retention(site: Site, row: Row) -> bool:
-    age = site.clock.now() - milliseconds(datetime.fromisoformat(row["accepted_at"]))
-    return row["state"] in FINAL and age >= retention_of(site, row["queue"])
+def is_past_retention(site: Site, row: Row, linked: Sequence[Row] = ()) -> bool:
+    """Mail that went late leaves its reader time to open its files, or to say "Not ours"."""
+
+    def age(moment: str) -> int:
+        return site.clock.now() - milliseconds(datetime.fromisoformat(moment))
+
+    retention = retention_of(site, row["queue"])
+    if age(row["accepted_at"]) < retention:
+        return False
+    read = [row, *(each for each in linked if shares_a_record(each) and each["cause"] not in TO_VISITOR)]
+    return all(each["state"] in FINAL for each in (row, *linked)) and all(
+        age(each["sent_at"]) >= min(retention, _TIME_TO_READ_MS) for each in read if each["sent_at"]
+    )
 
 
 def is_retained(site: Site, row: Row) -> bool:

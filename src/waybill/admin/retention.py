@@ -16,7 +16,6 @@ from waybill.admin.legal_holds import holds
 from waybill.config.retention import shortest_retention_ms
 from waybill.content.segment import Entry, Summary
 from waybill.domain.events import ContentExpired
-from waybill.domain.lifecycle import FINAL
 from waybill.journal import record_events
 from waybill.schemas.clickhouse import query
 
@@ -126,8 +125,8 @@ async def _judge(context: AdminContext, due: set[str]) -> tuple[set[str], set[st
     finished = {
         key
         for key in forms & rows.keys()
-        if is_past_retention(context, rows[key])
-        and all(each in rows and rows[each]["state"] in FINAL for each in linked[key])
+        if rows.keys() >= {*linked[key]}
+        and is_past_retention(context, rows[key], [rows[each] for each in linked[key]])
     }
     held = {key for key in finished if rows[key]["legal_hold"]}
     repeats = firsts.keys() - forms

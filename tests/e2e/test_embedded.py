@@ -4,7 +4,7 @@ import socket
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import psutil
 import pytest
@@ -18,12 +18,16 @@ from tests.support.cluster import Cluster
 from tests.support.processes import has_ended
 from tests.support.site import Site
 from tests.support.waiting import wait_until
+from waybill.adapters.kafka import KafkaLog
 from waybill.config.kafka import KafkaSettings
 from waybill.config.values import split_listen
 from waybill.embedded.address import find_broker
 from waybill.embedded.broker import Broker
 from waybill.embedded.claims import free_ports
 from waybill.errors import UnavailableError
+from waybill.ports import Place
+from waybill.schemas import topics
+from waybill.upkeep.patience import patiently
 
 PARENT = """
 import sys
@@ -219,3 +223,12 @@ def test_another_kafka_client_reads_the_events_at_the_chosen_port_and_only_with_
 def test_the_broker_listens_only_at_a_port_on_loopback(listen):
     with pytest.raises(ValueError, match=r"like 127\.0\.0\.1:"):
         KafkaSettings(listen=listen)
+
+
+async def test_a_new_embedded_broker_has_no_workers_and_is_not_said_to_be_stopped(tmp_path):
+    with Broker(tmp_path):
+        async with aclosing(KafkaLog(KafkaSettings(), tmp_path)) as log:
+            await patiently(lambda: log.prepare([topics.CONTROL]), 120)
+            assert await log.owners() == {}
+            with pytest.raises(UnavailableError, match=r"answered with an error.*still be starting"):
+                await log.trim({Place(topics.CONTROL, 0): 99})

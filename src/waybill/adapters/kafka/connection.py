@@ -51,12 +51,14 @@ class Connection:
             return self._refused_login()
         if denial := denial_of(error, right, self.settings.topic_prefix, self.group):
             return denial
-        advice = (
-            "Check that `waybill up` is running."
-            if self.embedded
-            else "Check that the brokers are up, and the address, TLS and password under [kafka]."
-        )
-        failed = "answered with an error" if isinstance(error, BrokerResponseError) else "did not answer"
+        answered = isinstance(error, BrokerResponseError)
+        if not self.embedded:
+            advice = "Check that the brokers are up, and the address, TLS and password under [kafka]."
+        elif answered:
+            advice = "It may still be starting. If this lasts, see kafka/broker.log in data_dir."
+        else:
+            advice = "Check that `waybill up` is running."
+        failed = "answered with an error" if answered else "did not answer"
         return UnavailableError(f"Kafka {failed} ({type(error).__name__}). {advice}")
 
     def _refused_login(self) -> UnavailableError:

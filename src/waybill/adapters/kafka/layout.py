@@ -10,6 +10,7 @@ from kafka.errors import (
     RetriableError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
     for_code,
 )
 
@@ -42,7 +43,7 @@ def prepare(connection: Connection, wanted: Sequence[str], admin: Any) -> Layout
     for name, config in _configs(admin, list(ours)).items():
         if not config or name not in existing:
             require(admin, Right.DESCRIBE_CONFIGS, [name])
-            raise KafkaError  # a broker has yet to hear of it
+            raise UnknownTopicOrPartitionError  # a broker has yet to hear of it
         if faults := list(topic_settings.faults(ours[name], existing[name], config, shape.partitions)):
             raise SettingsError(
                 f"The topic {name} is not safe to use: {'; '.join(faults)}. "

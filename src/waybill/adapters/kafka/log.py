@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from kafka.errors import GroupAuthorizationFailedError, NotCoordinatorError
+from kafka.errors import CoordinatorNotAvailableError, GroupAuthorizationFailedError, NotCoordinatorError
 
 from waybill.adapters.kafka import layout
 from waybill.adapters.kafka.appender import Appender
@@ -78,7 +78,12 @@ class KafkaLog:
         group = self._connection.group
 
         def describe(admin: Any) -> Any:
-            found = admin.describe_groups([group])[group]
+            try:
+                found = admin.describe_groups([group])[group]
+            except CoordinatorNotAvailableError:
+                if not self._connection.embedded:
+                    raise
+                return {"group_state": "Dead", "members": []}  # a lone broker has none until the first group
             if "GroupAuthorizationFailed" in str(found["error"]):
                 raise GroupAuthorizationFailedError
             if found["error"] and "GroupIdNotFound" not in str(found["error"]):

@@ -13,9 +13,10 @@ from typing import Any, Self, TypeVar
 from msgspec import json
 
 from waybill.adapters.clock import SystemClock
-from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.uploads import OwnedUploads
 from waybill.config.load import load_settings
+from waybill.control import Control
 from waybill.domain.form_fields import Fields
 from waybill.domain.send_contract import EmailError
 from waybill.domain.submission import Attachment, Receipt, Submission
@@ -61,8 +62,8 @@ class _Connection:
     def __init__(self, pinner: Pinner) -> None:
         settings, clock = pinner.settings, SystemClock()
         self.log = KafkaLog(settings.kafka, settings.data_dir)
-        self.store = FileStore(settings.files, settings.data_dir)
-        self.writer = RequestWriter(pinner, self.log, clock, guest=True)
+        self.store = OwnedUploads(settings, control := Control(self.log))
+        self.writer = RequestWriter(pinner, self.log, clock, control=control, guest=True)
         self._claims = KeyClaims(self.log, clock)
         self._emails = Emails(self.writer, self._claims, self.store, clock)
 

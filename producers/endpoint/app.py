@@ -11,6 +11,7 @@ import msgspec
 import structlog
 
 from waybill.config.staff import staff_addresses
+from waybill.control import Control
 from waybill.domain.commands import Action, case_command
 from waybill.domain.events import Feedback
 from waybill.domain.feedback import UnreadableWebhookError, WebhookError
@@ -59,7 +60,14 @@ logger = structlog.get_logger()
 
 class Endpoint:
     def __init__(
-        self, pinner: Pinner, log: Log, clock: Clock, store: Store, verifier: Verifier, look_ups: LookUps
+        self,
+        pinner: Pinner,
+        log: Log,
+        clock: Clock,
+        store: Store,
+        verifier: Verifier,
+        look_ups: LookUps,
+        control: Control,
     ) -> None:
         self._log = log
         self._readiness = Readiness(log)
@@ -81,7 +89,7 @@ class Endpoint:
         self._refreshes = Limiter(window_ms=_REFRESH_MS)
         self._claims = KeyClaims(log, clock)
         self._look_ups = look_ups
-        self._serve_with(RequestWriter(pinner, log, clock))
+        self._serve_with(RequestWriter(pinner, log, clock, control=control))
         self._allowance = Allowance(pinner.settings.intake.timeout / 1_000)
 
     async def watch(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 from random import Random
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 from uuid import uuid4
 
@@ -17,7 +18,8 @@ from tests.support.disk_search import unpacked
 from waybill.adapters.files import FileStore
 from waybill.cli.wiring.worker import recall_shared
 from waybill.config.intake import FileSettings
-from waybill.content.ownership import OwnedBlobs
+from waybill.config.kafka import KafkaSettings
+from waybill.content.ownership import OwnedBlobs, Ownership
 from waybill.content.segment import StoredForm
 from waybill.content.store import ContentStore, copy_segments
 from waybill.content.words import Query
@@ -53,12 +55,15 @@ def store_for(request, tmp_path):
     """Gives the one store, as a log with those signing keys sees it."""
     settings = place(request)
 
-    def store(*keys, restored_at=0):
+    def store(*keys, restored_at=0, home="here", cluster=""):
         log = ControlState()
         for entry in (Restored(restored_at), *(SigningKey(name, b"secret") for name in keys)):
             log.apply(entry)
         blobs, claims = (FileStore(settings, tmp_path, area=area) for area in ("content", "content/owner"))
-        return ContentStore(OwnedBlobs(blobs, claims, AsyncMock(return_value=log)))
+        site = SimpleNamespace(
+            kafka=KafkaSettings(bootstrap_servers=cluster), files=settings, data_dir=tmp_path / home
+        )
+        return ContentStore(OwnedBlobs(blobs, Ownership(claims, site), AsyncMock(return_value=log)))
 
     return store
 
@@ -203,6 +208,26 @@ async def test_a_store_serves_the_first_log_to_use_it_and_then_only_that_logs_la
     with pytest.raises(UnavailableError, match="restored from a backup of this one"):
         await first.delete({"1"})
     assert (await restored.read("12")).keys() == {"1"}
+
+
+@pytest.mark.parametrize("store_for", ["bucket"], indirect=True)
+async def test_a_restore_inherits_a_bucket_only_where_its_log_last_was(store_for):
+    await store_for("a").refresh()
+    await (moved := store_for("a", home="moved")).refresh()
+    for home in ("here", "elsewhere"):
+        with pytest.raises(UnavailableError, match="was backed up"):
+            await store_for("a", restored_at=5, home=home).refresh()
+    await moved.refresh()
+    await store_for("a", restored_at=5, home="moved").refresh()
+
+
+@pytest.mark.parametrize("store_for", ["folder"], indirect=True)
+@pytest.mark.parametrize("cluster", ["", "kafka:9092"])
+async def test_a_restore_inherits_its_folder_anywhere(store_for, cluster):
+    await (first := store_for("a")).refresh()
+    await store_for("a", restored_at=5, home="elsewhere", cluster=cluster).refresh()
+    with pytest.raises(UnavailableError, match="taken over"):
+        await first.refresh()
 
 
 async def test_of_logs_that_claim_a_store_at_once_at_most_one_has_it_and_one_gets_it_later(store_for):

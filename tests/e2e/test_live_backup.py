@@ -78,11 +78,21 @@ def test_a_backup_under_load_has_every_earlier_form_and_its_restore_sends_nothin
     ledger = Counter(sandbox.deliveries)
     assert set(ledger.values()) == {1}
 
-    for entry in s3.list_objects_v2(Bucket="live-backup", Prefix="uploads")["Contents"]:
-        s3.delete_object(Bucket="live-backup", Key=entry["Key"])
+    def in_the_bucket():
+        return {
+            each["Key"] for each in s3.list_objects_v2(Bucket="live-backup", Prefix="uploads")["Contents"]
+        }
+
+    claims = {key for key in in_the_bucket() if "/owner/" in key}
+    for key in in_the_bucket() - claims:
+        s3.delete_object(Bucket="live-backup", Key=key)
     sandbox.reset()  # as if its memory of keys had lapsed
     with Site(tmp_path / "new", sandbox.url, **settings) as site:
-        site.run("restore", made["file"])
+        rehearsal = site.attempt("restore", made["file"])
+        assert (rehearsal.returncode, "--take-over" in rehearsal.stderr) == (1, True)
+        assert in_the_bucket() == claims
+        site.run("restore", made["file"], "--take-over")
+        assert in_the_bucket().isdisjoint(claims)
         site.up()
         site.run("resume", "leasing")
         fresh = site.post("After the restore")

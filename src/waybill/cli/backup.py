@@ -9,6 +9,11 @@ import typer
 from waybill.cli.app import DEFAULT_CONFIG, Config, Json, app
 from waybill.cli.printing import print_json
 
+TakeOver = Annotated[
+    bool,
+    typer.Option("--take-over", help="Take the bucket from the installation that was backed up, for good."),
+]
+
 
 @app.command()
 def backup(
@@ -44,6 +49,7 @@ def restore(
     replace: Annotated[
         bool, typer.Option("--replace", help="Set aside the log that data_dir holds.")
     ] = False,
+    take_over: TakeOver = False,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
@@ -52,7 +58,7 @@ def restore(
     from waybill.config.load import load_settings
 
     settings = load_settings(config)
-    manifest, aside, held = run_restore(settings, file, replace)
+    manifest, aside, held = run_restore(settings, file, replace, take_over)
     if as_json:
         print_json({"at": _moment(manifest.at), "replaced": aside and str(aside), "held": held})
         return
@@ -70,12 +76,12 @@ def restore(
 
 
 @app.command()
-def mark_restored(config: Config = DEFAULT_CONFIG) -> None:
+def mark_restored(take_over: TakeOver = False, config: Config = DEFAULT_CONFIG) -> None:
     """Tell Waybill that you restored its cluster, so that it sends nothing twice. Run it before any worker starts."""
     from waybill.cli.wiring.backup import run_mark_restored
     from waybill.config.load import load_settings
 
-    run_mark_restored(load_settings(config))
+    run_mark_restored(load_settings(config), take_over)
     print("Every form accepted before now that is still open will be parked as outcome_unknown, not sent.")
 
 

@@ -13,6 +13,7 @@ from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
+from waybill.adapters.uploads import ownership_of
 from waybill.admin.app import admin_app
 from waybill.admin.context import AdminContext
 from waybill.admin.maintenance import Maintenance
@@ -31,7 +32,7 @@ from waybill.control import Control
 from waybill.domain.control import ControlState
 from waybill.producers.pinning import Pinner
 from waybill.producers.request_writer import RequestWriter
-from waybill.upkeep.folder import CONTENT, OWNER
+from waybill.upkeep.folder import CONTENT
 
 
 class RunningAdmin(NamedTuple):
@@ -60,8 +61,8 @@ async def open_admin(pinner: Pinner) -> AsyncIterator[RunningAdmin]:
         async def opened_state() -> ControlState:
             return control.state if writer.ready else await context.control_state()
 
-        area = partial(FileStore, settings.files, settings.data_dir)
-        content = ContentStore(OwnedBlobs(area(area=CONTENT), area(area=OWNER), opened_state))
+        segments = FileStore(settings.files, settings.data_dir, area=CONTENT)
+        content = ContentStore(OwnedBlobs(segments, ownership_of(settings), opened_state))
         context: AdminContext = AdminContext(
             log=log,
             control=control,

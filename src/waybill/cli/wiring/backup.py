@@ -14,9 +14,9 @@ from waybill.adapters.clickhouse import ClickHouse
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
+from waybill.adapters.uploads import ownership_of
 from waybill.admin.legal_holds import placings
 from waybill.config.settings import Settings
-from waybill.content.ownership import require_no_other_owner
 from waybill.content.store import copy_segments
 from waybill.control import Control
 from waybill.domain.control import ControlState, Restored
@@ -28,7 +28,6 @@ from waybill.upkeep.archive import Archive, Manifest, write_archive
 from waybill.upkeep.backup import StoredFile, members
 from waybill.upkeep.folder import (
     CONTENT,
-    OWNER,
     STORES,
     UPLOADS,
     at_rest,
@@ -102,7 +101,7 @@ class Restore(NamedTuple):
 _Holds = Sequence[tuple[int, LegalHoldPlaced]]
 
 
-def run_restore(settings: Settings, source: str, replace: bool) -> Restore:
+def run_restore(settings: Settings, source: str, replace: bool, take_over: bool = False) -> Restore:
     _require_embedded(settings)
     data_dir, prefix = settings.data_dir, settings.kafka.topic_prefix
     backups, name = locate(source, settings.files, data_dir)
@@ -122,7 +121,8 @@ def run_restore(settings: Settings, source: str, replace: bool) -> Restore:
             remove_leftovers(data_dir)
             aside = data_dir / f"replaced-{_stamp()}"
             holds = asyncio.run(_holds_in_force(settings))
-            restore(archive, data_dir, prefix, partial(_make_ready, settings, manifest, holds or ()), aside)
+            make_ready = partial(_make_ready, settings, manifest, holds or (), take_over)
+            restore(archive, data_dir, prefix, make_ready, aside)
     held = None if holds is None else sorted(hold.delivery_id for _, hold in holds)
     return Restore(manifest, aside if aside.exists() else None, held)
 
@@ -140,19 +140,21 @@ def _stamp() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
 
 
-def _make_ready(settings: Settings, manifest: Manifest, holds: _Holds, staged: Path) -> None:
+def _make_ready(settings: Settings, manifest: Manifest, holds: _Holds, take_over: bool, staged: Path) -> None:
     log = _mark_restored(settings, manifest, holds, staged)
     if settings.files.url:
-        asyncio.run(_move_to_the_bucket(settings, staged, log))
+        asyncio.run(_move_to_the_bucket(settings, staged, log, take_over))
 
 
-async def _move_to_the_bucket(settings: Settings, staged: Path, log: ControlState) -> None:
-    await require_no_other_owner(FileStore(settings.files, settings.data_dir, area=OWNER), log)
+async def _move_to_the_bucket(settings: Settings, staged: Path, log: ControlState, take_over: bool) -> None:
+    await (ownership := ownership_of(settings)).check(log, take_over=take_over)
     for area in STORES:
         store = FileStore(settings.files, settings.data_dir, area=area)
         for path in list((staged / area).glob("*/*")):
             await store.write(path.read_bytes())
             path.unlink()
+    if take_over:
+        await ownership.claim(log, take_over=True)
 
 
 def _mark_restored(settings: Settings, manifest: Manifest, holds: _Holds, staged: Path) -> ControlState:
@@ -170,8 +172,13 @@ def _mark_restored(settings: Settings, manifest: Manifest, holds: _Holds, staged
         ) from error
 
 
-def run_mark_restored(settings: Settings) -> None:
-    asyncio.run(_publish_restored(settings, settings.data_dir))
+def run_mark_restored(settings: Settings, take_over: bool = False) -> None:
+    """The mark comes first, since without it a worker would send mail twice, whoever has the store."""
+    log, ownership = asyncio.run(_publish_restored(settings, settings.data_dir)), ownership_of(settings)
+    try:
+        asyncio.run(ownership.claim(log, take_over=True) if take_over else ownership.check(log))
+    except UnavailableError as error:
+        raise UnavailableError(f"The log is marked as restored. {error}") from None
 
 
 async def _publish_restored(

@@ -11,13 +11,14 @@ import structlog
 
 from waybill.adapters.clock import SystemClock
 from waybill.adapters.email_look_ups import AdminLookUps
-from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.server import serving
 from waybill.adapters.spam_check import HttpVerifier
+from waybill.adapters.uploads import OwnedUploads
 from waybill.cli.wiring.process import on_signals, run_role
 from waybill.cli.wiring.publishing import load_role_pinner
 from waybill.config.values import local_address
+from waybill.control import Control
 from waybill.producers.endpoint.app import Endpoint
 from waybill.producers.pinning import Pinner
 
@@ -38,12 +39,13 @@ async def open_intake(pinner: Pinner) -> AsyncIterator[RunningIntake]:
     settings = pinner.settings
     listen, timeout_ms = settings.intake.listen, settings.intake.timeout
     admin_url = settings.intake.admin_url or f"http://{local_address(settings.admin.listen)}"
-    store = FileStore(settings.files, settings.data_dir)
+    log = KafkaLog(settings.kafka, settings.data_dir)
+    store = OwnedUploads(settings, control := Control(log))
     async with (
-        aclosing(KafkaLog(settings.kafka, settings.data_dir)) as log,
+        aclosing(log),
         aclosing(HttpVerifier()) as verifier,
         aclosing(AdminLookUps(admin_url)) as look_ups,
-        aclosing(Endpoint(pinner, log, SystemClock(), store, verifier, look_ups)) as endpoint,
+        aclosing(Endpoint(pinner, log, SystemClock(), store, verifier, look_ups, control)) as endpoint,
         serving(endpoint, listen, "intake.listen", interface="rsgi", header_timeout_ms=timeout_ms) as port,
     ):
         watching = asyncio.create_task(endpoint.watch())

@@ -8,16 +8,15 @@ from functools import partial
 from waybill.adapters.files import FileStore
 from waybill.adapters.kafka import KafkaLog
 from waybill.adapters.kafka.cluster import KafkaCluster
+from waybill.adapters.uploads import ownership_of
 from waybill.config.load import revision_of
 from waybill.config.settings import Settings
-from waybill.content.ownership import require_no_other_owner
 from waybill.control import Control
 from waybill.disk import replacing
 from waybill.embedded.broker import Broker
 from waybill.errors import SettingsError, UnavailableError
 from waybill.upkeep.folder import (
     IMPORTS,
-    OWNER,
     STORES,
     TOKENS,
     claimed,
@@ -59,7 +58,7 @@ async def _move(old: Settings, new: Settings) -> Moved:
                 f"A move keeps the number of shards. Set kafka.partitions to {source.shards}."
             )
         await (control := Control(source)).catch_up()
-        await require_no_other_owner(FileStore(new.files, new.data_dir, area=OWNER), control.state)
+        await ownership_of(new).check(control.state)
         kafka = new.kafka.model_copy(update={"partitions": source.shards})
         async with aclosing(KafkaLog(kafka, new.data_dir)) as target:
             return await move.run(target, partial(_copy_local_data, old, new))

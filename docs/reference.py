@@ -91,10 +91,10 @@ def _settings() -> list[str]:
 def _section(title: str, key: tuple[str, ...], model: type[BaseModel]) -> list[str]:
     rows, below = [], []
     for name, field in fields_in(model).items():
-        kind = kind_at((*key, name))
+        kind = kind_at(Settings, (*key, name))
         if names_in(kind):
             below += _section(f"`[{'.'.join((*key, name))}]`", (*key, name), kind)
-        elif get_origin(kind) in (dict, list) and names_in(item := kind_at((*key, name, "0"))):
+        elif get_origin(kind) in (dict, list) and names_in(item := kind_at(Settings, (*key, name, "0"))):
             path = ".".join(step for step in (*key, name) if step != "0")
             heading = f"`[[{path}]]`" if get_origin(kind) is list else f"`[{path}.NAME]`"
             below += _section(heading, (*key, name, "0"), item)

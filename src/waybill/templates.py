@@ -9,7 +9,8 @@ from typing import Any
 from minijinja import TemplateError
 from msgspec.structs import replace
 
-from waybill.config.load import read_text, revision_of
+from waybill.config.document import read_text
+from waybill.config.load import revision_of
 from waybill.config.receipts import RECEIPTS
 from waybill.config.settings import Settings
 from waybill.domain.content import Content, Field, File

@@ -34,6 +34,12 @@ def test_find_loads_no_other_command(tmp_path):
     assert loaded_by(FIND, tmp_path) & {"waybill.cli.find", "waybill.cli.up"} == {"waybill.cli.find"}
 
 
+def test_a_command_that_asks_the_admin_role_loads_only_the_settings_that_lead_there(tmp_path):
+    (tmp_path / "waybill.toml").write_text('[admin]\ntoken = "secret"\n[office]\ntimezone = "UTC"')
+    loaded = loaded_by("from waybill.cli.client import Admin\nAdmin(Path('waybill.toml'))", tmp_path)
+    assert not loaded & {"waybill.config.settings", "waybill.adapters.providers"}
+
+
 def test_up_loads_no_downloader_until_a_jar_is_missing(tmp_path):
     assert "httpx" not in loaded_by("import waybill.cli.wiring.up", tmp_path)
 

@@ -13,7 +13,7 @@ from waybill.errors import SettingsError, WaybillError
 if TYPE_CHECKING:
     from filelock import FileLock
 
-    from waybill.config.settings import Settings
+    from waybill.config.client import ClientSettings
 
 Role = Literal["auditor", "viewer", "operator"]
 
@@ -36,7 +36,7 @@ class Principal(NamedTuple):
         return self.role == "operator"
 
 
-def main_token(settings: "Settings", *, make: bool = False) -> str:
+def main_token(settings: "ClientSettings", *, make: bool = False) -> str:
     path = settings.data_dir / MAIN_FILE
     if given := settings.admin.token.get_secret_value():
         return given

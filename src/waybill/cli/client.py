@@ -7,10 +7,13 @@ import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from waybill.errors import SettingsError, UnavailableError, WaybillError
+
+if TYPE_CHECKING:
+    from waybill.config.settings import Settings
 
 _TIMEOUT_S = 900
 
@@ -22,17 +25,25 @@ def segment(text: str) -> str:
 class Admin:
     def __init__(self, config: Path) -> None:
         from waybill.admin.tokens import main_token
-        from waybill.config.load import load_settings
+        from waybill.config.client import load_client_settings
         from waybill.config.values import local_address
 
-        self.settings = load_settings(config)
+        self._config = config
+        self.settings = load_client_settings(config) or self.all_settings()
         self._address = local_address(self.settings.admin.listen)
-        self._headers = {
-            "Authorization": f"Bearer {main_token(self.settings)}",
-            "Content-Type": "application/json",
-        }
+        try:
+            token = main_token(self.settings)
+        except WaybillError:
+            self.all_settings()  # a misspelt data_dir would be the cause
+            raise
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         with suppress(KeyError, OSError):  # a container's user may have no name
             self._headers["X-Waybill-User"] = quote(getpass.getuser(), errors="replace")
+
+    def all_settings(self) -> "Settings":
+        from waybill.config.load import load_settings
+
+        return load_settings(self._config)
 
     def zoned(self, which: dict[str, Any]) -> dict[str, Any]:
         """A date in a filter is a day at the office."""
@@ -80,6 +91,7 @@ class Admin:
         try:
             connection.connect()
         except OSError:
+            self.all_settings()  # a slip in them, such as a misspelt [admin], is the likelier cause
             raise UnavailableError(
                 f"Waybill does not answer at {self._address}. Start it with `waybill up`, or check admin.listen."
             ) from None

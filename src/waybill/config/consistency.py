@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from waybill.config.document import Key
 from waybill.config.queues import is_phone_number
 from waybill.config.receipts import RECEIPTS
 from waybill.config.settings import Settings
 from waybill.domain.routing import REVIEW
 from waybill.domain.spelling import did_you_mean, fold_choice
 
-Key = tuple[str | int, ...]
 Problem = tuple[Key, str]
 
 _LONGEST_DEADLINE_MS = 365 * 86_400_000

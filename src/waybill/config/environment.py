@@ -8,33 +8,33 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from waybill.config.consistency import Key
+from waybill.config.document import Key
 from waybill.config.providers import ProviderSettings, fields_of_every_kind
-from waybill.config.settings import Settings
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
 
 PREFIX = "WAYBILL_"
 
 
-def override(document: dict[str, Any], environ: Mapping[str, str]) -> dict[Key, str]:
+def override(root: type[BaseModel], document: dict[str, Any], environ: Mapping[str, str]) -> dict[Key, str]:
     """Writes each variable into the document, and gives the variable behind each key that it set or made."""
     origins: dict[Key, str] = {}
+    is_whole = root.model_config.get("extra") == "forbid"
     for variable in sorted(name for name in environ if name.upper().startswith(PREFIX)):
         words = variable[len(PREFIX) :].lower().split("__")
         try:
-            if len(words) > 1 or words[0] in Settings.model_fields:
-                origins |= dict.fromkeys(_set(document, words, environ[variable]), variable)
-            else:
-                _refuse_near_miss(words[0], document)
+            if words[0] in root.model_fields or (len(words) > 1 and is_whole):
+                origins |= dict.fromkeys(_set(root, document, words, environ[variable]), variable)
+            elif len(words) == 1:
+                _refuse_near_miss(root, words[0], document)
         except ValueError as error:
             raise SettingsError(f"{variable}: {error}") from None
     return origins
 
 
-def kind_at(key: Key) -> Any:
+def kind_at(root: type[BaseModel], key: Key) -> Any:
     """The type of the setting at a key, or None if there is no such setting."""
-    kind: Any = Settings
+    kind: Any = root
     for step in key:
         if fields := fields_in(kind, step):
             kind = fields[step].annotation if step in fields else None
@@ -56,15 +56,15 @@ def fields_in(kind: Any, wanted: str | int = "") -> dict[str, FieldInfo]:
     return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
 
 
-def _set(document: dict[str, Any], words: list[str], text: str) -> list[Key]:
+def _set(root: type[BaseModel], document: dict[str, Any], words: list[str], text: str) -> list[Key]:
     made: list[Key] = []
     key: Key = ()
     node: Any = document
     for word in words:
-        step = _step(node, word, kind_at(key))
+        step = _step(node, word, kind_at(root, key))
         key = (*key, step)
         if len(key) == len(words):
-            node[step] = _value(text, kind_at(key))
+            node[step] = _value(text, kind_at(root, key))
         elif isinstance(node, dict) and step not in node:
             node[step] = {}
             made.append(key)
@@ -102,11 +102,11 @@ def _value(text: str, kind: Any) -> Any:
     return None if not text and type(None) in kinds else text
 
 
-def _refuse_near_miss(word: str, document: dict[str, Any]) -> None:
+def _refuse_near_miss(root: type[BaseModel], word: str, document: dict[str, Any]) -> None:
     """Others set variables with this prefix (Kubernetes does, for a service), so only a plain slip counts."""
-    keys: list[Key] = [(name,) for name in Settings.model_fields]
+    keys: list[Key] = [(name,) for name in root.model_fields]
     for key in keys:
-        inner = names_in(kind_at(key))
+        inner = names_in(kind_at(root, key))
         if len(key) == 1 and not inner and isinstance(table := document.get(str(key[0])), dict):
             inner = list(table)
         keys += [(*key, name) for name in inner]

@@ -3,18 +3,16 @@
 import json
 import os
 import re
-import tomllib
-import unicodedata
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import webencodings
-from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from waybill.config.consistency import Key, Problem, inconsistencies
+from waybill.config.consistency import Problem, inconsistencies
+from waybill.config.document import Key, anchored, parsed, read_text
 from waybill.config.environment import kind_at, names_in, override
 from waybill.config.routing import RuleSettings
 from waybill.config.settings import Settings
@@ -23,15 +21,11 @@ from waybill.domain.control import SettingsRevision
 from waybill.domain.spelling import did_you_mean
 from waybill.errors import SettingsError
 
-T = TypeVar("T")
-
 
 def load_settings(path: Path) -> Settings:
     """The file with the environment laid over it. Every path in the result is absolute."""
-    if not path.exists():
-        raise SettingsError(f"There is no {path}. Run `waybill init .` to write one, or pass --config FILE.")
-    document = _parsed(path)
-    origins = override(document, os.environ)
+    document = parsed(path)
+    origins = override(Settings, document, os.environ)
     settings = _validated(document, path, origins)
     key_files = {("providers", name): each.api_key_file for name, each in settings.providers.items()}
     key_files |= {("senders", name): each.api_key_file for name, each in settings.senders.items()}
@@ -45,25 +39,6 @@ def load_settings(path: Path) -> Settings:
     return settings.model_copy(update={"rules": list(map(_with_rows, settings.rules))})
 
 
-def _parsed(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}.{_lookalike(text, str(error))}") from None
-
-
-def _lookalike(text: str, error: str) -> str:
-    """A pasted no-break space or curly quote cannot be told from the plain one by eye."""
-    if place := re.search(r"line (\d+), column (\d+)", error):
-        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not character.isascii() and not character.isalnum():
-            return (
-                f" It has a {unicodedata.name(character, 'hidden character').lower()} there. Type it afresh."
-            )
-    return ""
-
-
 def _validated(document: dict[str, Any], path: Path, origins: dict[Key, str]) -> Settings:
     try:
         settings = Settings.model_validate(document)
@@ -71,19 +46,7 @@ def _validated(document: dict[str, Any], path: Path, origins: dict[Key, str]) ->
         raise _refusal(map(_problem, error.errors()), path, origins) from None
     if problems := list(inconsistencies(settings)):
         raise _refusal(problems, path, origins)
-    return _anchored(settings, path.absolute().parent)
-
-
-def read_text(path: Path) -> str:
-    """The same text however an editor saved it, so that a revision does not depend on the machine."""
-    try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return anchored(settings, path.absolute().parent)
 
 
 def settings_revision(settings: Settings) -> SettingsRevision:
@@ -107,20 +70,6 @@ def _public(value: Any) -> Any:
     if isinstance(value, str) and "://" in value:  # a URL's user, password and query may all be secret
         return re.sub(r"(?<=://).*@", "", value).partition("?")[0]
     return value
-
-
-def _anchored(value: T, folder: Path) -> T:
-    changed: Any = value
-    if isinstance(value, Path):
-        changed = folder / value.expanduser()
-    elif isinstance(value, dict):
-        changed = {key: _anchored(item, folder) for key, item in value.items()}
-    elif isinstance(value, list):
-        changed = [_anchored(item, folder) for item in value]
-    elif isinstance(value, BaseModel):
-        moved = {key: new for key, old in value if (new := _anchored(old, folder)) != old}
-        changed = value.model_copy(update=moved)
-    return changed  # type: ignore[no-any-return]
 
 
 def _read_key(file: Path) -> str:
@@ -155,7 +104,7 @@ def _problem(error: ErrorDetails) -> Problem:
 def _suggestion(key: Key) -> str:
     if len(key) > 1 and key[-1] in Settings.model_fields:
         return "It belongs at the top of the file, before the first [section]."
-    return did_you_mean(str(key[-1]), names_in(kind_at(key[:-1])))
+    return did_you_mean(str(key[-1]), names_in(kind_at(Settings, key[:-1])))
 
 
 def _refusal(problems: Iterable[Problem], path: Path, origins: dict[Key, str]) -> SettingsError:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator
 
-from waybill.config.admin import AdminSettings, AlertSettings
+from waybill.config.admin import AlertSettings
 from waybill.config.audit import ClickHouseSettings
+from waybill.config.client import ClientSettings
 from waybill.config.endpoint import IntakeSettings
 from waybill.config.feed import FeedSettings
 from waybill.config.intake import FileSettings, FormSettings
@@ -14,15 +15,15 @@ from waybill.config.linking import with_defaults
 from waybill.config.providers import AnyProvider, ProviderSettings
 from waybill.config.queues import QueueSettings, RetrySettings
 from waybill.config.receipts import ReceiptSettings
-from waybill.config.routing import ExampleSettings, OfficeSettings, RuleSettings
+from waybill.config.routing import ExampleSettings, RuleSettings
 from waybill.config.senders import SenderSettings
-from waybill.config.values import Name, OptionalAddress, PositiveDuration, Section, local_address
+from waybill.config.values import Name, OptionalAddress, PositiveDuration, local_address
 from waybill.domain.control import QueueDefinition
 
 
-class Settings(Section):
-    data_dir: Path = Path(".waybill")
-    """Where the embedded services, uploads and local indexes are kept."""
+class Settings(ClientSettings):
+    model_config = ConfigDict(extra="forbid")
+
     templates_dir: Path = Path("templates")
     """Where the templates are."""
     content_retention: PositiveDuration = 14 * 86_400_000
@@ -31,7 +32,6 @@ class Settings(Section):
     """For staging: every email goes to this one address instead, as does what a webhook or SMS would carry."""
 
     intake: IntakeSettings = IntakeSettings()
-    admin: AdminSettings = AdminSettings()
     alerts: AlertSettings = AlertSettings()
     kafka: KafkaSettings = KafkaSettings()
     clickhouse: ClickHouseSettings = ClickHouseSettings()
@@ -39,7 +39,6 @@ class Settings(Section):
     files: FileSettings = FileSettings()
     retry: RetrySettings = RetrySettings()
     receipts: ReceiptSettings = ReceiptSettings()
-    office: OfficeSettings = OfficeSettings()
     providers: dict[Name, AnyProvider] = Field(min_length=1)
     forms: dict[Name, FormSettings] = Field(min_length=1)
     queues: dict[Name, QueueSettings]

@@ -10,7 +10,7 @@ from waybill.config.proposal import proposal_of
 
 def show_rerouting(config: Path, as_json: bool) -> None:
     admin = Admin(config)
-    *changed, last = admin.lines("rerouting", proposal_of(admin.settings))
+    *changed, last = admin.lines("rerouting", proposal_of(admin.all_settings()))
     if as_json:
         print_json({**last, "changed": changed})
         return

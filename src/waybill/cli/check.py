@@ -47,16 +47,14 @@ def check(
 
 
 def load_checked(config: Path) -> tuple["Settings", Mapping[str, "TemplateRevision"]]:
-    from waybill.config.advice import require_answerable
+    from waybill.config.advice import load_role_settings
     from waybill.config.examples import failed_examples
-    from waybill.config.load import load_settings
     from waybill.templates import load_templates
 
-    settings = load_settings(config)
+    settings = load_role_settings(config)
     templates = load_templates(settings)
     if failures := [f"{config}: {failure}" for failure in failed_examples(settings)]:
         raise SettingsError("\n".join(failures))
-    require_answerable(settings, config)
     return settings, templates
 
 

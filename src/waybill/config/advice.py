@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from waybill.config.endpoint import SAMPLE_PHONE
+from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.domain.control import URGENT
 from waybill.errors import SettingsError
@@ -23,9 +24,11 @@ def unanswerable(settings: Settings) -> Iterator[str]:
             )
 
 
-def require_answerable(settings: Settings, config: Path) -> None:
+def load_role_settings(config: Path) -> Settings:
+    settings = load_settings(config)
     if faults := [f"{config}: {fault}" for fault in unanswerable(settings)]:
         raise SettingsError("\n".join(faults))
+    return settings
 
 
 def warnings(settings: Settings) -> Iterator[str]:

@@ -5,7 +5,7 @@ from contextlib import aclosing, closing, suppress
 from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
-from waybill.config.advice import require_answerable
+from waybill.config.advice import load_role_settings
 from waybill.config.load import load_settings, revision_of
 from waybill.config.routing import OfficeSettings
 from waybill.config.values import parse_duration
@@ -23,9 +23,8 @@ def load_pinner(config: Path) -> Pinner:
 
 
 def load_role_pinner(config: Path) -> Pinner:
-    pinner = load_pinner(config)
-    require_answerable(pinner.settings, config)
-    return pinner
+    settings = load_role_settings(config)
+    return Pinner(settings, load_templates(settings))
 
 
 def parse_time(text: str, option: str, office: OfficeSettings) -> datetime:

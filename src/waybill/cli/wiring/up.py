@@ -14,9 +14,8 @@ import structlog
 
 from waybill.adapters.clock import SystemClock
 from waybill.cli.wiring.process import configure_logging
-from waybill.config.advice import require_answerable
+from waybill.config.advice import load_role_settings
 from waybill.config.kafka import KafkaSettings
-from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.config.values import local_address, split_listen
 from waybill.embedded.broker import Broker, Chosen
@@ -40,7 +39,7 @@ logger = structlog.get_logger()
 
 
 def run_up(config: Path, workers: int) -> None:
-    settings = load_settings(config)
+    settings = load_role_settings(config)
     with suppress(KeyboardInterrupt), running(config, settings, workers) as supervisor:
         wait_until(supervisor, lambda: is_ready(settings))
         print(
@@ -96,7 +95,6 @@ def _take(request: Path) -> bool:
 def running(config: Path, settings: Settings, workers: int) -> Iterator[Supervisor]:
     """Whatever can be refused is refused before anything starts."""
     load_templates(settings)
-    require_answerable(settings, config)
     configure_logging("up")
     keep_private(settings.data_dir)
     restarts, clock = Restarts(settings.data_dir), SystemClock()

@@ -14,9 +14,8 @@ from waybill.adapters.providers import open_provider
 from waybill.adapters.repeats import IndexFolder
 from waybill.cli.wiring.health import health_listener
 from waybill.cli.wiring.process import on_signals, run_role
-from waybill.config.advice import require_answerable
+from waybill.config.advice import load_role_settings
 from waybill.config.intake import FileSettings
-from waybill.config.load import load_settings
 from waybill.config.settings import Settings
 from waybill.consumers.live_config import Setup
 from waybill.consumers.parts import WorkerParts
@@ -80,16 +79,14 @@ async def recall_shared(
 
 def _reloaded(config: Path) -> Settings:
     """A worker takes its templates from the log, but must refuse a reload that the other roles refuse."""
-    settings = load_settings(config)
+    settings = load_role_settings(config)
     if settings.templates_dir.exists():
         load_templates(settings)
-    require_answerable(settings, config)
     return settings
 
 
 def run_worker(config: Path, health: str) -> None:
-    settings = load_settings(config)
-    require_answerable(settings, config)
+    settings = load_role_settings(config)
 
     async def main() -> None:
         async with AsyncExitStack() as resources:

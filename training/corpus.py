@@ -56,7 +56,7 @@ def _slip(word: str, chance: Random) -> str:
 
 
 def _buried(text: str, fillers: list[str], chance: Random) -> str:
-    parts = [text, *chance.choices(fillers, k=chance.choice((1, 2, 3, 4)))]
+    parts = [text, *chance.choices(fillers, k=chance.choice((1, 2, 3, 4, 6, 9)))]
     chance.shuffle(parts)
     return ". ".join(part.rstrip(".") for part in parts)
 

@@ -109,7 +109,7 @@ def test_the_visitor_s_words_are_read_under_any_name(pinner, name):
     assert routed(pinner, {"name": "Ann", name: FLOOD}).hazard == "flood"
 
 
-@pytest.mark.parametrize("name", ["varied.tsv", "plain.tsv"])
+@pytest.mark.parametrize("name", ["varied.tsv", "plain.tsv", "rambling.tsv"])
 def test_messages_that_it_was_not_trained_on_are_judged_well_enough(name):
     detector = Detector(hazards.shipped_model(), {})
     judged = [(message, detector.judge(message.text)) for message in read(FOLDER / "test" / name)]
@@ -118,6 +118,20 @@ def test_messages_that_it_was_not_trained_on_are_judged_well_enough(name):
     assert figures.lookalikes <= 0.10
     assert figures.ordinary <= 0.02
     assert doubted(judged).ordinary <= 0.02
+
+
+@pytest.mark.parametrize(
+    ("message", "queue"),
+    [
+        ("We've got damp coming through the lounge wall, plaster is bubbling and coming off", "maintenance"),
+        ("Mould is spreading across the ceiling and it smells terrible, I feel sick", "maintenance"),
+        ("El dormitorio está lleno de moho y humedad, nos cuesta respirar", "maintenance"),
+        ("There's mould everywhere and now water is pouring from the ceiling", "emergency"),
+        ("damp flat, and the socket by the bed is sparking", "emergency"),
+    ],
+)
+def test_damp_and_mould_neither_page_nor_hide_a_hazard(pinner, message, queue):
+    assert queue_of(pinner, message) == queue
 
 
 def test_being_locked_out_of_a_home_pages_only_while_the_office_is_closed(pinner):

@@ -112,7 +112,7 @@ def rest(options: Options) -> Figures:
         rig.trickle(1)
         rig.wait_for_emails(rig.forms.issued)
         waybill.settle()
-        time.sleep(options.seconds(15))
+        time.sleep(options.seconds(45))  # those forms' content is stored after 40 s, and `control` is told
         if not (bytes_before := _log_bytes(waybill.folder)):
             raise NoFigure(f"found no Kafka segments under {waybill.folder}")
         with Meter(rig.processes) as meter:

@@ -36,6 +36,8 @@ def found(typed, *contents):
         ("שָׁלוֹם", "שלום"),
         ("नल टपक रहा है", "टपक"),
         ("O’Brien", "o'brien"),
+        ("St. Mary’s House", "st marys"),
+        ("Sean OBrien", "o'brien"),
         ("07700 900-123", "07700900123"),
         ("07700900123", "(07700) 900 123"),
         ("+44 7700 900123", "07700 900123"),
@@ -84,6 +86,10 @@ def test_an_excerpt_marks_the_words_as_they_were_written():
     pieces = excerpt(content, "zoe strasse tap 07700900123")
     assert [text for text, is_match in pieces if is_match] == ["Zoë", "Straße", "TAP", "700 900123"]
     assert len("".join(text for text, _ in pieces)) < 150
+
+
+def test_an_excerpt_marks_a_word_that_was_typed_without_its_apostrophe():
+    assert excerpt(form("Sean O’Brien"), "obrien") == [("Sean ", False), ("O’Brien", True)]
 
 
 def test_a_match_on_the_reference_shows_how_the_message_begins():

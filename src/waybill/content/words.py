@@ -22,6 +22,7 @@ _SHORTEST_ID = 6  # any fewer characters turn up in many ids by chance
 _PHONE = re.compile(rb"\d[\d ()./-]{5,}\d")
 _TYPED_PHONE = re.compile(rb"\+?\(?" + _PHONE.pattern)
 _PHONE_PUNCTUATION = b"+ ()./-"
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
 _NATIONAL_DIGITS = 9  # the same with a country code as with a leading zero
 _CONTEXT = 50
 _LONGEST_WORD = 15
@@ -78,10 +79,11 @@ def texts_of(content: Content) -> list[str]:
 
 
 def searchable(content: Content) -> bytes:
-    """Its folded text, and each phone number again as digits alone."""
+    """Its folded text, each phone number again as digits alone, and each word again without its apostrophes."""
     text = "\n".join(map(fold, texts_of(content))).encode()
+    bare = [word.replace(b"'", b"") for word in text.split() if b"'" in word] if b"'" in text else []
     numbers = [number.translate(None, _PHONE_PUNCTUATION) for number in _PHONE.findall(text)]
-    return b"\n".join([text, *numbers])
+    return b"\n".join([text, *numbers, *bare])
 
 
 class Query:
@@ -99,7 +101,8 @@ class Query:
             )
         dialled = _TYPED_PHONE.sub(_national, folded.encode())
         self._readings = {
-            tuple(sorted(set(each.split()), key=len)[::-1]) for each in (folded.encode(), dialled)
+            tuple(sorted(set(each.split()), key=len)[::-1])
+            for each in (folded.encode(), dialled, _APOSTROPHE.sub("", folded).encode())
         }
         code = as_digits(folded)
         self.is_short_word = folded.strip().isalpha() and _SHORTEST_REFERENCE <= len(code) < _SHORTEST_ID
@@ -169,7 +172,8 @@ def _first_spans(text: str, words: set[str]) -> dict[str, tuple[int, int]]:
 
 
 def _pattern(word: str) -> str:
-    return "[ ()./-]*".join(word) if word.isdecimal() and len(word) > 6 else re.escape(word)
+    between = "[ ()./-]*" if word.isdecimal() and len(word) > 6 else "'?"
+    return between.join(map(re.escape, word))
 
 
 def _passages(text: str, spans: list[tuple[int, int]]) -> list[tuple[str, bool]]:

@@ -10,7 +10,7 @@ from tests.support.clickhouse_trail import HOUR, T0, Trail, example, projecting
 from waybill.adapters.clickhouse import ClickHouse
 from waybill.audit import Filters
 from waybill.audit.event_sentences import describe
-from waybill.audit.timeline import entries
+from waybill.audit.timeline import entries, timeline
 from waybill.config.audit import ClickHouseSettings
 from waybill.domain import events as e
 from waybill.domain.lifecycle import FINAL, PARKED, TRANSITIONS, Phase, phase_after, state_of
@@ -92,3 +92,19 @@ def test_every_event_about_a_delivery_has_a_sentence():
         if not issubclass(cls, e.Notice):
             fields = msgspec.to_builtins(example(cls, cause="copy"))
             assert describe({"type": cls.__name__, **fields, **added_by_why}) != f"{cls.__name__}."
+
+
+async def test_why_does_not_blame_the_provider_for_an_address_that_waybill_suppressed(log, tmp_path):
+    whole, part = Trail(T0), Trail(T0 + 1)
+    whole.failed(10, "suppressed")
+    left_out = {"feedback": "suppressed", "recipients": ("outside",)}
+    part.remark(e.Feedback, 5, "suppressed", provider="waybill", provider_message_id="", **left_out)
+    part.attempted(10)
+    part.sent(20)
+    async with aclosing(ClickHouse(ClickHouseSettings(), tmp_path)) as store, projecting(log, store) as world:
+        await world.project(whole, part)
+        failed, sent = [timeline(await world.audit.why(trail.id)) for trail in (whole, part)]
+    assert "the address is suppressed" in failed
+    assert "provider" not in failed
+    assert "Waybill left out the recipients that are suppressed: 1." in sent
+    assert "reported" not in sent

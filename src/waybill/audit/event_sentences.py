@@ -116,6 +116,8 @@ def describe(event: Json) -> str:
         case "Forwarded":
             fate = f", a copy that {_FATES[event['fate']]}," if event["fate"] in _FATES else ""
             return f"Forwarded to the {event['queue']} queue as {event['ref']}{fate} {_by(event)}"
+        case "Feedback" if event["provider"] == "waybill" and event["feedback"] == "suppressed":
+            return f"Waybill left out the recipients that are suppressed: {len(event['recipients'])}."
         case "Feedback":
             whom = f" ({', '.join(event['recipients'])})" if event["recipients"] else ""
             return f"The provider reported that {FEEDBACK.get(event['feedback'], event['feedback'])}{whom}."

@@ -47,6 +47,8 @@ def _moment(at: str, zone: tzinfo | None) -> str:
 
 def _standing(story: Json, zone: tzinfo | None) -> str:
     match story["state"]:
+        case "sent" if story["feedback"] == "suppressed":  # by Waybill or by the provider
+            return "Sent: accepted by the provider, but withheld from an address that is suppressed."
         case "sent" if story["feedback"]:
             return f"Sent: accepted by the provider, which later reported that {FEEDBACK[story['feedback']]}."
         case "sent" if any(event["type"] == "MarkedSent" for event in story["events"]):

@@ -37,7 +37,7 @@ _REASONS = {
     "lost": "the log was damaged and no longer holds what the visitor wrote",
     "quarantined": "it was in quarantine",
     "bounced": "it bounced",
-    "suppressed": "the provider withheld it, because the address is on its suppression list",
+    "suppressed": "it was withheld, because the address is suppressed",
     "failed": "the provider accepted it, and later gave up",
     "recipient_refused": "the mail server refused one of its recipients",
     "paused": "the queue was paused",

@@ -75,7 +75,7 @@ def test_an_erased_person_leaves_the_disk_and_later_backups_by_the_receipts_date
         assert ["legal hold" in delay for delay in first["delayed_by"]] == [True]
         assert "zq7marker sent" in site.run("show", sent)
         assert site.json("erasures", first["receipt_id"]) == first
-        assert "Erased: the content of 1 deliveries" in site.run("erase", mention, "--reason", "request 17")
+        assert "Erased: the content of 1 delivery (" in site.run("erase", mention, "--reason", "request 17")
 
         assert files_holding(backed_up(site, tmp_path / "before"), MARKER)
         (last,) = site.json("keep", sent, "--release", "--reason", "settled")["erasures"]

@@ -232,6 +232,7 @@ async def test_bad_input_gets_the_contract_s_error_and_nothing_is_stored(site):
         for request, expected in keyed + requests:
             reply = await http.request(**{"method": "POST", "url": "/emails", "json": EMAIL} | request)
             assert fault(reply) == expected, str(request)[:200]
+            assert ("sender's `domains`" in reply.text) == (reply.status_code == 403)
         await site.writer.open()
         bounds = await site.log.bounds([Place(topics.REQUESTS, shard) for shard in range(site.log.shards)])
         assert {each.end for each in bounds.values()} == {0}

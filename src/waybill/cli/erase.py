@@ -103,9 +103,11 @@ def _erased(receipt: dict[str, Any]) -> list[str]:
     if not receipt["gone_by"]:
         return [] if receipt["held"] else ["Waybill holds no content from that address."]
     states = ", ".join(f"{count:,} {state}" for state, count in receipt["states"].items())
+    count, files = len(receipt["deliveries"]), receipt["files"]
     erased = (
-        f"{'To be erased' if receipt['dry_run'] else 'Erased'}: the content of {len(receipt['deliveries']):,} "
-        f"deliveries ({states}), and {receipt['files']:,} files. The audit trail holds no content, and stays whole."
+        f"{'To be erased' if receipt['dry_run'] else 'Erased'}: the content of {count:,} "
+        f"{'delivery' if count == 1 else 'deliveries'} ({states}), and {files:,} file{'s' * (files != 1)}. "
+        "The audit trail holds no content, and stays whole."
     )
     waiting = "The workers have not withdrawn them all yet. They will, before they make another attempt."
     return [

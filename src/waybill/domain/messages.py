@@ -63,7 +63,7 @@ def read_outgoing(raw: bytes, now: int, domains: Collection[str], max_email_byte
     )
     subject, uploads = _line("subject", email.subject or ""), _uploads(attachments)
     _check_size(message, uploads, max_email_bytes)
-    check_domain(message.sender, domains)
+    check_domain(message.sender, domains, "Add it to this sender's `domains` in Waybill's settings.")
     return Outgoing(Content(subject=subject, message=message), uploads, round(email.due_at * 1_000))
 
 

@@ -184,10 +184,10 @@ def bad_address(field: str) -> EmailError:
     return EmailError(f"Invalid `{field}` field. Write `a@example.com` or `Name <a@example.com>`.")
 
 
-def check_domain(sender: str, allowed: Collection[str]) -> None:
+def check_domain(sender: str, allowed: Collection[str], advice: str = "") -> None:
     """`allowed` is in lower case."""
     if (domain := (mailbox(sender) or "").partition("@")[2]) not in allowed:
-        raise EmailError(f"The {domain} domain is not verified.", 403)
+        raise EmailError(f"The {domain} domain is not verified. {advice}".strip(), 403)
 
 
 def check_key(key: str) -> None:

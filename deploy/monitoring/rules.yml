@@ -53,6 +53,13 @@ groups:
           summary: Deliveries in {{ $labels.subject }} have failed, and wait for a person.
           runbook: docs/runbook.md#dead_letters
 
+      - alert: WaybillRefusedOutside
+        expr: last_over_time(waybill_alert{alert="refused_outside"}[5m]) == 1
+        labels: {severity: info}
+        annotations:
+          summary: Emails to visitors or customers in {{ $labels.subject }} were rejected or suppressed.
+          runbook: docs/runbook.md#refused_outside
+
       - alert: WaybillUnknownOutcomes
         expr: last_over_time(waybill_alert{alert="unknown_outcomes"}[5m]) == 1
         labels: {severity: warning}

@@ -41,6 +41,13 @@ async def test_recent_figures_take_in_late_and_repeated_events_and_drop_old_ones
     assert await leasing() == (0, {}, 0)
 
 
+async def test_refused_outside_mail_is_told_from_other_dead_letters(world):
+    refused = [Trail(source="api").failed(5, "suppressed"), Trail(cause="receipt").failed(5)]
+    await world.project(*refused, Trail(source="api").failed(5, "too_old"), Trail().failed(5))
+    queue = (await world.audit.figures()).queues["leasing"]
+    assert (queue.dead_letters, queue.refused_outside) == (4, 2)
+
+
 async def test_a_dead_letter_that_another_producer_gave_no_time_is_counted_and_found(world):
     timeless = Trail(0).failed(5)
     await world.project(timeless)

@@ -1,6 +1,6 @@
 import pytest
 
-from waybill.admin.alerts import Alerts
+from waybill.admin.alerts import ADVISORY_ALERTS, Alerts
 from waybill.admin.console.health_badges import headline_badge, queue_badge
 from waybill.admin.metrics import exposition
 from waybill.admin.status import Alert, DiskStatus, HoldStatus, ProviderStatus, QueueStatus, Status
@@ -36,6 +36,12 @@ def firing(alerts, at, **given):
 
 def test_throttling_within_the_objective_is_no_alert():
     assert firing(Alerts([]), 1, open=500, deferred=500, attempts={"4xx": 500}, oldest_age_seconds=3599) == []
+
+
+def test_a_visitors_bad_address_pages_nobody_and_hides_no_failed_report():
+    assert firing(Alerts([]), 1, dead_letters=2, refused_outside=2) == ["refused_outside"]
+    assert "refused_outside" in ADVISORY_ALERTS
+    assert firing(Alerts([]), 1, dead_letters=3, refused_outside=2) == ["dead_letters", "refused_outside"]
 
 
 def test_age_past_the_objective_fires_keeps_its_start_and_clears():
@@ -129,6 +135,7 @@ def test_brief_recoveries_do_not_start_a_grace_afresh_but_a_calm_spell_does():
         ({"system": {"incidents": Incidents(takeovers=6)}}, "restart_loop", "6 times"),
         ({"system": {"incidents": Incidents(spam_check_fault="a bad secret")}}, "spam_check", "a bad secret"),
         ({"unjudged": 2}, "spam_check", "for a person: 2"),
+        ({"dead_letters": 2, "refused_outside": 2}, "refused_outside", "or suppressed: 2"),
         ({"system": {"incidents": Incidents(set_aside=1)}}, "unreadable_records", ": 1"),
         (
             {"system": {"incidents": Incidents(damage=Damage("2027-01-04T09:00:00Z", ["requests"], 5, 7))}},

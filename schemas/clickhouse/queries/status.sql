@@ -38,6 +38,8 @@ SELECT
     countIf(state = 'deferred') AS deferred,
     countIf(state = 'failed' AND reason != 'outcome_unknown') AS dead_letters,
     countIf(state = 'failed' AND reason = 'outcome_unknown') AS unknown_outcomes,
+    countIf(state = 'failed' AND reason IN ('rejected', 'suppressed')
+        AND (source = 'api' OR cause IN ('receipt', 'closing'))) AS refused_outside,
     countIf(state = 'quarantined') AS quarantined,
     countIf(state = 'failed' AND reason = 'lost') AS lost,
     countIf(state = 'quarantined' AND reason = 'spam_check_unavailable') AS unjudged,

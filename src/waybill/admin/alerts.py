@@ -14,6 +14,7 @@ QUEUE_ALERTS = (
     "queue_age",
     "backlog_growth",
     "dead_letters",
+    "refused_outside",
     "unknown_outcomes",
     "bounces",
     "suspect_emergencies",
@@ -37,8 +38,8 @@ SYSTEM_ALERTS = (
     "deletion_failing",
     "admin_fault",
 )
-ADVISORY_ALERTS = ("possible_hazards", "quarantine_expiring", "receipts_capped")
-"""They ask someone to read forms while every report is getting through, so they must never lead to a page."""
+ADVISORY_ALERTS = ("possible_hazards", "quarantine_expiring", "receipts_capped", "refused_outside")
+"""They ask someone to look while every report is getting through, so they must never lead to a page."""
 
 _NEEDING_AUDIT = {
     *QUEUE_ALERTS,

@@ -50,6 +50,8 @@ class QueueStatus(Struct, kw_only=True):
     oldest_due_at: str | None = None
     dead_letters: int | None = None
     unknown_outcomes: int | None = None
+    refused_outside: int | None = None
+    """The dead letters to visitors or customers that were rejected or suppressed."""
     quarantined: int | None = None
     lost: int | None = None
     unjudged: int | None = None

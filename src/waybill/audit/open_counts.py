@@ -20,7 +20,7 @@ from waybill.schemas.clickhouse import Row, Store, query
 SPAN_SIZE = 20_000
 IDS_NAMED = 5
 _SAVE_EVERY_MS = 60_000
-_MARK = "open-counts-2"  # counts that were saved with other fields are not read
+_MARK = "open-counts-3"  # counts that were saved with other fields are not read
 
 
 class Unsettled(Struct, frozen=True):
@@ -31,6 +31,7 @@ class Unsettled(Struct, frozen=True):
     deferred: int
     dead_letters: int
     unknown_outcomes: int
+    refused_outside: int
     quarantined: int
     lost: int
     unjudged: int

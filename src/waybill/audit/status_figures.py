@@ -29,6 +29,7 @@ class QueueFigures(Struct, kw_only=True):
     oldest_due_at: str | None = None
     dead_letters: int = 0  # failed, but for the next
     unknown_outcomes: int = 0
+    refused_outside: int = 0  # dead letters to visitors or customers that were rejected or suppressed
     quarantined: int = 0
     lost: int = 0  # dead letters whose content a damaged log no longer held
     unjudged: int = 0  # quarantined because the spam check gave no verdict
@@ -204,6 +205,7 @@ def _add_unsettled(queue: QueueFigures, part: Unsettled, now: int) -> None:
     queue.deferred += part.deferred
     queue.dead_letters += part.dead_letters
     queue.unknown_outcomes += part.unknown_outcomes
+    queue.refused_outside += part.refused_outside
     queue.quarantined += part.quarantined
     queue.lost += part.lost
     queue.unjudged += part.unjudged

@@ -38,7 +38,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def local_time(moment: str | None) -> str | None:
-    """In the zone of this machine, which it names, since `find` prints the office's."""
+    """In the zone of this machine, which it names, since `find` and `why` print the office's."""
     return moment and f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 

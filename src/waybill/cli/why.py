@@ -2,6 +2,7 @@
 
 import json
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -19,8 +20,9 @@ def why(reference: Reference, config: Config = DEFAULT_CONFIG, as_json: Json = F
     from waybill.audit.timeline import timeline
     from waybill.cli.client import Admin, segment
 
-    story = Admin(config).call(f"deliveries/{segment(' '.join(reference))}")
-    print_json(story) if as_json else print(timeline(story))
+    admin = Admin(config)
+    story = admin.call(f"deliveries/{segment(' '.join(reference))}")
+    print_json(story) if as_json else print(timeline(story, ZoneInfo(admin.settings.office.timezone)))
 
 
 @app.command()

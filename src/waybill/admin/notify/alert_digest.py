@@ -13,7 +13,7 @@ SUBJECT = "[Waybill alert]"
 GAP_MS = 900_000
 _BRIEF_MS = 60_000  # an alert that clears sooner, with nobody told, is not worth an email
 _NAMED_IN_SUBJECT = 4
-_RAISED_BY_VISITORS = ("suspect_emergencies", "possible_hazards", "receipts_capped")
+_RAISED_BY_VISITORS = ("suspect_emergencies", "possible_hazards", "receipts_capped", "refused_outside")
 """Anyone can raise these at will, so they may not spend the emails that a failure needs."""
 
 

@@ -40,8 +40,8 @@ def _delivery(queue: QueueStatus) -> Iterator[_Breach]:
         age, objective = length(queue.oldest_age_seconds * 1_000), length(queue.objective_seconds * 1_000)
         yield "queue_age", f"The oldest form in {name} has waited {age}; the objective is {objective}.", 0
     refused = queue.refused_outside or 0
-    if count := (queue.dead_letters or 0) - refused:
-        yield "dead_letters", f"Failed in {name}, and waiting for a person: {count:,}.", count
+    if failed := (queue.dead_letters or 0) - refused:
+        yield "dead_letters", f"Failed in {name}, and waiting for a person: {failed:,}.", failed
     if refused:
         message = f"Emails to visitors or customers in {name} that were rejected or suppressed: {refused:,}."
         yield "refused_outside", message, refused

@@ -26,16 +26,17 @@ TIERS_MS = {
     "delay.1h": 3_600_000,
     "delay.6h": 21_600_000,
 }
-_SHORTEST_MS = min(TIERS_MS.values())
+_SHORTEST = next(iter(TIERS_MS))
+_OVERSHOOT_MS = 500
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 
 
 def tier_for(wait_ms: int) -> str:
-    """The longest that overshoots the wait by no more than the shortest lasts. So a tier's head keeps no other
-    delivery waiting for longer than that, and a wait of just under 30 s is not made up of small ones."""
-    most = max(wait_ms, 0) + _SHORTEST_MS
-    return next(tier for tier, ms in reversed(TIERS_MS.items()) if ms <= most)
+    """The longest that overshoots the wait by half a second at most. So a tier's head keeps no other delivery
+    waiting for longer than that, and a wait of just under 30 s is not made up of small ones."""
+    fits = (tier for tier, ms in reversed(TIERS_MS.items()) if ms - min(ms // 4, _OVERSHOOT_MS) <= wait_ms)
+    return next(fits, _SHORTEST)
 
 
 def queue(name: str) -> str:

@@ -238,7 +238,7 @@ def test_an_unknown_outcome_needs_an_explicit_choice():
 
 @pytest.mark.parametrize(
     ("wait_ms", "tier"),
-    [(-5, "250ms"), (749, "250ms"), (750, "1s"), (29_749, "10s"), (29_990, "30s"), (10**9, "6h")],
+    [(-5, "250ms"), (749, "250ms"), (750, "1s"), (29_499, "10s"), (29_500, "30s"), (10**9, "6h")],
 )
-def test_a_wait_takes_the_longest_tier_that_overshoots_it_by_a_quarter_second_at_most(wait_ms, tier):
+def test_a_wait_takes_the_longest_tier_that_overshoots_it_by_half_a_second_at_most(wait_ms, tier):
     assert topics.tier_for(wait_ms) == f"delay.{tier}"

@@ -1,6 +1,7 @@
 """The audit `Store`: ClickHouse, embedded or by URL."""
 
 import asyncio
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -48,6 +49,7 @@ class _Limits(NamedTuple):
     threads: int
     seconds: float
     settings: dict[str, Any] = {}
+    nice: int = 0  # the embedded engine runs a query on the thread that asks
 
 
 def _limits(settings: ClickHouseSettings) -> dict[Workload, _Limits]:
@@ -63,7 +65,7 @@ def _limits(settings: ClickHouseSettings) -> dict[Workload, _Limits]:
     return {
         "write": _Limits(1, 60, {"max_memory_usage": 1024 * _MB}),
         "lookup": _Limits(2, 10),
-        "status": _Limits(1, 20),
+        "status": _Limits(1, 20, nice=5),  # counting a flood must not keep Kafka from the workers
         "scan": _Limits(2, 60),
         "user": _Limits(1, settings.sql_timeout / 1000, user),
     }
@@ -77,7 +79,7 @@ class ClickHouse:
         self._engine = Server(url) if url else Embedded(data_dir / "clickhouse")
         self._limits = _limits(settings)
         self._pools = {
-            workload: ThreadPoolExecutor(limits.threads, f"clickhouse-{workload}")
+            workload: ThreadPoolExecutor(limits.threads, f"clickhouse-{workload}", os.nice, (limits.nice,))
             for workload, limits in self._limits.items()
         }
         self._clients: dict[int, Client] = {}  # by thread

@@ -4,11 +4,11 @@ Avro writes a record as its fields, one after another. The events of a batch dif
 ids, so fastavro encodes each stretch of the other fields once, and the ids are set in between.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from io import BytesIO
 from itertools import chain, groupby
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 from fastavro import parse_schema, schemaless_writer
@@ -29,8 +29,8 @@ _OWN_FIELDS = frozenset(
 )
 _REMEMBERED = 256
 
-_Part = tuple[Callable[[Any], Any], Callable[[Any], bytes]]
-"""What to take from an event, and how to encode that."""
+_Column = Callable[[Sequence[object]], Iterable[bytes]]
+"""Encodes one part of each event, with no step in Python for any of them."""
 
 
 @lru_cache(_REMEMBERED)
@@ -50,10 +50,10 @@ def string(text: str) -> bytes:
 
 class CachedEncoder:
     def __init__(self, schema: Any) -> None:
-        self._parts: list[_Part] = []
+        self._columns: list[_Column] = []
         for own, neighbours in groupby(schema["fields"], lambda field: field["name"] in _OWN_FIELDS):
             fields = list(neighbours)
-            self._parts += map(_own, fields) if own else [_stretch(fields)]
+            self._columns += map(_own, fields) if own else [_stretch(fields)]
 
     def each(self, events: Sequence[object]) -> Iterator[bytes]:
         return map(b"".join, self.rows(events))
@@ -63,14 +63,20 @@ class CachedEncoder:
         return b"".join([long(len(events)), *chain.from_iterable(self.rows(events)), long(0)])
 
     def rows(self, events: Sequence[object]) -> Iterator[tuple[bytes, ...]]:
-        return zip(*[map(encode, map(take, events)) for take, encode in self._parts], strict=True)
+        return zip(*[column(events) for column in self._columns], strict=True)
 
 
-def _own(field: Any) -> _Part:
-    return attrgetter(field["name"]), long if field["type"] == "long" else string
+def _own(field: Any) -> _Column:
+    take = attrgetter(field["name"])
+
+    def strings(events: Sequence[object]) -> Iterable[bytes]:
+        texts = list(map(str.encode, map(take, events)))
+        return map(add, map(long, map(len, texts)), texts)
+
+    return (lambda events: map(long, map(take, events))) if field["type"] == "long" else strings
 
 
-def _stretch(fields: list[Any]) -> _Part:
+def _stretch(fields: list[Any]) -> _Column:
     names = [field["name"] for field in fields]
     schema = parse_schema({"type": "record", "name": "Stretch", "fields": fields})
     take, pack = attrgetter(*names), msgpack.Encoder().encode
@@ -83,4 +89,4 @@ def _stretch(fields: list[Any]) -> _Part:
         )
         return out.getvalue()
 
-    return lambda event: pack(take(event)), encode
+    return lambda events: map(encode, map(pack, map(take, events)))

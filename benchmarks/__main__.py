@@ -33,7 +33,13 @@ def _arguments() -> argparse.Namespace:
         metavar="WORKLOAD",
         help=f"{', '.join(compared.WORKLOADS)}; on Waybill alone, {', '.join(alone.WORKLOADS)}",
     )
-    add("--systems", type=lambda names: names.split(","), default=list(compared.SYSTEMS), metavar="A,B")
+    add(
+        "--systems",
+        type=lambda names: names.split(","),
+        default=[name for name in compared.SYSTEMS if name != "floor"],
+        metavar="A,B",
+        help=f"{', '.join(compared.SYSTEMS)}; by default, all but floor",
+    )
     add("--runs", type=int, default=3)
     add("--scale", type=float, default=1.0, help="multiplies backlogs and timed windows")
     add("--forms", choices=KINDS, default="small", help="400 bytes; 20 kB; non-Latin text on five queues")

@@ -20,6 +20,7 @@ _BEST = {
     "CPU, µs/email": min,
     "peak PSS, MB": min,
 }
+_OURS = {"waybill": "ratio", "floor": "floor's ratio"}
 _CAVEAT = (
     "The ratio is Waybill's figure over the best peer's. The peers send one email a request, "
     "as they are meant to be used, and write no audit; Waybill sends batches of up to 100."
@@ -46,9 +47,10 @@ class Report:
             if system not in failed
         }
 
-    def ratios(self, workload: str) -> Figures:
-        peers = self.medians(workload)
-        ours = peers.pop("waybill", {})
+    def ratios(self, workload: str, system: str = "waybill") -> Figures:
+        medians = self.medians(workload)
+        ours = medians.get(system, {})
+        peers = {name: figures for name, figures in medians.items() if name not in _OURS}
         return {
             name: ours[name] / best(figures[name] for figures in peers.values())
             for name, best in _BEST.items()
@@ -72,13 +74,14 @@ class Report:
             console.print("No figure for {workload} on {system}: {fault}".format_map(fault))
 
     def _table(self, workload: str) -> Table:
-        medians, ratios = self.medians(workload), self.ratios(workload)
+        medians = self.medians(workload)
+        ratios = {heading: found for name, heading in _OURS.items() if (found := self.ratios(workload, name))}
         table = Table(workload, box=box.SIMPLE_HEAD)
-        for heading in [*medians, *(["ratio"] if ratios else [])]:
+        for heading in [*medians, *ratios]:
             table.add_column(heading, justify="right")
         for name in _row_names(medians.values()):
             cells = [_number(figures[name]) if name in figures else "" for figures in medians.values()]
-            table.add_row(name, *cells, *([f"{ratios[name]:.2f}x"] if name in ratios else []))
+            table.add_row(name, *cells, *(f"{each[name]:.2f}x" for each in ratios.values() if name in each))
         return table
 
 

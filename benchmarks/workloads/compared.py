@@ -8,12 +8,14 @@ from benchmarks.load import CONNECTIONS, flood_count, flood_for
 from benchmarks.meter import Figures, Meter, percentile
 from benchmarks.rig import Options, Rig, fresh_rig
 from benchmarks.scenario import Scenario
+from benchmarks.systems.floor import Floor
 from benchmarks.systems.peers import Celery, PgQueuer, Taskiq
 from benchmarks.systems.system import System
 from benchmarks.systems.waybill import Waybill
 
 SYSTEMS: dict[str, Callable[[Rig], System]] = {
     "waybill": Waybill,
+    "floor": Floor,
     "pgqueuer": PgQueuer,
     "taskiq": Taskiq,
     "celery": Celery,
@@ -102,7 +104,7 @@ def run_together(name: str, workloads: Collection[str], options: Options) -> dic
         system = SYSTEMS[name](rig)
         system.start()
         if "accept" in workloads or "drain" in workloads:
-            backlog = BACKLOG if name == "waybill" or options.full_backlog else PEER_BACKLOG
+            backlog = BACKLOG if name in ("waybill", "floor") or options.full_backlog else PEER_BACKLOG
             figures["accept"] = accept(rig, options.size(backlog))
             system.start_workers()
             figures["drain"] = drain(rig, system)

@@ -65,7 +65,7 @@ def open_body(exchange: Exchange, uploads: Callable[[], Uploads], page_charset: 
 
 
 def query_fields(exchange: Exchange, page_charset: bytes) -> Pairs:
-    return _readable(_urlencoded(exchange.scope.query_string.encode())[:MAX_PARTS], b"", page_charset)
+    return _readable(urlencoded(exchange.scope.query_string.encode())[:MAX_PARTS], b"", page_charset)
 
 
 @lru_cache(maxsize=16)
@@ -100,7 +100,7 @@ class _Text:
             raise Problem(415, _UNSUPPORTED, advice=RESEND)
         if self._data.count(b"&") > MAX_PARTS:
             raise too_many_fields()
-        fields = _urlencoded(self._data)
+        fields = urlencoded(self._data)
         return decode_all(fields, form_codec(fields, *self._charsets), strict=True)
 
     async def salvage(self) -> tuple[Pairs, bool]:
@@ -112,7 +112,7 @@ class _Text:
         if self._kind == _PLAIN and self._data.count(b"=") <= MAX_PARTS:
             return _readable(_plain(self._data), *self._charsets), self._whole
         if self._kind == _URLENCODED and self._data.count(b"&") <= MAX_PARTS:
-            return _readable(_urlencoded(self._data), *self._charsets), self._whole
+            return _readable(urlencoded(self._data), *self._charsets), self._whole
         return [], False
 
     def close(self) -> None:
@@ -159,7 +159,7 @@ def _plain(data: bytes) -> list[tuple[bytes, bytes]]:
     return list(zip(parts[::2], parts[1::2], strict=True))
 
 
-def _urlencoded(data: bytes) -> list[tuple[bytes, bytes]]:
+def urlencoded(data: bytes) -> list[tuple[bytes, bytes]]:
     parts = [part.partition(b"=") for part in data.replace(b"+", b" ").split(b"&") if part]
     return [(_unquote(name), _unquote(value)) for name, _, value in parts]
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from waybill.config.endpoint import IntakeSettings
 from waybill.domain.origins import origin_of
-from waybill.producers.endpoint.bodies import _readable, _urlencoded
+from waybill.producers.endpoint.bodies import _readable, urlencoded
 from waybill.producers.endpoint.browsers import _prefers_html
 from waybill.producers.endpoint.visitors import Limiter, network_of, visitor_address
 
@@ -25,7 +25,7 @@ def text_of(*pieces):
 @fuzz
 @given(text_of(*"&=+%\\xuNé4aF0\n{}", "%C3%A9", "%5C", "%26", "%25", "%FF"))
 def test_urlencoded_text_reads_as_urllib_reads_it(body):
-    assert _readable(_urlencoded(body.encode()), b"", b"") == parse_qsl(body, keep_blank_values=True)
+    assert _readable(urlencoded(body.encode()), b"", b"") == parse_qsl(body, keep_blank_values=True)
 
 
 @fuzz

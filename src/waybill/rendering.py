@@ -33,6 +33,10 @@ _NO_FILES = FilePlan()
 _find_right_to_left = re.compile(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]").search
 
 
+Draft = tuple[str, str, str]
+"""The subject, text and HTML as the template gives them, before Waybill adds its own notes."""
+
+
 class RenderError(WaybillError):
     """Its message says where and of what kind. The engine's own can quote a value."""
 
@@ -80,25 +84,47 @@ class Renderer:
         possible_repeat: bool = False,
     ) -> Email:
         """The email's `files` are those to attach. Its text accounts for the rest."""
+        return self.finish(self.draft(pinned, content), pinned, content, terms, possible_repeat)
+
+    def draft(self, pinned: DeliveryRequested, content: Content) -> Draft:
+        """A blank part is left out, or a reader might show it in place of the other."""
         if content.message:
-            email = _as_given(pinned, content, content.message)
+            return content.subject, content.message.text, content.message.html
+        values = (receipt_variables if pinned.cause in TO_VISITOR else variables)(pinned, content)
+        try:
+            subject, text, html = self._subject(**values), self._text(**values), self._html(**values)
+        except TemplateError as error:
+            raise self._error(f"{error.kind} at line {error.line}") from None
+        except Exception as error:  # from a method of a string that the template called
+            raise self._error(type(error).__name__) from None
+        if len(text) + len(html) > MAX_EMAIL_BYTES // 4 and len((text + html).encode()) > MAX_EMAIL_BYTES:
+            raise self._error("the email is too large")
+        return subject, "" if text.isspace() else text, "" if html.isspace() else html
+
+    def finish(
+        self, draft: Draft, pinned: DeliveryRequested, content: Content, terms: Terms, possible_repeat: bool
+    ) -> Email:
+        if content.message:
+            email = _as_given(draft, pinned, content, content.message)
         elif pinned.cause in TO_VISITOR:
-            email = self._to_visitor(pinned, content)
+            email = _to_visitor(draft, pinned, content)
         elif terms.is_email:
-            email = self._to_staff(pinned, content, terms, possible_repeat)
+            email = self._to_staff(draft, pinned, content, terms, possible_repeat)
         else:
-            email = self._to_channel(pinned, content, terms, possible_repeat)
+            email = _to_channel(draft, pinned, content, terms, possible_repeat)
         if not terms.is_email and email.variables is None:  # its queue's provider has changed since
             raise RenderError("Only an email provider can send a receipt or a program's email.")
         return _redirected(email, terms.redirect_to) if terms.redirect_to else email
 
-    def _to_staff(self, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool) -> Email:
-        subject, text, html = self._parts(variables(pinned, content))
+    def _to_staff(
+        self, draft: Draft, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool
+    ) -> Email:
+        subject, text, html = draft
         plan = _NO_FILES
         if content.files:
             plan = plan_files(content.files, terms.max_email_bytes, len((text + html).encode()))
             if plan.attached != content.files:  # so that the template lists only what is attached
-                subject, text, html = self._parts(variables(pinned, replace(content, files=plan.attached)))
+                subject, text, html = self.draft(pinned, replace(content, files=plan.attached))
         if not (text or html):  # the template has nothing to say about this form
             text = "\n\n".join([f"{field.name}: {field.value}" for field in content.fields]) + "\n"
         reply_to = reply_header(content.reply_name, content.reply_to)
@@ -119,54 +145,46 @@ class Renderer:
             files=plan.attached,
         )
 
-    def _to_channel(self, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool) -> Email:
-        """A webhook or a text message has the template's subject, and its provider lays out the rest."""
-        subject = self._parts(variables(pinned, content))[0]
-        subject = _subject_line(notes.subject_marks(pinned, possible_repeat=repeat) + subject)
-        files = notes.linked_files(pinned, plan_files(content.files, 0, 0).linked, terms)
-        warnings = notes.warnings(pinned, possible_repeat=repeat)
-        return Email(
-            delivery_id=pinned.delivery_id,
-            to=pinned.recipients,
-            subject=subject,
-            text="",
-            html="",
-            variables=notice(pinned, content, subject, warnings, files, _ack_url(pinned, terms)),
-        )
-
-    def _to_visitor(self, pinned: DeliveryRequested, content: Content) -> Email:
-        subject, text, html = self._parts(receipt_variables(pinned, content))
-        return Email(
-            delivery_id=pinned.delivery_id,
-            to=(content.reply_to,),
-            subject=_subject_line(subject),
-            text=text if text or html else f"Your reference is {pinned.reference}\n",
-            html=html,
-        )
-
-    def _parts(self, values: dict[str, Any]) -> tuple[str, str, str]:
-        """A blank part is left out, or a reader might show it in place of the other."""
-        try:
-            subject, text, html = self._subject(**values), self._text(**values), self._html(**values)
-        except TemplateError as error:
-            raise self._error(f"{error.kind} at line {error.line}") from None
-        except Exception as error:  # from a method of a string that the template called
-            raise self._error(type(error).__name__) from None
-        if len(text) + len(html) > MAX_EMAIL_BYTES // 4 and len((text + html).encode()) > MAX_EMAIL_BYTES:
-            raise self._error("the email is too large")
-        return subject, "" if text.isspace() else text, "" if html.isspace() else html
-
     def _error(self, fault: str) -> RenderError:
         return RenderError(f"The template {self._revision.name} ({self._revision.revision}) failed: {fault}.")
 
 
-def _as_given(pinned: DeliveryRequested, content: Content, message: Message) -> Email:
+def _to_channel(
+    draft: Draft, pinned: DeliveryRequested, content: Content, terms: Terms, repeat: bool
+) -> Email:
+    """A webhook or a text message has the template's subject, and its provider lays out the rest."""
+    subject = _subject_line(notes.subject_marks(pinned, possible_repeat=repeat) + draft[0])
+    files = notes.linked_files(pinned, plan_files(content.files, 0, 0).linked, terms)
+    warnings = notes.warnings(pinned, possible_repeat=repeat)
+    return Email(
+        delivery_id=pinned.delivery_id,
+        to=pinned.recipients,
+        subject=subject,
+        text="",
+        html="",
+        variables=notice(pinned, content, subject, warnings, files, _ack_url(pinned, terms)),
+    )
+
+
+def _to_visitor(draft: Draft, pinned: DeliveryRequested, content: Content) -> Email:
+    subject, text, html = draft
+    return Email(
+        delivery_id=pinned.delivery_id,
+        to=(content.reply_to,),
+        subject=_subject_line(subject),
+        text=text if text or html else f"Your reference is {pinned.reference}\n",
+        html=html,
+    )
+
+
+def _as_given(draft: Draft, pinned: DeliveryRequested, content: Content, message: Message) -> Email:
+    subject, text, html = draft
     return Email(
         delivery_id=pinned.delivery_id,
         to=message.to,
-        subject=content.subject,
-        text=message.text,
-        html=message.html,
+        subject=subject,
+        text=text,
+        html=html,
         files=content.files,
         message=replace(message, text="", html=""),  # or a frozen request would hold them twice
     )

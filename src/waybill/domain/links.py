@@ -94,7 +94,7 @@ def read_look_up_token(keys: Mapping[str, SigningKey], token: str) -> list[str] 
 
 def _joined(parts: tuple[object, ...]) -> bytes:
     """It ends in a zero byte, and so its token in a letter: a mail reader leaves a last `-` out of a link."""
-    return "".join([f"{part}\0" for part in parts]).encode()
+    return ("%s\0" * len(parts) % parts).encode()
 
 
 def probe_link(public_url: str, keys: Mapping[str, SigningKey]) -> str:

@@ -48,8 +48,15 @@ SELECT
     minIf(since, is_open AND since > 0) AS oldest_at,
     ifNull(minIf(toUnixTimestamp64Milli(next_attempt_at), state = 'deferred'), 0) AS oldest_due_at
 FROM deliveries
-WHERE $in_span AND state NOT IN {final:Array(String)}
+WHERE $in_span AND delivery_id IN ($not_plainly_sent) AND state NOT IN {final:Array(String)}
 GROUP BY queue
+
+-- name: not_plainly_sent
+-- It spares `deliveries` the many that were sent at their first attempt, and took no other step.
+SELECT delivery_id FROM event_rows
+WHERE $in_span AND type NOT IN ('Attempted', 'Sent') AND state != '' AND (
+    type != 'DeliveryRequested'
+    OR delivery_id NOT IN (SELECT delivery_id FROM event_rows WHERE $in_span AND type = 'Sent'))
 
 -- name: inserted_since
 -- A row that voids another has no time, so every second is then counted afresh.

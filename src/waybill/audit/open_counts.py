@@ -17,7 +17,8 @@ from waybill.domain.events import State
 from waybill.domain.lifecycle import FINAL
 from waybill.schemas.clickhouse import Row, Store, query
 
-SPAN_SIZE = 20_000
+SPAN_SIZE = 50_000
+"""Planning a span's queries takes 50 ms, which is as long as running them on 30,000 deliveries."""
 IDS_NAMED = 5
 _SAVE_EVERY_MS = 60_000
 _MARK = "open-counts-3"  # counts that were saved with other fields are not read

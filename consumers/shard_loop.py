@@ -47,9 +47,10 @@ _ADMITTED_PER_SHORT_STEP = 400
 can go, since once they are empty new work skips their topics."""
 
 _CROWD = 4
-_GATHER_MS = 80
-_PACED_GATHER_MS = 20
+_GATHER_MS = 150
 """A transaction costs as much as fifty emails. So after a crowd of forms, the next step lets more gather."""
+_SHORT_GATHER_MS = 20
+"""Where waiting would waste a slot under a rate limit, or leave one of a few connections idle."""
 
 
 class Shard:
@@ -77,7 +78,7 @@ class Shard:
         self._committed: Saved | None = None
         self._dispatched = Dispatched()
         self._requests_end = self._commands_end = 0
-        self._gather_ms = 0
+        self._after_crowd = False
         self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._transaction = transaction = PendingTransaction(number, time, saved.written)
@@ -166,8 +167,9 @@ class Shard:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.time.nap()):
-                    if self._gather_ms and not leaving:
-                        await asyncio.sleep(self._gather_ms / 1_000)
+                    if self._after_crowd and not leaving:
+                        scarce = self._is_paced or self._in_flight.on_connections
+                        await asyncio.sleep((_SHORT_GATHER_MS if scarce else _GATHER_MS) / 1_000)
                     if self._parts.wake.is_set():  # waiting would then give no other task a turn
                         await asyncio.sleep(0)
                     await self._parts.wake.wait()
@@ -266,11 +268,15 @@ class Shard:
             receipts_sent=self._receipts.sent,
         )
 
+    @property
+    def _is_paced(self) -> bool:
+        return any(pace.rate for pace in self._config.control_state.paces.values())
+
     async def _admit(self) -> None:
         """Forms that a prompt reply will make room for are left unread, which saves writing them to a queue."""
         if self._repeats.is_ready:
             self._withdraw()
-            paced = any(pace.rate for pace in self._config.control_state.paces.values())
+            paced = self._is_paced
             short = paced or self._dispatched.is_behind or not self._config.control_state.paces
             hurried = paced or self._commands.awaits_admission
             batch = self._inbox.take_requests(
@@ -282,8 +288,7 @@ class Shard:
             behind = taken >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
             if await self._overtaking.run(behind=behind):
                 self.time.wake_in(-1)
-            crowd = taken >= _CROWD and self._inbox.is_caught_up
-            self._gather_ms = (_PACED_GATHER_MS if paced else _GATHER_MS) if crowd else 0
+            self._after_crowd = taken >= _CROWD and self._inbox.is_caught_up
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)
 

@@ -60,6 +60,11 @@ class InFlight:
     def open(self) -> list[InFlightRequest]:
         return [call for call in self._all if not call.decided]
 
+    @property
+    def on_connections(self) -> list[InFlightRequest]:
+        """Those that each hold one of their account's few connections."""
+        return [call for call in self.open if call.provider and call.provider.traits.connections]
+
     def __iter__(self) -> Iterator[InFlightRequest]:
         return iter(self.open)
 
@@ -104,7 +109,7 @@ class InFlight:
 
     async def gather_replies(self) -> None:
         """Lets requests that left together, each on its own connection, share their next transaction."""
-        calls = [call for call in self.open if call.provider and call.provider.traits.connections]
+        calls = self.on_connections
         if answered := [call.launched_at for call in calls if call.reply]:
             together = [call for call in calls if call.launched_at <= min(answered) + _TOGETHER_MS]
             if awaited := [call.task for call in together if call.task and not call.reply]:

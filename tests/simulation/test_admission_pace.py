@@ -9,6 +9,7 @@ from tests.simulation.history import MARKER
 from tests.simulation.judge import judge
 from tests.simulation.loop import simulated
 from tests.simulation.world import World
+from waybill.consumers import shard_loop
 from waybill.consumers.sending import in_flight
 from waybill.domain.submission import Submission
 from waybill.ports import Place
@@ -59,3 +60,32 @@ async def test_a_large_template_counts_against_memory(monkeypatch):
     left_at = [exchange.at for exchange in world.main.exchanges if len(exchange.ids) == 100]
     assert len(left_at) > 1
     assert all(later - earlier >= 0.03 for earlier, later in pairwise(left_at))  # each waited for a reply
+
+
+async def steady_stream(kind):
+    """A hundred forms a second for four seconds, and how many requests the provider had meanwhile."""
+    world = World(shards=1, kinds=[kind])
+    world.main.account.configure(rate=None)
+    await world.start_workers()
+    await world.finished(await world.submit())
+    async with asyncio.TaskGroup() as posts:
+        for _ in range(100):
+            posts.create_task(world.submit(4))
+            await asyncio.sleep(0.04)
+    return world, len(world.main.exchanges)
+
+
+@simulated
+async def test_a_steady_stream_goes_in_few_requests():
+    world, requests = await steady_stream("iresendly")
+    assert 20 < requests < 35
+    await judge(world)
+
+
+@simulated
+async def test_connections_do_not_stand_idle_while_forms_gather(monkeypatch):
+    world, requests = await steady_stream("smtp")
+    await judge(world)
+    monkeypatch.setattr(shard_loop, "_CROWD", 1_000)
+    _, without_gathering = await steady_stream("smtp")
+    assert requests > 0.85 * without_gathering

@@ -1,9 +1,8 @@
-"""The one way to make a client for a service outside: a provider, a webhook, a monitor or the spam check."""
+"""The one way to reach a service outside: a provider, a webhook, a monitor or the spam check."""
 
 import ipaddress
 import logging
 import ssl
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -24,19 +23,14 @@ logging.getLogger("httpx").setLevel(
 )  # below that it logs each URL, and a webhook's is a secret
 
 
-def http_client(url: str, ca_file: Path | None = None) -> httpx.AsyncClient:
+def transport_for(url: str, ca_file: Path | None = None) -> httpx.AsyncBaseTransport:
     """For the host of `url`. It keeps no cookies and follows no redirect, and its caller sets the deadline.
 
     aiohttp carries the requests, for a fraction of the CPU that httpx's own pool takes. It repeats a request on
     a stale connection only for methods such as GET, never for POST.
     """
     tls, proxy = tls_context(ca_file), proxy_for(url)
-    return httpx.AsyncClient(
-        transport=AiohttpTransport(verify=tls, proxy=proxy, client=lambda: _session(tls)),
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-        timeout=None,
-        trust_env=False,
-    )
+    return AiohttpTransport(verify=tls, proxy=proxy, client=lambda: _session(tls))
 
 
 def proxy_for(url: str) -> httpx.Proxy | None:

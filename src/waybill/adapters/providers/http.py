@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -58,30 +59,35 @@ class _Upload:
 
 
 class HttpTransport:
-    """Each request's path is added to `url`."""
+    """Each request's path is added to `url`. httpx's client is left out: it would add only what is not wanted
+    here, such as cookies, and half as much time again."""
 
     def __init__(self, url: str, timeout_ms: int, ca_file: Path | None = None) -> None:
         # Slow to load, and a command that only reads a provider's settings needs no client.
-        from waybill.adapters.http_client import http_client, proxy_for
+        import httpx
+
+        from waybill.adapters.http_client import proxy_for, transport_for
 
         self._url = url
         self._timeout_s = timeout_ms / 1000
-        self._client = http_client(url, ca_file)
+        self._request = httpx.Request
+        self._transport = transport_for(url, ca_file)
         self._proxied = proxy_for(url) is not None
 
     async def exchange(self, request: HttpRequest) -> HttpReply | Refusal:
         upload = _Upload(request.body)
-        headers = {"user-agent": "waybill", **request.headers, "accept-encoding": "gzip"}
+        headers = {"user-agent": "waybill", "accept": "*/*", **request.headers, "accept-encoding": "gzip"}
         if request.body:
             headers["content-length"] = str(len(request.body))
         content = upload if request.body else None
         reply = None
         try:
+            outgoing = self._request(
+                request.method, self._url + request.path, headers=headers, content=content
+            )
             async with (
                 asyncio.timeout(self._timeout_s + upload_seconds(len(request.body))),
-                self._client.stream(
-                    request.method, self._url + request.path, headers=headers, content=content
-                ) as response,
+                aclosing(await self._transport.handle_async_request(outgoing)) as response,
             ):
                 reply = HttpReply(response.status_code, dict(response.headers.items()), b"")
                 return reply._replace(body=await _read(response))
@@ -93,7 +99,7 @@ class HttpTransport:
             upload.free()
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._transport.aclose()
 
 
 async def _read(response: "httpx.Response") -> bytes:

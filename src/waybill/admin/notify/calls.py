@@ -9,12 +9,14 @@ _TIMEOUT_S = 10
 
 async def call(setting: str, url: str, body: object = None) -> None:
     """A POST of the body, or else a GET. Raises `UnavailableError` unless the answer is a 2xx."""
-    from waybill.adapters.http_client import http_client  # 5 MB, and a site may have no URL to call
+    import httpx  # 5 MB, and a site may have no URL to call
+
+    from waybill.adapters.http_client import transport_for
 
     try:
         async with (
             asyncio.timeout(_TIMEOUT_S),
-            http_client(url) as client,
+            httpx.AsyncClient(transport=transport_for(url), timeout=None, trust_env=False) as client,
             client.stream("GET" if body is None else "POST", url, json=body) as reply,
         ):
             cause = "" if reply.is_success else f"status {reply.status_code}"

@@ -97,9 +97,9 @@ WHERE batch > {after:Int64} AND at > {start:Int64} AND type = 'DeliveryRequested
 GROUP BY delivery_id
 
 -- name: unseen_hazards
--- Less repeats, likely spam, and those that a person has acted on.
+-- Less repeats, likely spam, and those that a person has acted on. No attempt follows a quarantine directly.
 SELECT delivery_id AS id, max(possible_hazard) AS kind FROM event_rows AS e
-WHERE delivery_id IN {ids:Array(String)}
+WHERE delivery_id IN {ids:Array(String)} AND type NOT IN ('Attempted', 'Sent')
 GROUP BY delivery_id
 HAVING maxIf(standing, type = 'DeliveryRequested') != 'void'
     AND countIf(type IN ('Discarded', 'Reassigned', 'Forwarded', 'Erased', 'Acknowledged', 'Closed')) = 0

@@ -1,7 +1,7 @@
 """Decodes the usual `Request` to the value that fastavro gives, three times faster.
 
-It mirrors `cached_encoder`. Forms' events differ in little but their ids, so once fastavro has decoded one,
-the stretches between its ids are known by their bytes. In Avro, no value's bytes begin with another's.
+It mirrors `cached_encoder`. Forms' events differ in little but their ids and times, so once fastavro has
+decoded one, the stretches between those are known by their bytes. In Avro, no value's bytes begin with another's.
 """
 
 from functools import lru_cache
@@ -49,7 +49,7 @@ class CachedDecoder:
             return
         if len(self._events) >= _REMEMBERED:
             self._forget()
-        ((_, _, before_key, _, after_key, offset, _, after_reference),) = self._encoder.rows([event])
+        ((_, _, before_key, _, _, after_key, offset, _, after_reference),) = self._encoder.rows([event])
         self._before_key.add(before_key)
         self._before_reference.add(after_key + offset)
         self._after_reference.add(after_reference)
@@ -62,11 +62,14 @@ class CachedDecoder:
             time, length = _time(data[at : at + _LONGEST_NUMBER])
             before_key, at = self._before_key.read(data, at + length)
             key, at = _string(data, at)
+            send_at, at = _number(data, at) if data[at] else (0, at + 1)
             before_reference, at = self._before_reference.read(data, at)
             reference, at = _string(data, at)
             after_reference, at = self._after_reference.read(data, at)
             like = self._events[before_key, before_reference, after_reference]
-            event = replace(like, delivery_id=delivery_id, at=time, delivery_key=key, reference=reference)
+            event = replace(
+                like, delivery_id=delivery_id, at=time, delivery_key=key, send_at=send_at, reference=reference
+            )
             return _text_form(event, data, at) or self._other(event, data[at:])
         except Exception:  # reading it whole will say whether it is damaged
             return None

@@ -1,7 +1,7 @@
 """Encodes events that are nearly alike to the bytes that fastavro gives, several times faster.
 
-Avro writes a record as its fields, one after another. The events of a batch differ in little but their
-ids, so fastavro encodes each stretch of the other fields once, and the ids are set in between.
+Avro writes a record as its fields, one after another. The events of a batch differ in little but their ids
+and times, so fastavro encodes each stretch of the other fields once, and those are set in between.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +24,9 @@ _OWN_FIELDS = frozenset(
         "via",
         "at",
         "due_at",
+        "send_at",
+        "next_attempt_at",
+        "delay_ms",
         "offset",
     )
 )

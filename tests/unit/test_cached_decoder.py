@@ -20,6 +20,7 @@ def any_request(chance):
         PINNED,
         delivery_id=text(),
         at=chance.choice((0, -1, 64, 1_800_000_000_000, 1_800_000_000_001, 2**63 - 1)),
+        send_at=chance.choice((0, 0, 0, 0, 1, 1_800_000_000_002, -1)),
         queue=chance.choice(("a", "ab", "b")),
         reference=text(),
         audit_fields=chance.choice(({}, {"building": str(chance.randrange(3))})),
@@ -72,3 +73,13 @@ def test_it_knows_the_forms_of_many_buildings_at_once():
     ]
     decode = decoder_that_knows(*requests)
     assert [decode(codec.encode(request)) for request in requests] == requests
+
+
+def test_one_form_teaches_it_those_with_any_other_send_time():
+    content = Content(fields=(Field("message", "Hello"),))
+    first, *others = [
+        Request(replace(PINNED, send_at=send_at), content)
+        for send_at in (1_800_000_000_000, 1_800_000_000_001, 0)
+    ]
+    decode = decoder_that_knows(first)
+    assert [decode(codec.encode(request)) for request in others] == others

@@ -49,11 +49,12 @@ class CachedDecoder:
             return
         if len(self._events) >= _REMEMBERED:
             self._forget()
-        ((_, _, before_key, _, _, after_key, offset, _, after_reference),) = self._encoder.rows([event])
+        ((_, _, before_key, _, _, flags, parent, offset, _, *rest),) = self._encoder.rows([event])
+        before_reference, after_reference = flags + parent + offset, b"".join(rest)
         self._before_key.add(before_key)
-        self._before_reference.add(after_key + offset)
+        self._before_reference.add(before_reference)
         self._after_reference.add(after_reference)
-        self._events[before_key, after_key + offset, after_reference] = event
+        self._events[before_key, before_reference, after_reference] = event
 
     def decode(self, data: bytes, at: int) -> Request | None:
         """Nothing unless its event is like one that was learned."""

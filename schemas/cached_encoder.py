@@ -22,6 +22,8 @@ _OWN_FIELDS = frozenset(
         "provider_message_id",
         "ref",
         "via",
+        "forwarded_from",
+        "case_id",
         "at",
         "due_at",
         "send_at",

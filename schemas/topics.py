@@ -1,5 +1,6 @@
 """The topics, named without the installation's prefix."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from zlib import crc32
 
@@ -26,8 +27,9 @@ TIERS_MS = {
     "delay.1h": 3_600_000,
     "delay.6h": 21_600_000,
 }
-_SHORTEST = next(iter(TIERS_MS))
 _OVERSHOOT_MS = 500
+_TIERS = tuple(TIERS_MS)
+_LEAST_WAITS_MS = [ms - min(ms // 4, _OVERSHOOT_MS) for ms in TIERS_MS.values()]
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 
@@ -35,8 +37,7 @@ MAX_RECORD_BYTES = 8 * 1024 * 1024
 def tier_for(wait_ms: int) -> str:
     """The longest that overshoots the wait by half a second at most. So a tier's head keeps no other delivery
     waiting for longer than that, and a wait of just under 30 s is not made up of small ones."""
-    fits = (tier for tier, ms in reversed(TIERS_MS.items()) if ms - min(ms // 4, _OVERSHOOT_MS) <= wait_ms)
-    return next(fits, _SHORTEST)
+    return _TIERS[bisect_right(_LEAST_WAITS_MS, wait_ms, lo=1) - 1]
 
 
 def queue(name: str) -> str:

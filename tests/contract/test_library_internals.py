@@ -22,6 +22,7 @@ RELIED_ON = {
     "kafka.net.selector:NetworkSelector._poll_once": 0xEF1F6300,
     "kafka.cluster:ClusterMetadata.leader_epoch_for_partition": 0x429E9F49,
     "kafka:KafkaProducer.commit_transaction": 0x2358FC95,
+    "kafka:KafkaProducer.send": 0xEDA521D3,
     "kafka:KafkaProducer.close": 0x1050A10C,
     "kafka.producer.sender:Sender.force_close": 0xA4E43FBB,
     "kafka:KafkaConsumer.__init__": 0xB829F8B0,

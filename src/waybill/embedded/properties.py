@@ -24,6 +24,8 @@ _LATENCY: Properties = {
     "group.min.session.timeout.ms": 1000,
     "group.coordinator.append.linger.ms": 0,
     "controller.quorum.append.linger.ms": 0,
+    # A write that adds to the two indexes syncs three files, not one. At the default of 4 KiB, most would.
+    "log.index.interval.bytes": 128 * _KIB,
     "add.partitions.to.txn.retry.backoff.ms": 2,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2000,
     # A killed node may not register again until its old session has lapsed.

@@ -7,7 +7,7 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import BrokerResponseError, SaslAuthenticationFailedError, UnknownTopicOrPartitionError
 
-from waybill.adapters.kafka.internals import DIRECT, connected
+from waybill.adapters.kafka.internals import DIRECT, connected, sender_asleep
 from waybill.adapters.kafka.oauth import TokenProvider
 from waybill.adapters.kafka.rights import Right, cause_of, denial_of
 from waybill.config.kafka import KafkaSettings
@@ -98,10 +98,11 @@ class Connection:
     def send(self, producer: Any, writes: Sequence[Write], seconds: float) -> list[int]:
         """Gives their offsets, once all are acknowledged."""
         try:
-            sent = [
-                producer.send(self.name(topic), value, key, partition=shard if shard >= 0 else None)
-                for topic, shard, value, key in writes
-            ]
+            with sender_asleep(producer, {self.name(write.topic) for write in writes}):
+                sent = [
+                    producer.send(self.name(topic), value, key, partition=shard if shard >= 0 else None)
+                    for topic, shard, value, key in writes
+                ]
         except ValueError:  # the client's word for a partition that its metadata lacks
             raise UnknownTopicOrPartitionError from None
         producer.flush(seconds)

@@ -4,8 +4,9 @@
 """
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import kafka.future
@@ -104,6 +105,19 @@ def _read_last_answers(manager: Any) -> None:
         return transport
 
     manager._build_transport = keeping_answers
+
+
+@contextmanager
+def sender_asleep(producer: Any, topics: Iterable[str]) -> Iterator[None]:
+    """`send` wakes the sender for each new batch. In a transaction, it would then add the first partition
+    with a request of its own, which the broker syncs to disk."""
+    for topic in topics:
+        producer.partitions_for(topic)  # only the sender can fetch them
+    producer._sender.wakeup = lambda: None
+    try:
+        yield
+    finally:
+        del producer._sender.wakeup
 
 
 def commit_within(producer: Any, seconds: float) -> None:

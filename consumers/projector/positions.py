@@ -88,8 +88,10 @@ class Pass:
 
     async def project_waiting(self, bounds: Mapping[Place, Bounds]) -> bool:
         ends = {place: bound.end for place, bound in bounds.items() if place.topic == topics.REQUESTS}
-        if not self._has_reached(ends):
-            await self._pass_admitted(bounds)
+        self._pass_admitted(bounds)
+        if not self._has_reached(ends):  # what was last learnt often lasts for a turn or two
+            await self._learn_admitted()
+            self._pass_admitted(bounds)
             await self._writer.write_waiting(await self._read(ends))
         return self._has_reached(ends)
 
@@ -103,13 +105,15 @@ class Pass:
     def _has_reached(self, ends: Mapping[Place, int]) -> bool:
         return all(self.cursors[place].offset >= end for place, end in ends.items())
 
-    async def _pass_admitted(self, bounds: Mapping[Place, Bounds]) -> None:
-        """A worker admits in order, so all before the last request that it mentioned are dealt with."""
+    async def _learn_admitted(self) -> None:
         if self._writer.admissions_batch > self._admissions_seen:
             parameters = {"after": self._admissions_seen, "since": self._admitted_since}
             rows = await self._store.rows("write", query("admitted"), parameters)
             self._admissions_seen = self._writer.batch
             self._admitted |= {row["shard"]: row["next"] for row in rows}
+
+    def _pass_admitted(self, bounds: Mapping[Place, Bounds]) -> None:
+        """A worker admits in order, so all before the last request that it mentioned are dealt with."""
         for place, (start, end) in bounds.items():
             if place.topic == topics.REQUESTS:
                 passed = max(self._admitted.get(place.shard, 0), self._writer.set_aside.get(place.shard, 0))

@@ -31,6 +31,7 @@ class Prepared(NamedTuple):
 
     attempt: Decision | None
     others: list[Decision]
+    body: bytes = b""  # the request's, uncompressed
 
 
 class _Drafted(Struct):
@@ -52,9 +53,10 @@ class Batcher:
         others: list[Decision] = []
         if batch.frozen:
             frozen: FrozenRequest | None = replace(batch.frozen, worker=self._worker, attempted_at=at)
+            body = lz4.frame.decompress(batch.frozen.body)
         else:
             members, emails, others = self._render(source, members)
-            frozen, count = self._freeze(source, members, emails, at)
+            frozen, body, count = self._freeze(source, members, emails, at)
             if frozen is None:
                 others.append(park(members[:1], Reason.TEMPLATE_ERROR, self._time.now(), "too_large"))
             others.append(Decision([], DeliveryBatch(members[count:])))
@@ -63,7 +65,7 @@ class Batcher:
             return Prepared(None, others)
         moves = self._fail_over(members, source)
         attempt = attempts.attempt(moves.kept.members, replace(frozen, probe=probe))
-        return Prepared(Decision([*moves.events, *attempt.events], attempt.kept), others)
+        return Prepared(Decision([*moves.events, *attempt.events], attempt.kept), others, body)
 
     def _render(
         self, source: Source, members: Sequence[Delivery]
@@ -111,26 +113,27 @@ class Batcher:
 
     def _freeze(
         self, source: Source, members: Sequence[Delivery], emails: list[Email], at: int
-    ) -> tuple[FrozenRequest | None, int]:
-        """As many from the front as fit in a record, and how many that is. The first may not fit even alone."""
+    ) -> tuple[FrozenRequest | None, bytes, int]:
+        """As many from the front as fit in a record, their body and their number. Even one may not fit."""
         count = len(emails)
         while count:
-            body = lz4.frame.compress(source.setup.providers[source.provider].freeze(emails[:count]))
-            if len(body) <= _MAX_BODY_BYTES:
-                return FrozenRequest(
+            body = source.setup.providers[source.provider].freeze(emails[:count])
+            if len(compressed := lz4.frame.compress(body)) <= _MAX_BODY_BYTES:
+                frozen = FrozenRequest(
                     provider=source.provider,
                     endpoint=source.traits.endpoint,
                     request_key=attempts.request_key(members[:count]),
-                    body=body,
+                    body=compressed,
                     worker=self._worker,
                     attempted_at=at,
                     frozen_at=self._time.steady(),
                     keyed=bool(source.traits.key_memory_ms),
                     files=emails[0].files,
                     lists_files=True,
-                ), count
+                )
+                return frozen, body, count
             count //= 2
-        return None, 1
+        return None, b"", 1
 
     def _fail_over(self, members: tuple[Delivery, ...], source: Source) -> Decision:
         if not source.moved_from:

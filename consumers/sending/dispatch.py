@@ -150,12 +150,12 @@ class Dispatcher:
     async def _attempt(self, source: Source, most: int, at: int, *, probe: bool = False) -> int:
         """Gives the number of emails in the request."""
         batch, late = self._limits.reserves.put_off(source.provider, await self._ready.take(source, most))
-        attempt, others = self._batcher.prepare(source, batch, at, probe=probe)
+        attempt, others, body = self._batcher.prepare(source, batch, at, probe=probe)
         for decision in filter(None, (late, *others)):
             self._partitions.record(decision)
         if attempt is None:
             return 0
         self._step.events += attempt.events
-        self._limits.in_flight.add(attempt.kept, source.setup.providers[source.provider])
+        self._limits.in_flight.add(attempt.kept, body, source.setup.providers[source.provider])
         self._limits.spend(source, len(attempt.kept.members), at)
         return len(attempt.kept.members)

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-import lz4.frame
-
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.accounts import Accounts
 from waybill.consumers.sending.connection_limit import Connections
@@ -53,6 +51,7 @@ class InFlight:
         self._files = files
         self._answered = answered
         self._all: list[InFlightRequest] = []
+        self._growth = _GROWTH  # of the last request
         self._turned_work_away = False  # for lack of memory, in the last step
         self._turned_emergency_away = False
 
@@ -86,7 +85,7 @@ class InFlight:
         if any(self._clock.elapsed() - call.launched_at >= _PROMPT_REPLY_MS for call in self.open):
             return None
         is_full = self._turned_emergency_away if urgent else self._turned_work_away
-        return 0 if is_full else self._bytes_left(urgent=urgent) // _GROWTH
+        return 0 if is_full else self._bytes_left(urgent=urgent) // max(self._growth, _GROWTH)
 
     def begin_step(self) -> None:
         self._accounts.share_connections()
@@ -96,14 +95,16 @@ class InFlight:
         for account in self._accounts:
             account.connections.end_step(self._answered)
 
-    def add(self, batch: DeliveryBatch, provider: Provider) -> None:
+    def add(self, batch: DeliveryBatch, body: bytes, provider: Provider) -> None:
         members, frozen = batch.members, batch.frozen
         assert frozen
         files = sum(file.size for file in frozen.attached(members[0]))
         forms = sum(member.size for member in members)
-        rendered = lz4.frame.get_frame_info(frozen.body)["content_size"]  # a template can dwarf its forms
-        weight = max(_GROWTH * forms, rendered) + 3 * files
-        call = InFlightRequest(members, frozen, provider, weight, self._clock.elapsed())
+        weight = max(_GROWTH * forms, len(body))  # a template can dwarf its forms
+        self._growth = weight // max(forms, 1)
+        call = InFlightRequest(
+            members, frozen, provider, weight + 3 * files, self._clock.elapsed(), body=body
+        )
         self._all.append(call)
         self._connections(frozen.provider).use(self._answered, call)
 
@@ -186,13 +187,12 @@ class InFlight:
             return Reply(_FILE_MISSING)
         except UnavailableError:
             return Reply(_STORE_DOWN)
-        body = lz4.frame.decompress(frozen.body)
         while 0 < (early := frozen.attempted_at - clock.now()) <= LEAD_MS:
             await asyncio.sleep(early / 1_000)
         # A worker that slept here may have lost the shard, and the provider its memory of this key.
         if max(clock.elapsed() - call.frozen_at, clock.now() - frozen.attempted_at) > _STALE_MS:
             return Reply(_NOT_STARTED)
-        return await call.provider.send(frozen.request_key, body, len(call.members), files)
+        return await call.provider.send(frozen.request_key, call.body, len(call.members), files)
 
     async def _read(self, file: File) -> bytes:
         """Limits were checked against the size that the producer stated."""

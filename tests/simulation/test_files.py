@@ -92,8 +92,8 @@ async def test_other_mail_waits_a_part_of_its_objective_for_the_file_store(secon
 @simulated
 async def test_an_envelope_in_doubt_from_format_1_keeps_its_attachments(monkeypatch):
     def as_in_format_1(*details, freeze=Batcher._freeze):
-        frozen, count = freeze(*details)
-        return replace(frozen, files=(), lists_files=False), count
+        frozen, *rest = freeze(*details)
+        return replace(frozen, files=(), lists_files=False), *rest
 
     monkeypatch.setattr(Batcher, "_freeze", as_in_format_1)
     world = await site()

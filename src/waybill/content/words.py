@@ -19,10 +19,14 @@ MAX_QUERY_LENGTH = 300
 
 _SHORTEST_REFERENCE = 4
 _SHORTEST_ID = 6  # any fewer characters turn up in many ids by chance
-_PHONE = re.compile(rb"\d[\d ()./-]{5,}\d")
-_TYPED_PHONE = re.compile(rb"\+?\(?" + _PHONE.pattern)
+_PHONE = re.compile(rb"0[0 ()./-]{5,}0")
+"""With every digit as 0, since a pattern that begins with a fixed byte is found many times as fast."""
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_TYPED_PHONE = re.compile(rb"\+?\(?" + _PHONE.pattern.replace(b"0", rb"\d"))
 _PHONE_PUNCTUATION = b"+ ()./-"
 _APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
+_FROM_APOSTROPHE = re.compile(rb"'[^ ]*")
+_BLANKS_AS_SPACE = bytes.maketrans(b"\t\n\v\f\r", b" " * 5)
 _NATIONAL_DIGITS = 9  # the same with a country code as with a leading zero
 _CONTEXT = 50
 _LONGEST_WORD = 15
@@ -81,9 +85,20 @@ def texts_of(content: Content) -> list[str]:
 def searchable(content: Content) -> bytes:
     """Its folded text, each phone number again as digits alone, and each word again without its apostrophes."""
     text = "\n".join(map(fold, texts_of(content))).encode()
-    bare = [word.replace(b"'", b"") for word in text.split() if b"'" in word] if b"'" in text else []
-    numbers = [number.translate(None, _PHONE_PUNCTUATION) for number in _PHONE.findall(text)]
-    return b"\n".join([text, *numbers, *bare])
+    numbers = [
+        text[found.start() : found.end()].translate(None, _PHONE_PUNCTUATION)
+        for found in _PHONE.finditer(text.translate(_DIGITS_AS_ZERO))
+    ]
+    return b"\n".join([text, *numbers, *_without_apostrophes(text)])
+
+
+def _without_apostrophes(text: bytes) -> list[bytes]:
+    """Each word that has one."""
+    line = text.translate(_BLANKS_AS_SPACE)
+    return [
+        line[line.rfind(b" ", 0, found.start()) + 1 : found.end()].replace(b"'", b"")
+        for found in _FROM_APOSTROPHE.finditer(line)
+    ]
 
 
 class Query:

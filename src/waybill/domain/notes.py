@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+from stringzilla import contains
+
 from waybill.domain.attaching import FilePlan, Terms
 from waybill.domain.content import Content, File
 from waybill.domain.events import OVER_RATE_LIMIT, Cause, DeliveryRequested
@@ -53,7 +55,7 @@ _STYLE = (
     "font:15px/1.5 Arial,sans-serif;max-width:584px;background:#fef3c7;color:#000;padding:8px;margin:8px 0"
 )
 _find_body = re.compile(r"<body\b[^>]*>", re.IGNORECASE).search
-_find_end = re.compile(r"</body\s*>", re.IGNORECASE).search
+_find_end = re.compile(r"</(?i:body)\s*>").search
 _TAIL_LENGTH = 256  # where a body ends, so that a long template need not be read through
 
 
@@ -120,7 +122,7 @@ def about_files(pinned: DeliveryRequested, content: Content, plan: FilePlan, ter
 def add_to_text(text: str, above: Sequence[Note], below: Sequence[Note], reference: str, ack_url: str) -> str:
     if above or below:
         text = "\n\n".join([*map(_as_text, above), text.rstrip("\n"), *map(_as_text, below)]) + "\n"
-    if reference not in text:
+    if reference and not contains(text, reference):
         text = f"{text}\nThe visitor's reference is {reference}\n"
     return f"{text}\n{_ACKNOWLEDGE}:\n{ack_url}\n" if ack_url else text
 
@@ -128,7 +130,7 @@ def add_to_text(text: str, above: Sequence[Note], below: Sequence[Note], referen
 def add_to_html(html: str, above: Sequence[Note], below: Sequence[Note], reference: str, ack_url: str) -> str:
     """A template may be a whole document, and some readers drop what is outside its body."""
     last = "".join(map(_as_html, below)) if below else ""
-    if reference not in html:
+    if reference and not contains(html, reference):
         last += f"<p>The visitor's reference is {escape(reference)}</p>"
     if ack_url:
         last += f'<p><a href="{escape(ack_url)}" style="{_BUTTON_STYLE}">{_ACKNOWLEDGE}</a></p>'

@@ -26,6 +26,9 @@ _LATENCY: Properties = {
     "controller.quorum.append.linger.ms": 0,
     # A write that adds to the two indexes syncs three files, not one. At the default of 4 KiB, most would.
     "log.index.interval.bytes": 128 * _KIB,
+    # The system sizes them. At the default of 100 KiB, a large write or fetch takes dozens of turns.
+    "socket.receive.buffer.bytes": -1,
+    "socket.send.buffer.bytes": -1,
     "add.partitions.to.txn.retry.backoff.ms": 2,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2000,
     # A killed node may not register again until its old session has lapsed.

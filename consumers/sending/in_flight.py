@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from math import ceil
 
 from waybill.consumers.live_config import LiveConfig
 from waybill.consumers.sending.accounts import Accounts
@@ -21,7 +22,7 @@ _STALE_MS = 60_000
 _MAX_BYTES = 32 * 1024 * 1024
 """For a worker, whose shards have equal shares."""
 _GROWTH = 6
-"""Roughly how many times its own size a form takes, once it is rendered and encoded."""
+"""Roughly how many times its own size a form takes, once it is rendered and encoded. A template can add more."""
 _PROMPT_REPLY_MS = 500
 _TOGETHER_MS = 20
 """About as long as a commit takes, which a reply that has just missed one must wait anyway."""
@@ -85,7 +86,7 @@ class InFlight:
         if any(self._clock.elapsed() - call.launched_at >= _PROMPT_REPLY_MS for call in self.open):
             return None
         is_full = self._turned_emergency_away if urgent else self._turned_work_away
-        return 0 if is_full else self._bytes_left(urgent=urgent) // max(self._growth, _GROWTH)
+        return 0 if is_full else ceil(self._bytes_left(urgent=urgent) / self._growth)
 
     def begin_step(self) -> None:
         self._accounts.share_connections()
@@ -100,8 +101,8 @@ class InFlight:
         assert frozen
         files = sum(file.size for file in frozen.attached(members[0]))
         forms = sum(member.size for member in members)
-        weight = max(_GROWTH * forms, len(body))  # a template can dwarf its forms
-        self._growth = weight // max(forms, 1)
+        weight = max(_GROWTH * forms, len(body))
+        self._growth = weight // forms if forms else _GROWTH
         call = InFlightRequest(
             members, frozen, provider, weight + 3 * files, self._clock.elapsed(), body=body
         )

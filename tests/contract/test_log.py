@@ -6,6 +6,7 @@ from contextlib import aclosing
 from random import Random
 
 import pytest
+from kafka.net.connection import KafkaConnection
 
 from tests.simulation.broker import Broker
 from tests.simulation.log import MemoryLog
@@ -124,6 +125,22 @@ async def test_a_marker_takes_an_offset_and_a_new_writer_sees_all_that_the_last_
             assert (await ready.bounds([OUTBOX]))[OUTBOX].end >= 4
             assert await values(ready, OUTBOX, start=1) == [b"2"]
     await member.seat.leave()
+
+
+@pytest.mark.parametrize("unprepared", ["kafka"], indirect=True)
+async def test_a_transaction_adds_all_its_partitions_in_one_request(ready, monkeypatch):
+    added, send = [], KafkaConnection.send_request
+
+    def noting(connection, request, *more, **options):
+        if type(request).__name__ == "AddPartitionsToTxnRequest":
+            added.append(len(request.v3_and_below_topics))
+        return send(connection, request, *more, **options)
+
+    monkeypatch.setattr(KafkaConnection, "send_request", noting)
+    async with aclosing(await ready.transactor("alone")) as transactor:
+        for _ in range(5):
+            await transactor.commit([Write(*OUTBOX, b"o"), Write(*REQUESTS, b"r")])
+    assert set(added) == {2}
 
 
 async def test_the_group_remembers_how_far_a_shard_had_got(ready):

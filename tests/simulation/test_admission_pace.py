@@ -62,6 +62,17 @@ async def test_a_large_template_counts_against_memory(monkeypatch):
     assert all(later - earlier >= 0.03 for earlier, later in pairwise(left_at))  # each waited for a reply
 
 
+@simulated
+async def test_forms_wait_unread_when_it_is_their_template_that_fills_memory(monkeypatch):
+    world = await short_of_memory(monkeypatch)
+    world.configure(layout="<p>Our office is open on weekdays.</p>" * 300)
+    await world.finished(await world.submit())
+    await world.submit(500)
+    await judge(world)
+    queues = [Place(topics.queue(name), 0) for name in world.writer.pinner.settings.queues]
+    assert [world.broker.partitions[place].end for place in queues] == [0] * len(queues)
+
+
 async def steady_stream(kind):
     """A hundred forms a second for four seconds, and how many requests the provider had meanwhile."""
     world = World(shards=1, kinds=[kind])

@@ -104,3 +104,10 @@ def test_a_match_on_the_reference_shows_how_the_message_begins():
 def test_scanning_all_the_texts_at_once_agrees_with_looking_in_each(texts, words):
     expected = {n for n, text in enumerate(texts) if all(word in fold(text) for word in words)}
     assert found(" ".join(words), *map(form, texts)) == expected
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.text("ab' \t\r\n", max_size=20))
+def test_each_word_with_an_apostrophe_is_kept_again_without_it(text):
+    bare = [word.replace("'", "") for word in text.split() if "'" in word]
+    assert searchable(form(text)).split() == [word.encode() for word in text.split() + bare if word]

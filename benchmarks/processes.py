@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import psutil
@@ -15,13 +16,14 @@ from benchmarks.errors import NoFigure
 
 _PROJECT = Path(__file__).resolve().parent.parent
 _GRACE_S = 5
+_PORTS = cycle(range(20_000, 30_000))
 
 Command = Sequence[str | int | Path]
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Below those that the system hands out, so that nothing takes it before its server has started."""
+    return next(port for port in _PORTS if not listening(port))
 
 
 def listening(port: int) -> bool:

@@ -82,7 +82,7 @@ async def test_a_browser_gets_one_email_for_each_form_however_it_posts(site, pip
         with (tmp_path / "video.mp4").open("wb") as video:
             video.truncate(210_000_000)
         refused = await filled(browser, url, "Video", [tmp_path / "video.mp4"], java_script_enabled=False)
-        await refused.click("button")
+        await refused.click("button", timeout=240_000)  # it waits for the whole upload
         assert "200 MB" in await refused.get_by_role("alert").text_content()
         assert await refused.get_by_label("Message").input_value() == MESSAGE
         await refused.screenshot(path=tmp_path / "refused.png", full_page=True)

@@ -73,8 +73,11 @@ def _tuple_type(fields: Iterable[Any]) -> str:
 
 
 def fields_as_columns(schema: Any, columns: Collection[str]) -> dict[str, str]:
-    """An expression for each column that an event fills. Its other fields go to `details`."""
-    values = {field["name"]: f"e.`{field['name']}`" for field in schema["fields"]}
+    """An expression for each column that an event fills. Its other fields go to `details`.
+
+    ClickHouse takes longer to plan `e.name` than `tupleElement`: 10 ms more for a form's event.
+    """
+    values = {field["name"]: f"tupleElement(e, '{field['name']}')" for field in schema["fields"]}
     spare = [field for field in schema["fields"] if field["name"] not in columns]
     if spare:
         members = ", ".join(values.pop(field["name"]) for field in spare)

@@ -28,10 +28,14 @@ _FAULTS = (
 
 
 def usage(up):
+    """A process's share of the libraries changes with what else is running, so memory leaves those out."""
     processes = {role: child(up, role) for role in ROLES}
-    return {
-        role: (p.memory_full_info().pss >> 20, p.num_fds(), p.num_threads()) for role, p in processes.items()
-    }
+    return {role: (own_memory(p) >> 20, p.num_fds(), p.num_threads()) for role, p in processes.items()}
+
+
+def own_memory(process):
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def disturb(minute, site, sandbox, up):

@@ -22,7 +22,7 @@ _SHORTEST_ID = 6  # any fewer characters turn up in many ids by chance
 _PHONE = re.compile(rb"0[0 ()./-]{5,}0")
 """With every digit as 0, since a pattern that begins with a fixed byte is found many times as fast."""
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_TYPED_PHONE = re.compile(rb"\+?\(?" + _PHONE.pattern.replace(b"0", rb"\d"))
+_TYPED_PHONE = re.compile(rb"\+?\(?\d[\d ()./-]{5,}\d")
 _PHONE_PUNCTUATION = b"+ ()./-"
 _APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
 _FROM_APOSTROPHE = re.compile(rb"'[^ ]*")
@@ -89,7 +89,7 @@ def searchable(content: Content) -> bytes:
         text[found.start() : found.end()].translate(None, _PHONE_PUNCTUATION)
         for found in _PHONE.finditer(text.translate(_DIGITS_AS_ZERO))
     ]
-    return b"\n".join([text, *numbers, *_without_apostrophes(text)])
+    return b"\n".join([text, *numbers, *(_without_apostrophes(text) if b"'" in text else ())])
 
 
 def _without_apostrophes(text: bytes) -> list[bytes]:

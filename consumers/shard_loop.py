@@ -281,12 +281,14 @@ class Shard:
             hurried = paced or self._commands.awaits_admission
             batch = self._inbox.take_requests(
                 _ADMITTED_PER_SHORT_STEP if short else _ADMITTED_PER_STEP,
-                None if hurried else self._in_flight.room_for_forms(urgent=bool(self._inbox.signals)),
+                None if hurried else self._in_flight.room_for_forms(urgent=False),
             )
             await self._admission.admit(batch)
             taken = sum(codec.count_requests(record.value) for record in batch.records)
             behind = taken >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
-            if await self._overtaking.run(behind=behind):
+            if await self._overtaking.run(
+                worth_it=behind and self._in_flight.room_for_forms(urgent=True) != 0
+            ):
                 self.time.wake_in(-1)
             self._after_crowd = taken >= _CROWD and self._inbox.is_caught_up
             if not self._inbox.is_empty or self._commands.awaits_admission:

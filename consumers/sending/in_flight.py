@@ -178,6 +178,7 @@ class InFlight:
 
     async def _call(self, call: InFlightRequest) -> None:
         call.reply = await self._send(call)
+        call.body = b""
 
     async def _send(self, call: InFlightRequest) -> Reply:
         clock, frozen = self._clock, call.frozen

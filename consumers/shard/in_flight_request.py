@@ -17,7 +17,7 @@ class InFlightRequest:
     weight: int = 0
     frozen_at: int = 0  # elapsed time, as is the next
     launched_at: int = 0
-    body: bytes = b""  # uncompressed; an interrupted request has none
+    body: bytes = b""  # uncompressed, and kept only until the reply
     offset: int | None = None  # in `outbox`, once committed
     task: asyncio.Task[None] | None = None
     reply: Reply | None = None

@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
-from itertools import islice
 
 from waybill.domain.checkpoint import Position
 from waybill.journal import scan
@@ -53,10 +52,9 @@ class Inbox:
     def is_caught_up(self) -> bool:
         return self._fetched < _BACKLOG_BYTES
 
-    def is_among_next(self, delivery_id: str, records: int) -> bool:
-        """Of those that have been read ahead."""
-        clue = delivery_id.encode()
-        return any(clue in record.value for record in islice(self._requests, records))
+    def peek_requests(self) -> Fetched:
+        """All that has been read and not yet taken."""
+        return Fetched([*self._requests], self._read_to)
 
     def take_requests(self, most: int, most_bytes: int | None = None) -> Fetched:
         """Whole records, until they hold `most` requests or `most_bytes`."""

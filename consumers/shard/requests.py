@@ -1,6 +1,7 @@
 """Reading `requests`, which any program may write to."""
 
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from waybill.config.queues import MAX_COPIES
@@ -28,13 +29,20 @@ async def offset_near(log: Log, place: Place, accepted_at: int) -> int:
 async def find_request(
     log: Log, reader: Reader, place: Place, delivery_id: str, start: int, most: int = sys.maxsize
 ) -> Found | None:
-    end, clue = (await log.bounds([place]))[place].end, delivery_id.encode()
+    end = (await log.bounds([place]))[place].end
     async for records in scan(reader, place, start, min(end, start + most)):
-        for record in (record for record in records if clue in record.value):
-            for member in codec.split_requests([record]):
-                request = read_request(member) if clue in member.value else None
-                if request and request.event.delivery_id == delivery_id:
-                    return Found(record, request)
+        if found := request_among(records, delivery_id):
+            return found
+    return None
+
+
+def request_among(records: Iterable[Record], delivery_id: str) -> Found | None:
+    clue = delivery_id.encode()
+    for record in (record for record in records if clue in record.value):
+        for member in codec.split_requests([record]):
+            request = read_request(member) if clue in member.value else None
+            if request and request.event.delivery_id == delivery_id:
+                return Found(record, request)
     return None
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from waybill.consumers.shard.admission import Admission
 from waybill.consumers.shard.inbox import Inbox
-from waybill.consumers.shard.requests import find_request, offset_near
+from waybill.consumers.shard.requests import find_request, offset_near, request_among
 from waybill.domain.content import Urgent
 from waybill.ports import Log, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 _NEAR = 10
-"""An emergency with fewer records before it, of up to 100 forms each, waits a step or two at most."""
+"""A shard that takes all that it reads gets through this many records in a step or two."""
 _SEARCHED = 20_000
 _MOST_AHEAD = 500
 
@@ -34,19 +34,22 @@ class Overtaking:
         self._admission = admission
         self._head: _Head | None = None
 
-    async def run(self, *, behind: bool) -> bool:
+    async def run(self, *, worth_it: bool) -> bool:
         """Admits one record of emergencies at most, and says whether another may be waiting."""
         signal = self._next_signal()
-        if signal is None or not behind or len(self._admission.ahead) >= _MOST_AHEAD:
+        if signal is None or not worth_it or len(self._admission.ahead) >= _MOST_AHEAD:
             return False
-        if self._inbox.is_among_next(signal.delivery_id, _NEAR):  # known without asking Kafka
-            return False
-        start = await self._search_from(signal)
-        if start < self._admission.position.offset + _NEAR:
-            return False
-        if found := await find_request(
-            self._log, self._reader, self._place, signal.delivery_id, start, _SEARCHED
-        ):
+        waiting, read_to = self._inbox.peek_requests()
+        if not (found := request_among(waiting, signal.delivery_id)):
+            start = await self._search_from(signal)
+            if not waiting and start < read_to + _NEAR:
+                return False
+            # One that is this early has probably been admitted, and a long search would be for nothing.
+            most = _NEAR if start < self._admission.position.offset else _SEARCHED
+            found = await find_request(
+                self._log, self._reader, self._place, signal.delivery_id, max(start, read_to), most
+            )
+        if found:
             await self._admission.admit_ahead(found.record)
         self._signals.popleft()
         return bool(self._signals)

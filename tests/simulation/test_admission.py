@@ -100,9 +100,10 @@ async def test_emergencies_overtake_a_backlog_that_is_not_yet_admitted(together,
         world.start_worker()
     await world.finished(world.acknowledged)
     world.history.check()
+    left = [each for exchange in world.main.exchanges for each in exchange.ids]  # replies come in any order
     for report in reports:
         assert mailed(world).count(report) == 1
-        assert mailed(world).index(report) < 1_500
+        assert left.index(report) < 500
         assert world.history.tracks[report].pinned.offset == offset
 
 

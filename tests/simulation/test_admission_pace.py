@@ -44,6 +44,18 @@ async def test_forms_wait_unread_for_a_prompt_provider(monkeypatch, queue):
 
 
 @simulated
+async def test_a_waiting_emergency_goes_at_once_and_lends_its_room_to_no_other_form(monkeypatch):
+    world = await short_of_memory(monkeypatch)
+    world.main.account.script(Fault("delay", seconds=0.4, times=None))
+    await submit_large_forms(world)
+    [report] = await world.submit(1, "emergency")
+    await world.until(lambda: any(report in each.ids for each in world.main.exchanges), within=1)
+    assert len(world.history.tracks) < 100
+    await judge(world)
+    assert world.broker.partitions[Place(topics.queue("leasing"), 0)].end == 0
+
+
+@simulated
 async def test_a_slow_provider_does_not_hold_up_admission(monkeypatch):
     world = await short_of_memory(monkeypatch)
     world.main.account.script(Fault("delay", seconds=10, times=None))

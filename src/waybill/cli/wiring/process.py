@@ -15,7 +15,6 @@ import uvloop
 from waybill.errors import WaybillError
 
 _COLLECT_S = 60
-_REUSED_BYTES = 8 * 1024 * 1024
 
 logger = structlog.get_logger()
 
@@ -26,8 +25,6 @@ def run_role(main: Callable[[], Coroutine[Any, Any, None]], role: str = "") -> N
     # Batches make many short-lived objects, and at the default the collector would keep passing over them.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
-    # Freeing a block raises glibc's thresholds to its size. Large buffers are then reused, not mapped afresh.
-    bytes(_REUSED_BYTES)
     configure_logging(role)
     uvloop.run(_collecting(main))
 

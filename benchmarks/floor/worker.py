@@ -23,6 +23,8 @@ from waybill.schemas import codec, topics
 
 _BATCHES_AHEAD = 16
 _TOGETHER_S = 0.020
+_CROWD, _GATHER_S = 4, 0.4
+_BACKLOG_BYTES = 512 * 1024
 
 _decode = msgpack.Decoder(list[Request]).decode
 
@@ -44,6 +46,8 @@ class Worker:
         self._in_flight: set[asyncio.Task[None]] = set()
         self._events: list[Event] = []
         self._wake, self._taken = asyncio.Event(), asyncio.Event()
+        self._caught_up = False
+        self._gathering = asyncio.Lock()
 
     async def run(self) -> NoReturn:
         await self._log.prepare([TOPIC])
@@ -64,6 +68,10 @@ class Worker:
                 if records:
                     await transactor.commit([Write(topics.EVENTS, self._place.shard, r) for r in records])
                 self._in_flight |= {tasks.create_task(self._send(*each)) for each in ready}
+                if not connections and self._caught_up and sum(len(batch) for batch, _ in ready) >= _CROWD:
+                    async with self._gathering:  # as Waybill does, to make fewer transactions and fetches
+                        await asyncio.sleep(_GATHER_S - _TOGETHER_S)
+                    await asyncio.sleep(_TOGETHER_S)
 
     async def _read(self) -> NoReturn:
         reader, offset = self._log.reader(follow=True), 0
@@ -74,7 +82,10 @@ class Worker:
                     most = MAX_BATCH_BYTES * len(requests) // len(record.value)
                     self._batch_size = min(self._batch_size, most)
                 offset = fetched.next_offset
+                self._caught_up = sum(len(record.value) for record in fetched.records) < _BACKLOG_BYTES
                 self._wake.set()
+            async with self._gathering:
+                pass
             while len(self._waiting) >= _BATCHES_AHEAD * self._batch_size:
                 self._taken.clear()
                 await self._taken.wait()

@@ -46,9 +46,10 @@ _ADMITTED_PER_SHORT_STEP = 400
 """For a paced shard, which a long step would make miss its slots. And for one whose queues hold work that
 can go, since once they are empty new work skips their topics."""
 
-_CROWD = 4
-_GATHER_MS = 150
-"""A transaction costs as much as fifty emails. So after a crowd of forms, the next step lets more gather."""
+_CROWD, _GATHER_MS = 4, 150
+"""A transaction costs as much as a hundred emails. So after a crowd of forms, the next step lets more gather."""
+_FLOOD, _FLOOD_GATHER_MS = 100, 400
+"""With that many in a step, intake needs the processor that more transactions would take."""
 _SHORT_GATHER_MS = 20
 """Where waiting would waste a slot under a rate limit, or leave one of a few connections idle."""
 
@@ -78,7 +79,7 @@ class Shard:
         self._committed: Saved | None = None
         self._dispatched = Dispatched()
         self._requests_end = self._commands_end = 0
-        self._after_crowd = False
+        self._crowd = 0  # forms that the last step admitted, if it left none behind
         self._stopped: dict[str, int] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._transaction = transaction = PendingTransaction(number, time, saved.written)
@@ -167,9 +168,8 @@ class Shard:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.time.nap()):
-                    if self._after_crowd and not leaving:
-                        scarce = self._is_paced or self._in_flight.on_connections
-                        await asyncio.sleep((_SHORT_GATHER_MS if scarce else _GATHER_MS) / 1_000)
+                    if self._crowd >= _CROWD and not leaving:
+                        await self._gather()
                     if self._parts.wake.is_set():  # waiting would then give no other task a turn
                         await asyncio.sleep(0)
                     await self._parts.wake.wait()
@@ -177,6 +177,12 @@ class Shard:
             for task in self._tasks:
                 if task.done():
                     task.result()
+
+    async def _gather(self) -> None:
+        if self._is_paced or self._in_flight.on_connections:
+            await asyncio.sleep(_SHORT_GATHER_MS / 1_000)
+        else:
+            await self._inbox.gather(_FLOOD_GATHER_MS if self._crowd >= _FLOOD else _GATHER_MS)
 
     async def _step(self) -> None:
         await self._partitions.open(self._config.control_state.queues)
@@ -290,7 +296,7 @@ class Shard:
                 worth_it=behind and self._in_flight.room_for_forms(urgent=True) != 0
             ):
                 self.time.wake_in(-1)
-            self._after_crowd = taken >= _CROWD and self._inbox.is_caught_up
+            self._crowd = taken if self._inbox.is_caught_up else 0
             if not self._inbox.is_empty or self._commands.awaits_admission:
                 self.time.wake_in(-1 if batch.records else 10)
 

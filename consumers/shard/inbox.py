@@ -14,6 +14,8 @@ from waybill.shard_state.numbering import DamageError, checksum
 _BYTES_AHEAD = 2 * 1024 * 1024
 _BACKLOG_BYTES = 512 * 1024
 """A smaller fetch has reached the end, and the next can wait until the shard has taken this one."""
+_TOP_UP_MS = 20
+"""Time for a few fetches. The first gives only what the client asked for in advance, before the wait."""
 _COMMANDS_AHEAD = 8
 _SIGNALS_AHEAD = 1_000
 
@@ -33,6 +35,7 @@ class Inbox:
         self._signals_read_to = starts[topics.URGENT].offset
         self._command_marks = deque([(-1, starts[topics.COMMANDS].mark)])
         self._room = asyncio.Event()
+        self._topping_up = False
 
     @property
     def signals_position(self) -> Position:
@@ -67,6 +70,16 @@ class Inbox:
         self._room.set()
         return Fetched(records, self._requests[0].offset if self._requests else self._read_to)
 
+    async def gather(self, ms: int) -> None:
+        """Lets forms gather in Kafka for that long. It reads them at the end, so none waits for a second step."""
+        await asyncio.sleep((ms - _TOP_UP_MS) / 1_000)
+        self._topping_up = True
+        self._room.set()
+        try:
+            await asyncio.sleep(_TOP_UP_MS / 1_000)
+        finally:
+            self._topping_up = False
+
     async def end_of(self, topic: str) -> int:
         place = Place(topic, self._shard)
         return (await self._log.bounds([place]))[place].end
@@ -79,7 +92,7 @@ class Inbox:
     async def follow(self, arrived: Callable[[], None]) -> None:
         async with aclosing(self._log.reader(follow=True)) as reader:
             while True:
-                while self._requests and (self.is_caught_up or self._bytes >= _BYTES_AHEAD):
+                while self._has_enough:
                     self._room.clear()
                     await self._room.wait()
                 positions = self._wanted()
@@ -91,6 +104,11 @@ class Inbox:
                     self._add(place.topic, batch)
                 if batches:
                     arrived()
+
+    @property
+    def _has_enough(self) -> bool:
+        can_wait = self.is_caught_up and not self._topping_up
+        return bool(self._requests) and (can_wait or self._bytes >= _BYTES_AHEAD)
 
     def _wanted(self) -> dict[Place, int]:
         positions = {Place(topics.REQUESTS, self._shard): self._read_to}

@@ -105,6 +105,28 @@ async def test_a_steady_stream_goes_in_few_requests():
     await judge(world)
 
 
+@pytest.mark.parametrize(("at_once", "longest_wait", "most_steps"), [(4, 0.2, 35), (30, 0.5, 15)])
+@simulated
+async def test_no_form_in_a_stream_waits_for_two_gatherings(at_once, longest_wait, most_steps):
+    world, posted_at = World(shards=1), {}
+    world.main.account.configure(rate=None)
+    await world.start_workers()
+    await world.finished(await world.submit())
+
+    async def post():
+        began = asyncio.get_running_loop().time()
+        posted_at.update(dict.fromkeys(await world.submit(at_once), began))
+
+    async with asyncio.TaskGroup() as posts:
+        for _ in range(200):
+            posts.create_task(post())
+            await asyncio.sleep(0.02)
+    await world.finished(world.acknowledged)
+    exchanges = world.main.exchanges[1:]
+    assert max(each.at - posted_at[form] for each in exchanges for form in each.ids) < longest_wait
+    assert len({each.at for each in exchanges}) < most_steps
+
+
 @simulated
 async def test_connections_do_not_stand_idle_while_forms_gather(monkeypatch):
     world, requests = await steady_stream("smtp")

@@ -292,9 +292,7 @@ class Shard:
             await self._admission.admit(batch)
             taken = sum(codec.count_requests(record.value) for record in batch.records)
             behind = taken >= _ADMITTED_PER_SHORT_STEP // 4 or not self._inbox.is_empty
-            if await self._overtaking.run(
-                worth_it=behind and self._in_flight.room_for_forms(urgent=True) != 0
-            ):
+            if await self._overtaking.run(self._in_flight.room_for_forms(urgent=True) if behind else 0):
                 self.time.wake_in(-1)
             self._crowd = taken if self._inbox.is_caught_up else 0
             if not self._inbox.is_empty or self._commands.awaits_admission:

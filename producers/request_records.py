@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from waybill.domain.content import Urgent
 from waybill.ports import Write
 from waybill.producers.pinning import Pinned
 from waybill.schemas import codec, topics
@@ -19,21 +18,21 @@ def request_writes(batch: Iterable[Pinned], shards: int) -> list[Write]:
     others: dict[int, list[Pinned]] = defaultdict(list)
     for pinned in batch:
         (urgent if pinned.goes_first else others)[pinned.shard(shards)].append(pinned)
-    first, rest = _lists_by_shard(urgent), _lists_by_shard(others)
-    signals = [_signal(members[-1], shard) for members, shard in first]
-    return [_record(members, shard) for members, shard in first + rest] + signals
+    first = [_list(members, shard, topics.EMERGENCIES_KEY) for members, shard in _lists_by_shard(urgent)]
+    return first + [
+        _list(members, shard) if members[1:] else members[0].write(shards)
+        for members, shard in _lists_by_shard(others)
+    ]
 
 
 def _lists_by_shard(by_shard: Mapping[int, list[Pinned]]) -> list[tuple[list[Pinned], int]]:
     return [(part, shard) for shard, members in by_shard.items() for part in _lists(members)]
 
 
-def _record(members: Sequence[Pinned], shard: int) -> Write:
+def _list(members: Sequence[Pinned], shard: int, key: bytes | None = None) -> Write:
     """A shard admits all of a record or none of it."""
-    if len(members) == 1:
-        return Write(topics.REQUESTS, shard, members[0].value, members[0].key)
     keys, requests = [pinned.key for pinned in members], [pinned.request for pinned in members]
-    return Write(topics.REQUESTS, shard, codec.encode_requests(keys, requests))
+    return Write(topics.REQUESTS, shard, codec.encode_requests(keys, requests), key)
 
 
 def _lists(members: list[Pinned]) -> Iterator[list[Pinned]]:
@@ -46,8 +45,3 @@ def _lists(members: list[Pinned]) -> Iterator[list[Pinned]]:
         part.append(pinned)
         room -= pinned.size
     yield part
-
-
-def _signal(pinned: Pinned, shard: int) -> Write:
-    event = pinned.request.event
-    return Write(topics.URGENT, shard, codec.encode(Urgent(event.delivery_id, event.at)))

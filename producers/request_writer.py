@@ -12,6 +12,7 @@ from waybill.ports import Clock, Log
 from waybill.producers.gathering import Gatherer
 from waybill.producers.pinning import Checked, Pinned, Pinner
 from waybill.producers.request_records import request_writes
+from waybill.producers.signals import Signals
 
 
 class RequestWriter:
@@ -30,6 +31,7 @@ class RequestWriter:
         self._clock = clock
         self._control = control or Control(log)
         self._guest = guest
+        self._signals = Signals(log)
         self._opening: asyncio.Task[None] | None = None
         self._arrivals = Gatherer(self._accept_all)
         self._batches = Gatherer(self._append_all)
@@ -73,7 +75,8 @@ class RequestWriter:
 
     async def append(self, batch: Sequence[Pinned]) -> None:
         await self.open()
-        await self._log.append(request_writes(batch, self._log.shards))
+        writes = request_writes(batch, self._log.shards)
+        await self._signals.cover(writes, await self._log.append(writes))
 
     async def append_with_others(self, batch: Sequence[Pinned]) -> None:
         """For many callers with a few each, whose requests then share records."""

@@ -32,6 +32,8 @@ _TIERS = tuple(TIERS_MS)
 _LEAST_WAITS_MS = [ms - min(ms // 4, _OVERSHOOT_MS) for ms in TIERS_MS.values()]
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
+EMERGENCIES_KEY = b"emergencies"
+"""Of a list on `requests` that holds nothing else."""
 
 
 def tier_for(wait_ms: int) -> str:

@@ -46,8 +46,6 @@ class Admission:
         self.position = start
         self.ahead = set(saved.admitted_ahead)
         """The offsets beyond `position` that were admitted out of turn."""
-        self.reached_at = 0
-        """When the last form that was admitted in its turn was accepted."""
         self.suspects = SuspectAllowance(saved.suspects, config.shards)
         self._config = config
         self._transaction = transaction
@@ -58,18 +56,18 @@ class Admission:
     async def admit(self, batch: Fetched) -> None:
         if batch.next_offset == self.position.offset:
             return
-        if arrivals := await self._admit_all(batch.records):
-            self.reached_at = min(arrivals[-1].request.event.at, self._transaction.time.now())
+        await self._admit_all(batch.records)
         mark = next((checksum(r) for r in reversed(batch.records) if r.value), self.position.mark)
         self.position, self._transaction.moved = Position(batch.next_offset, mark=mark), True
         self.ahead = {offset for offset in self.ahead if offset >= batch.next_offset}
 
-    async def admit_ahead(self, record: Record) -> None:
-        await self._admit_all([record])
-        self.ahead.add(record.offset)
-        self._transaction.moved = True
+    async def admit_ahead(self, records: Sequence[Record]) -> None:
+        if records:
+            await self._admit_all(records)
+            self.ahead.update(record.offset for record in records)
+            self._transaction.moved = True
 
-    async def _admit_all(self, records: Sequence[Record]) -> list[Arrival]:
+    async def _admit_all(self, records: Sequence[Record]) -> None:
         read = [
             (r, read_request(r))
             for r in codec.split_requests(records)
@@ -89,7 +87,6 @@ class Admission:
                 admitted.append(delivery)
                 admitted += self._cases.admit(delivery, keyed=arrival.request.keyed)
         self._partitions.place(self._partitions.filtered(DeliveryBatch(tuple(admitted))))
-        return arrivals
 
     async def _learn(self, requests: list[Request | None]) -> None:
         """A revision is acknowledged before any request names it, so it is in `control` by now or never.

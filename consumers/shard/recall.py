@@ -109,8 +109,8 @@ class Recall:
             find = partial(find_request, self._log, reader, self._place, delivery_id)
             # An id's time is only a hint, since clocks differ.
             found = (await find(near) if near > stored_to else None) or await find(stored_to)
-        request = found.request if found else await self._store(delivery_id)
-        if request is None or (found and found.request.lost):
+        request = found or await self._store(delivery_id)
+        if request is None or (found and found.lost):
             return None
         # One that was quarantined has been released, or nothing would be owed for it.
         pinned = vouched_for(request.event) if request.event.quarantined else request.event

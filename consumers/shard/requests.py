@@ -1,9 +1,5 @@
 """Reading `requests`, which any program may write to."""
 
-import sys
-from collections.abc import Iterable
-from typing import NamedTuple
-
 from waybill.config.queues import MAX_COPIES
 from waybill.domain.content import MAX_REQUEST_BYTES, Request
 from waybill.domain.submission import check_files
@@ -16,33 +12,20 @@ _LATEST_TIME = 1 << 42  # in the year 2109: any later is a producer's mistake, s
 _CLOCKS_DIFFER_MS = 100
 
 
-class Found(NamedTuple):
-    record: Record  # the whole of it, which may be a list
-    request: Request
-
-
 async def offset_near(log: Log, place: Place, accepted_at: int) -> int:
     """Where to start looking for a form that was accepted then."""
     return await log.offset_at(place, accepted_at - _CLOCKS_DIFFER_MS)
 
 
 async def find_request(
-    log: Log, reader: Reader, place: Place, delivery_id: str, start: int, most: int = sys.maxsize
-) -> Found | None:
-    end = (await log.bounds([place]))[place].end
-    async for records in scan(reader, place, start, min(end, start + most)):
-        if found := request_among(records, delivery_id):
-            return found
-    return None
-
-
-def request_among(records: Iterable[Record], delivery_id: str) -> Found | None:
-    clue = delivery_id.encode()
-    for record in (record for record in records if clue in record.value):
-        for member in codec.split_requests([record]):
+    log: Log, reader: Reader, place: Place, delivery_id: str, start: int
+) -> Request | None:
+    end, clue = (await log.bounds([place]))[place].end, delivery_id.encode()
+    async for records in scan(reader, place, start, end):
+        for member in codec.split_requests(record for record in records if clue in record.value):
             request = read_request(member) if clue in member.value else None
             if request and request.event.delivery_id == delivery_id:
-                return Found(record, request)
+                return request
     return None
 
 

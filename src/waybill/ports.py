@@ -86,8 +86,8 @@ class Log(Protocol):
     async def prepare(self, topics: Iterable[str]) -> None:
         """Makes the topics that are missing, and refuses any that could lose data."""
 
-    async def append(self, writes: Sequence[Write]) -> None:
-        """Returns once all are durable. After an error, any of them may or may not be."""
+    async def append(self, writes: Sequence[Write]) -> list[int]:
+        """Gives their offsets, once all are durable. After an error, any of them may or may not be."""
 
     def reader(self, *, follow: bool = False) -> Reader:
         """With `follow`, a read waits a moment for new records."""

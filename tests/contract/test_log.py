@@ -65,6 +65,15 @@ async def test_appended_records_are_read_in_order_from_any_offset(ready):
     assert await values(ready, REQUESTS, start=3) == [b"3", b"4"]
 
 
+async def test_callers_who_append_together_each_learn_their_own_offsets(ready):
+    lots = [
+        [Write(*REQUESTS, b"a"), Write(*OUTBOX, b"b")],
+        [],
+        [Write(*REQUESTS, b"c"), Write(*REQUESTS, b"d")],
+    ]
+    assert await asyncio.gather(*map(ready.append, lots)) == [[0, 0], [], [1, 2]]
+
+
 async def test_one_reader_moves_between_places_and_goes_back(ready):
     await ready.append([Write(*REQUESTS, b"r"), Write(*OUTBOX, b"o")])
     async with aclosing(ready.reader()) as reader:

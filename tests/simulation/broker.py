@@ -119,9 +119,9 @@ class Broker:
 
     def append(self, writes, writer):
         self._require_disk()
-        for write in writes:
-            self.partitions[write[:2]].add(write, self._now())
+        offsets = [self.partitions[write[:2]].add(write, self._now()) for write in writes]
         self.durable(writes, writer)
+        return offsets
 
     def fence(self, shard):
         self._require_disk()

@@ -43,7 +43,7 @@ class MemoryLog:
     async def append(self, writes):
         assert all(len(write.value) <= topics.MAX_RECORD_BYTES for write in writes)
         async with self._appending:
-            await self.call("append", self.broker.append, writes, self.process)
+            return await self.call("append", self.broker.append, writes, self.process)
 
     def reader(self, *, follow=False):
         return _Reader(self, follow)

@@ -9,10 +9,13 @@ from tests.simulation.judge import judge
 from tests.simulation.loop import simulated
 from tests.simulation.world import DAY, World
 from waybill import Submission
+from waybill.consumers import shard_loop
+from waybill.consumers.shard import inbox
+from waybill.domain.content import Urgent
 from waybill.domain.events import OVER_RATE_LIMIT, SPAM_CHECK_UNAVAILABLE
 from waybill.domain.suspects import A_DAY
-from waybill.ports import Place
-from waybill.schemas import topics
+from waybill.ports import Place, Write
+from waybill.schemas import codec, topics
 
 HAZARDS = [{"name": "hazard", "hazards": True, "queue": "emergency"}]
 
@@ -105,6 +108,59 @@ async def test_emergencies_overtake_a_backlog_that_is_not_yet_admitted(together,
         assert mailed(world).count(report) == 1
         assert left.index(report) < 500
         assert world.history.tracks[report].pinned.offset == offset
+
+
+async def long_backlog(world, records=60):
+    for _ in range(records):
+        await world.submit(100)
+
+
+@simulated
+async def test_a_run_of_emergencies_needs_few_signals_and_every_one_overtakes():
+    world, reports = World(shards=1), []
+    await long_backlog(world)
+    for _ in range(50):
+        reports += await world.submit(1, "emergency")
+        await world.submit(20)
+    assert world.broker.partitions[Place(topics.URGENT, 0)].end == 4
+    world.start_worker()
+    await world.until(lambda: all(report in world.history.tracks for report in reports), every=0.001)
+    assert len(world.history.tracks) < 6_000
+    await world.finished(world.acknowledged)
+    world.history.check()
+    assert all(mailed(world).count(report) == 1 for report in reports)
+
+
+@simulated
+async def test_an_emergency_overtakes_under_a_signal_that_the_worker_has_already_followed(monkeypatch):
+    monkeypatch.setattr(shard_loop, "_ADMITTED_PER_STEP", 1)
+    monkeypatch.setattr(shard_loop, "_ADMITTED_PER_SHORT_STEP", 1)
+    world = World(shards=1)
+    await long_backlog(world)
+    [first] = await world.submit(1, "emergency")
+    world.start_worker()
+    await world.until(lambda: first in world.history.tracks, every=0.001)
+    [second] = await world.submit(1, "emergency")
+    await world.until(lambda: second in world.history.tracks, every=0.001)
+    assert world.broker.partitions[Place(topics.URGENT, 0)].end == 1
+    assert len(world.history.tracks) < 3_000
+
+
+@pytest.mark.parametrize(
+    "junk", [b"junk", codec.encode(Urgent(10**9, 10**9 + 32)), codec.encode(Urgent(-1, 5))]
+)
+@simulated
+async def test_a_signal_that_leads_nowhere_is_dropped_and_holds_up_no_other(junk, monkeypatch):
+    monkeypatch.setattr(inbox, "_SIGNALS_AHEAD", 1)
+    world = World(shards=1)
+    await world.writer.open()
+    await world.log.append([Write(topics.URGENT, 0, junk)])
+    await long_backlog(world, 150)
+    world.start_worker()
+    await world.until(lambda: world.history.tracks, every=0.001)
+    [report] = await world.submit(1, "emergency")
+    await world.until(lambda: report in world.history.tracks, every=0.001)
+    assert len(world.history.tracks) < 15_000
 
 
 @pytest.mark.parametrize("contact", ["email", "Your phone"])

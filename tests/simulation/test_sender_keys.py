@@ -34,9 +34,10 @@ class FailingLog(MemoryLog):
     async def append(self, writes):
         if self._fails():
             raise UnavailableError("before")
-        await super().append(writes)
+        offsets = await super().append(writes)
         if self._fails():
             raise UnavailableError("after")
+        return offsets
 
 
 def intake(world, failing=0.0):

@@ -82,10 +82,10 @@ class RequestList(Struct, frozen=True):
 
 
 class Urgent(Struct, frozen=True):
-    """Says that `requests` holds an emergency, so that a worker with a backlog can fetch it first."""
+    """Names offsets of `requests` where there are emergencies, so that a worker with a backlog looks there first."""
 
-    delivery_id: str
-    at: int
+    start: int
+    end: int  # it may not have been reached yet
 
 
 class Email(Struct, frozen=True, kw_only=True, gc=False):

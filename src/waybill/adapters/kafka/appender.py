@@ -18,19 +18,21 @@ class Appender:
         self._connection = connection
         self._session = Session(self._connect, _close, connection, Right.WRITE)
         self._writes: list[Write] = []
-        self._waiting: list[asyncio.Future[None]] = []
+        self._waiting: list[asyncio.Future[list[int]]] = []
         self._deadline = 0.0
         self._flusher: asyncio.Task[None] | None = None
 
-    async def append(self, writes: Sequence[Write]) -> None:
+    async def append(self, writes: Sequence[Write]) -> list[int]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             self._deadline = loop.time() + _DEADLINE_S
             if self._flusher is None or self._flusher.done():
                 self._flusher = loop.create_task(self._flush())
+        first = len(self._writes)
         self._writes += writes
-        self._waiting.append(done := loop.create_future())
-        await done
+        done: asyncio.Future[list[int]] = loop.create_future()
+        self._waiting.append(done)
+        return (await done)[first : first + len(writes)]
 
     async def aclose(self) -> None:
         if self._flusher:
@@ -43,7 +45,7 @@ class Appender:
             writes, waiting = self._writes, self._waiting
             self._writes, self._waiting = [], []
             try:
-                await self._session.call(partial(self._send, writes), self._deadline - loop.time())
+                offsets = await self._session.call(partial(self._send, writes), self._deadline - loop.time())
             except Exception as error:
                 for done in waiting:
                     if not done.done():
@@ -51,7 +53,7 @@ class Appender:
             else:
                 for done in waiting:
                     if not done.done():
-                        done.set_result(None)
+                        done.set_result(offsets)
 
     def _connect(self) -> Any:
         return self._connection.producer(
@@ -62,8 +64,8 @@ class Appender:
             max_block_ms=_DEADLINE_S * 1_000,
         )
 
-    def _send(self, writes: list[Write], producer: Any) -> None:
-        self._connection.send(producer, writes, _DEADLINE_S)
+    def _send(self, writes: list[Write], producer: Any) -> list[int]:
+        return self._connection.send(producer, writes, _DEADLINE_S)
 
 
 def _close(producer: Any) -> None:

@@ -49,8 +49,8 @@ class KafkaLog:
             logger.warning("topics_in_doubt", cause=doubt)
         self.doubts |= doubts
 
-    async def append(self, writes: Sequence[Write]) -> None:
-        await self._appender.append(writes)
+    async def append(self, writes: Sequence[Write]) -> list[int]:
+        return await self._appender.append(writes)
 
     def reader(self, *, follow: bool = False) -> KafkaReader:
         return KafkaReader(self._connection, follow=follow)

@@ -43,6 +43,7 @@ def contents(folder):
     }
 
 
+@pytest.mark.slow
 async def test_what_was_sent_after_a_backup_is_not_sent_again_after_its_restore(tmp_path, sandbox):
     config, file, runs = site(tmp_path / "site"), tmp_path / "backup.zip", count()
     settings = load_settings(config)

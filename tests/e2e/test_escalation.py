@@ -3,6 +3,8 @@
 import base64
 import re
 
+import pytest
+
 from tests.support.site import Site, child
 from tests.support.waiting import wait_until
 
@@ -33,6 +35,7 @@ def link_in(email):
     return re.search(r"http://[\w.:]+/ack/[\w-]+", email.email.text)[0]
 
 
+@pytest.mark.slow
 def test_an_unanswered_report_pages_escalates_once_across_a_crash_and_is_acknowledged(
     tmp_path, sandbox, kafka_settings
 ):

@@ -235,6 +235,7 @@ def test_files_are_stored_under_their_hash_before_the_answer(intake):
         ([1] * 21, "TOO_MANY_FILES"),
     ],
 )
+@pytest.mark.slow
 def test_files_past_a_limit_are_reported_and_the_text_around_them_is_kept(intake, sizes, code):
     before = stored(intake)
     files = [part(b"photos", b"x" * size, b'; filename="a.jpg"') for size in sizes]

@@ -52,6 +52,7 @@ def test_a_demo_that_fails_shows_what_its_children_logged(tmp_path, capfd):
     assert capfd.readouterr().err == "the cause\n"
 
 
+@pytest.mark.slow
 def test_up_outlives_the_death_of_any_child_and_ctrl_c_ends_them_all(tmp_path, sandbox):
     sandbox.script(Fault("hang", accept=True, seconds=60, containing="in flight"))
     with Site(tmp_path, sandbox.url) as site:

@@ -3,7 +3,7 @@
 import errno
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -60,13 +60,16 @@ def is_port_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    return free_ports(1)[0]
+    """A broker takes seconds to start listening. Meanwhile a closed connection (`TIME_WAIT`) keeps the system
+    from giving its port to another program, but not from a server that asks for it by number."""
+    with _listen(LOOPBACK, 0) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 def free_ports(count: int) -> list[int]:
     """Loopback ports that are free now, all different."""
-    with ExitStack() as held:
-        return [held.enter_context(_listen(LOOPBACK, 0)).getsockname()[1] for _ in range(count)]
+    return [free_port() for _ in range(count)]
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 import httpx
 
@@ -36,6 +37,12 @@ def usage(up):
 def own_memory(process):
     memory = process.memory_info()
     return memory.rss - memory.shared
+
+
+def has_grown(samples):
+    """Since the first half's median: one sample can be low, as when connections have just been closed."""
+    early = map(median, zip(*samples[: len(samples) // 2 or 1], strict=True))
+    return any(b > a * most for a, b, most in zip(early, samples[-1], _ALLOWED_GROWTH, strict=True))
 
 
 def disturb(minute, site, sandbox, up):
@@ -73,12 +80,7 @@ def main(minutes):
         unknown = {row["id"] for row in site.json("find", "--reason", "outcome_unknown")}
         copies = Counter(sandbox.deliveries[each] for each in set(acknowledged) - unknown)
     print(f"{len(acknowledged):,} forms; copies of each: {dict(copies)}; unknown outcomes: {len(unknown)}")
-    settled, last = samples[len(samples) // 3], samples[-1]
-    grown = [
-        r
-        for r in ROLES
-        if any(b > a * most for a, b, most in zip(settled[r], last[r], _ALLOWED_GROWTH, strict=True))
-    ]
+    grown = [role for role in ROLES if has_grown([sample[role] for sample in samples])]
     sys.exit(f"Grown: {grown}. Copies: {dict(copies)}." if grown or set(copies) != {1} else 0)
 
 

@@ -96,7 +96,7 @@ class Shard:
         self._admission = Admission(
             config, transaction, partitions, self._repeats, saved, starts[topics.REQUESTS], cases
         )
-        self._overtaking = Overtaking(log, reader, number, self._inbox, self._admission)
+        self._overtaking = Overtaking(reader, number, self._inbox, self._admission)
         self._commands = Commands(config, transaction, partitions, self._inbox, reader, saved, cases)
         partitions.add_filter(cases.notice_failures)
         self._bring_forward = BringForward(config, transaction, partitions)

@@ -8,7 +8,7 @@ from waybill.consumers.shard.admission import Admission
 from waybill.consumers.shard.inbox import Inbox
 from waybill.domain.content import Urgent
 from waybill.journal import read_next
-from waybill.ports import Fetched, Log, Place, Reader, Record
+from waybill.ports import Fetched, Place, Reader, Record
 from waybill.schemas import codec, topics
 
 _NEAR = 10
@@ -45,8 +45,7 @@ class _Search:
 
 
 class Overtaking:
-    def __init__(self, log: Log, reader: Reader, shard: int, inbox: Inbox, admission: Admission) -> None:
-        self._log = log
+    def __init__(self, reader: Reader, shard: int, inbox: Inbox, admission: Admission) -> None:
         self._reader = reader
         self._place = Place(topics.REQUESTS, shard)
         self._inbox = inbox
@@ -88,7 +87,7 @@ class Overtaking:
             searches = [search for search in searches if search.at >= waiting.next_offset + _NEAR]
         if not searches:
             return None
-        end = (await self._log.bounds([self._place]))[self._place].end
+        end = await self._inbox.end_of(topics.REQUESTS)
         for search in searches:
             if search.start >= end + _MOST_UNREADABLE:  # a damaged log has lost it
                 search.end = 0
